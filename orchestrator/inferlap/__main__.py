@@ -1,0 +1,5 @@
+import sys
+
+from inferlap.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Pure functions over measurements: no clock, process or file."""

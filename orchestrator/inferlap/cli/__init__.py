@@ -1,0 +1,64 @@
+"""The `inferlap` command. Each sub-command is a module here with `main(argv) -> int`, imported only when it runs."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from inferlap import __version__
+from inferlap.errors import ConfigError, InferlapError, nearest
+
+OK, FAILED, WRONG_USE, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
+
+COMMANDS = {
+    "run": ("run", "measure a sweep; with no model named, the built-in demo"),
+    "plan": ("plan", "list a sweep's cases, what is skipped, and the expected time"),
+    "show": ("show", "print the tables of a results folder"),
+    "report": ("report", "write one self-contained HTML page"),
+    "compare": ("compare", "give a paired verdict: pass, regression or inconclusive"),
+    "inspect": ("inspect", "list a model's inputs, operators, MACs and memory, without running it"),
+    "doctor": ("doctor", "tell what this machine can measure, and how to get the rest"),
+    "node": ("node", "start or stop a Ray head or worker that is fit for measuring"),
+    "trace": ("trace", "time the OpenCL kernels of any program"),
+    "benchmark-model": ("benchmark_model", "stand in for TensorFlow's two benchmark_model tools"),
+    "import": ("import_logs", "read those tools' logs into a results folder"),
+}
+
+
+def command_parser(command: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(prog=f"inferlap {command}", description=COMMANDS[command][1], allow_abbrev=False)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="inferlap",
+        description="Benchmarks of ML inference: how fast, how sure, and why.",
+        epilog="commands:\n" + "\n".join(f"  {name:17}{about}" for name, (_, about) in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"inferlap {__version__}")
+    parser.add_argument("command", metavar="COMMAND", help="one of those below; each takes --help")
+    command = parser.parse_args(words[:1]).command
+    if command not in COMMANDS:
+        parser.error(f"there is no command {command}. {nearest(command, COMMANDS)}")
+
+    # A shell starts background jobs with SIGINT ignored, so it is set here too.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    # numpy's pool would spin beside the trials.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        status: int = import_module(f"{__name__}.{COMMANDS[command][0]}").main(words[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (InferlapError, OSError) as error:
+        print(f"inferlap {command}: {error}", file=sys.stderr)
+        return WRONG_USE if isinstance(error, ConfigError) else FAILED
+    return status

@@ -1,0 +1,28 @@
+"""Errors whose message is written for the user: what happened, to which file or key, and what to do next."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InferlapError(Exception):
+    """Something that the user can act on. The command prints it without a traceback and exits with 1."""
+
+
+class ConfigError(InferlapError):
+    """A wrong command, config or file, found before anything was measured. The command exits with 2."""
+
+
+class ModelError(InferlapError):
+    """The model, or the inputs given to it, cannot be read or run. The case is `failed`."""
+
+
+class Unsupported(InferlapError):
+    """The node lacks the runtime, the device or the feature. The case is `unsupported`."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the closest known word, or all of them when none is close."""
+    by_folded = {name.casefold(): name for name in known}
+    if close := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]}?"
+    return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There is none to choose from."

@@ -1,0 +1,66 @@
+"""File formats of models: how each is recognised, read and written."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from inferlap.graph.inputs import InputRequest
+from inferlap.graph.model import Graph
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of model file. Its functions import what they need when they are called."""
+
+    name: str
+    title: str
+    """Completes the sentence "x is ...", as in "a TensorFlow Lite model"."""
+    suffixes: tuple[str, ...] = ()
+    magic: tuple[int, bytes] | None = None
+    """An offset, and the bytes that every such file has there. It outranks the suffix."""
+    marker: str | None = None
+    """For a model that is a folder: the file that every such folder holds."""
+    read: Callable[[Path, InputRequest], Graph] | None = None
+    """The static graph at the requested shapes. Raises `ModelError` for a file that it cannot read."""
+    companions: Callable[[Path], Sequence[str]] | None = None
+    """The other files that a model file needs, relative to its folder."""
+    write_builtin: Callable[[str, Path], None] | None = None
+    """Writes the built-in model of that name to a file, the same bytes every time."""
+
+
+def _read_tflite(path: Path, request: InputRequest) -> Graph:
+    from inferlap.graph.tflite.reader import read
+
+    return read(path, request)
+
+
+def _write_tflite(name: str, path: Path) -> None:
+    from inferlap.graph.tflite.writer import write_builtin
+
+    write_builtin(name, path)
+
+
+def _read_onnx(path: Path, request: InputRequest) -> Graph:
+    from inferlap.graph.onnx.reader import read
+
+    return read(path, request)
+
+
+def _write_onnx(name: str, path: Path) -> None:
+    from inferlap.graph.onnx.writer import write_builtin
+
+    write_builtin(name, path)
+
+
+def _onnx_companions(path: Path) -> Sequence[str]:
+    from inferlap.graph.onnx.wire import external_files
+
+    return external_files(path)
+
+
+TFLITE = Format(
+    "tflite", "a TensorFlow Lite model", (".tflite",), (4, b"TFL3"), read=_read_tflite, write_builtin=_write_tflite
+)
+ONNX = Format(
+    "onnx", "an ONNX model", (".onnx",), read=_read_onnx, companions=_onnx_companions, write_builtin=_write_onnx
+)

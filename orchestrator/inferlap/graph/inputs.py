@@ -1,0 +1,189 @@
+"""A model's inputs, what the user asked of them, and the shapes that follow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from inferlap.errors import ModelError, nearest
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Use:
+    """The values that are valid for an input, judged from the operators that read it."""
+
+    role: str
+    """`index`, `mask`, `position`, `shape`, `count`, `condition` and so on."""
+    range: tuple[float, float] | None = None
+    """Both ends are included for integers."""
+    value: Any = None
+    """A number or nested lists, broadcast to the input's shape. It outranks `range`."""
+    guessed: bool = False
+    """The value is valid but arbitrary, and it changes the work done, so the case warns."""
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """An input as the model declares it."""
+
+    name: str
+    dtype: str
+    """numpy's name for the type, or `string`."""
+    shape: tuple[int | str | None, ...] | None
+    """A free dimension is its name, or None if it has none. The whole is None if even the rank is unknown."""
+    default_shape: Shape | None = None
+    """The sizes that the file itself stores for its free dimensions."""
+    aliases: tuple[str, ...] = ()
+    """Other names by which the user may mean it, such as its name in a signature."""
+    use: Use | None = None
+
+
+@dataclass(frozen=True)
+class InputSetting:
+    """What the user gave for one input."""
+
+    shape: Shape | None = None
+    range: tuple[float, float] | None = None
+    value: Any = None
+    file: Path | None = None
+
+
+@dataclass(frozen=True)
+class InputRequest:
+    """Which function of a model to run, and on what."""
+
+    inputs: Mapping[str, InputSetting] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    batch: int | None = None
+    signature: str | None = None
+    outputs: tuple[str, ...] = ()
+
+    def setting(self, spec: InputSpec) -> InputSetting:
+        return next((self.inputs[name] for name in (spec.name, *spec.aliases) if name in self.inputs), InputSetting())
+
+    def shapes(self, specs: Sequence[InputSpec]) -> dict[str, Shape]:
+        """The shape of each input, by name. Graph readers, build steps and trials all ask here, so they agree."""
+        self._check_names(specs)
+        given = {spec.name: self._given_shape(spec) for spec in specs}
+        sizes = dict(self.dims)
+        for spec in specs:
+            for dim, size in zip(spec.shape or (), given[spec.name] or (), strict=False):
+                if isinstance(dim, str):
+                    sizes.setdefault(dim, size)
+        axes = {spec.name: _batch_axis(spec, specs) for spec in specs}
+        if self.batch is not None:
+            for spec in specs:
+                if (axis := axes[spec.name]) is not None and spec.shape and isinstance(dim := spec.shape[axis], str):
+                    sizes.setdefault(dim, self.batch)
+        _link_cache_lengths(specs, sizes)
+        shapes = {spec.name: self._shape(spec, given[spec.name], sizes, axes[spec.name]) for spec in specs}
+        self._check_batch(specs, shapes, axes)
+        return shapes
+
+    def guessed(self, specs: Sequence[InputSpec]) -> list[InputSpec]:
+        """The inputs with a free dimension, other than the batch, whose size nobody gave."""
+        unset = [spec for spec in specs if self._given_shape(spec) is None]
+        known = set(self.dims) | {dim for spec in specs if spec not in unset for dim in spec.shape or () if dim}
+        return [
+            spec
+            for spec in unset
+            if spec.shape is None
+            or any(
+                not isinstance(dim, int) and dim not in known and axis != _batch_axis(spec, specs) and not _is_total(dim)
+                for axis, dim in enumerate(spec.shape)
+            )
+        ]
+
+    def _given_shape(self, spec: InputSpec) -> Shape | None:
+        import numpy as np
+
+        setting = self.setting(spec)
+        if setting.shape is not None:
+            return tuple(setting.shape)
+        if setting.file is not None and setting.file.suffix.lower() == ".npy":
+            try:
+                return tuple(np.load(setting.file, mmap_mode="r").shape)
+            except (ValueError, EOFError) as error:
+                raise ModelError(f"{setting.file.name}, for input {spec.name}, is not a .npy array: {error}") from None
+        if np.ndim(setting.value) and (spec.shape is None or np.ndim(setting.value) == len(spec.shape)):
+            return tuple(np.shape(setting.value))
+        return None
+
+    def _shape(self, spec: InputSpec, given: Shape | None, sizes: Mapping[str, int], batch_axis: int | None) -> Shape:
+        if given is not None:
+            return given
+        shape = []
+        for axis, dim in enumerate(spec.shape or ()):
+            if isinstance(dim, str) and dim in sizes:
+                shape.append(sizes[dim])
+            elif axis == batch_axis and self.batch is not None:
+                shape.append(self.batch)
+            elif isinstance(dim, int):
+                shape.append(dim)
+            else:
+                shape.append(spec.default_shape[axis] if spec.default_shape else 1)
+        return tuple(shape) if spec.shape is not None else spec.default_shape or ()
+
+    def _check_names(self, specs: Sequence[InputSpec]) -> None:
+        names = [name for spec in specs for name in (spec.name, *spec.aliases)]
+        for name in self.inputs:
+            if name not in names:
+                raise ModelError(f"The model has no input {name}. {nearest(name, names)}")
+        dims = [dim for spec in specs for dim in spec.shape or () if isinstance(dim, str)]
+        for name in self.dims:
+            if name not in dims:
+                raise ModelError(f"The model has no free dimension named {name}. {nearest(name, dims)}")
+
+    def _check_batch(
+        self, specs: Sequence[InputSpec], shapes: Mapping[str, Shape], axes: Mapping[str, int | None]
+    ) -> None:
+        if self.batch is None:
+            return
+        batched = {s.name: shapes[s.name][axis] for s in specs if (axis := axes[s.name]) is not None and shapes[s.name]}
+        if not batched and self.batch != 1:
+            raise ModelError(f"batch={self.batch} cannot apply: no input has a batch dimension.")
+        for name, size in batched.items():
+            if size != self.batch:
+                raise ModelError(
+                    f"batch={self.batch} contradicts the shape {list(shapes[name])} given for {name}. Give one of them."
+                )
+
+
+def _batch_axis(spec: InputSpec, specs: Sequence[InputSpec]) -> int | None:
+    """A dimension named for the batch; else the first free one of the leading two; else the first, in a fixed model."""
+    if spec.shape is None:
+        return 0
+    for axis, dim in enumerate(spec.shape):
+        if _is_batch(dim):
+            return axis
+    if not spec.shape or any(_is_batch(dim) for other in specs for dim in other.shape or ()):
+        return None
+    if not isinstance(spec.shape[0], int):
+        return 0
+    if any(other.shape and not isinstance(other.shape[0], int) for other in specs):
+        # A recurrent state, [layers, batch, units], beside an input whose batch is free.
+        return 1 if len(spec.shape) == 3 and not isinstance(spec.shape[1], int) else None
+    return 0 if len(spec.shape) > 1 or len(specs) == 1 else None
+
+
+def _is_batch(dim: int | str | None) -> bool:
+    return isinstance(dim, str) and "batch" in dim.lower()
+
+
+def _is_total(dim: int | str | None) -> bool:
+    return isinstance(dim, str) and ("total" in dim.lower() or "+" in dim)
+
+
+def _link_cache_lengths(specs: Sequence[InputSpec], sizes: dict[str, int]) -> None:
+    """A decoder's mask spans the cached tokens and the new ones, which its dimensions' names alone declare."""
+    names = dict.fromkeys(dim for spec in specs for dim in spec.shape or () if isinstance(dim, str))
+    parts = [name for name in names if not _is_total(name) and ("seq" in name.lower() or "past" in name.lower())]
+    for total in filter(_is_total, names):
+        terms = [term.strip() for term in total.split("+")] if "+" in total else parts
+        # Exporters write "past + 1" even where the new tokens are a free dimension too.
+        if "1" in terms and len(parts) == 2:
+            terms = parts
+        if terms:
+            sizes.setdefault(total, sum(int(term) if term.isdigit() else sizes.get(term, 1) for term in terms))

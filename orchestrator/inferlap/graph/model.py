@@ -1,0 +1,62 @@
+"""The operator graph that every format is read into."""
+
+from dataclasses import dataclass
+
+from inferlap.graph.inputs import InputSpec, Shape
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str
+    shape: Shape | None
+    """None where it is known only at run time."""
+    size_bytes: int | None
+    constant: bool = False
+    """Stored in the file, or computed from stored tensors alone."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A node of the function that runs. Its place in `Graph.operators` is its place in the file."""
+
+    name: str
+    op_type: str
+    inputs: tuple[int, ...]
+    """Places in `Graph.tensors`."""
+    outputs: tuple[int, ...]
+    macs: int | None
+    """0 for an operator that is known to do none; None where there is no formula, or the work depends on values."""
+    flops: int | None
+    integer: bool = False
+    """It computes in integers, so the floating-point roof says nothing about it."""
+    control_flow: bool = False
+
+
+@dataclass(frozen=True)
+class Graph:
+    input_specs: tuple[InputSpec, ...]
+    tensors: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+    inputs: tuple[int, ...]
+    """Places in `tensors`, in the order of `input_specs`."""
+    outputs: tuple[int, ...]
+
+    @property
+    def macs(self) -> int | None:
+        """The sum over the operators with a formula; None if that leaves nothing to count."""
+        return self._total([operator.macs for operator in self.operators])
+
+    @property
+    def flops(self) -> int | None:
+        return self._total([operator.flops for operator in self.operators])
+
+    @property
+    def uncounted(self) -> tuple[Operator, ...]:
+        """The operators without a formula. If there is one, the totals are lower bounds."""
+        return tuple(operator for operator in self.operators if operator.macs is None or operator.flops is None)
+
+    @staticmethod
+    def _total(counts: list[int | None]) -> int | None:
+        total = sum(count for count in counts if count is not None)
+        return total if total or None not in counts else None

@@ -1,0 +1,63 @@
+"""Rows to Arrow and Parquet, by their declarations."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from functools import cache
+from typing import Any, get_args
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from inferlap.store.tables import FORMAT_VERSION, TABLES, Row
+
+_ARROW_TYPES = {
+    str: pa.string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    datetime: pa.timestamp("us", tz="UTC"),
+    list[str]: pa.list_(pa.string()),
+    list[int]: pa.list_(pa.int64()),
+}
+
+
+@dataclass(frozen=True)
+class Commit:
+    """All that one cohort produced. It is stored whole or not at all."""
+
+    tables: Mapping[str, bytes]
+    """Parquet, by table name. A table without rows is left out."""
+    logs: Mapping[str, bytes] = field(default_factory=dict)
+    """By path, relative to the results folder."""
+
+
+@cache
+def schema(table: str) -> pa.Schema:
+    columns = [pa.field(each.name, _ARROW_TYPES[get_args(each.type)[0]]) for each in fields(TABLES[table])]
+    return pa.schema(columns, metadata={"inferlap.format_version": str(FORMAT_VERSION)})
+
+
+def from_columns(table: str, columns: Mapping[str, Any]) -> pa.Table:
+    return pa.Table.from_pydict(columns, schema=schema(table))
+
+
+def from_rows(table: str, rows: Sequence[Row]) -> pa.Table:
+    return from_columns(table, {name: [getattr(row, name) for row in rows] for name in schema(table).names})
+
+
+def encode(rows: Iterable[Row], logs: Mapping[str, bytes] | None = None, samples: pa.Table | None = None) -> Commit:
+    """Samples are too many for an object each, so they come as a table."""
+    by_table: dict[str, list[Row]] = {}
+    for row in rows:
+        by_table.setdefault(row.table, []).append(row)
+    tables = {name: from_rows(name, found) for name, found in by_table.items()}
+    if samples is not None:
+        tables["samples"] = samples
+    return Commit({name: _parquet(table) for name, table in tables.items()}, logs or {})
+
+
+def _parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    return bytes(sink.getvalue())

@@ -1,0 +1,75 @@
+"""The table that most users read."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from inferlap.store.tables.base import CaseRow, column
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary(CaseRow):
+    """A row per case and host."""
+
+    table = "summary"
+
+    model: str | None = column("The model's name: by default, its file's name.")
+    model_sha256: str | None = column("The hash of the model's content, companion files included.")
+    model_bytes: int | None = column("The size of the model's files.")
+    backend: str | None = column("The backend's name.")
+    runtime_version: str | None = column("The version that the trial's runtime reported.")
+    device: str | None = column("The device that was asked for.")
+    ran_on: str | None = column("The provider, delegate or device that did the work.")
+    delegated_share: float | None = column("The share of the model's operators that a delegate or device took.")
+    partitions: int | None = column("How many separate parts of the graph the delegate took.")
+    threads: int | None = column("The thread count given to the runtime.")
+    batch: int | None = column("The batch size that ran.")
+    input_shapes: str | None = column("The shape of each input that ran, as JSON.")
+    settings: str | None = column("The whole resolved case, as JSON.")
+    axes: str | None = column("The case's value on each key that its sweep varied, as JSON.")
+    tags: str | None = column("The sweep's tags, as JSON.")
+    host_kind: str | None = column("Equal for hosts with the same hardware.")
+    started_at: datetime | None = column("When the cohort began, in UTC.")
+    source: str | None = column("`measured` or `imported`.")
+    inferlap_version: str | None = column("The version that wrote the row.")
+    format_version: int | None = column("The version of these tables.")
+
+    status: str | None = column("`ok`, `failed`, `timeout` or `unsupported`.")
+    error: str | None = column("Why the status is not `ok`.")
+    warnings: list[str] | None = column("Each as `code: sentence`.")
+    budget: str | None = column("The upper limits on this table's columns, as JSON.")
+    within_budget: bool | None = column("Whether every limit holds. Null without a budget.")
+
+    latency_us: float | None = column("The median of the turns' medians, over the turns that `estimate` names.")
+    latency_low_us: float | None = column("The low end of its 95% interval.")
+    latency_high_us: float | None = column("The high end of its 95% interval.")
+    estimate: str | None = column("`quiet` or `all` turns; `mean` for the benchmark_model protocols and their logs.")
+    count: int | None = column("The number of measured samples.")
+    min_us: float | None = column("The fastest measured sample.")
+    max_us: float | None = column("The slowest measured sample.")
+    mean_us: float | None = column("The mean of all measured samples.")
+    std_us: float | None = column("Their population standard deviation.")
+    p50_us: float | None = column("Their median, quiet or not.")
+    p90_us: float | None = column("Their 90th percentile.")
+    p99_us: float | None = column("Their 99th percentile.")
+    quiet_share: float | None = column("The share of turns that were quiet.")
+    rounds: int | None = column("The number of timing processes.")
+    stop_reason: str | None = column("Which bound ended the timing.")
+    init_us: float | None = column("Loading the model and binding its inputs: the median over processes.")
+    first_us: float | None = column("A process's first inference: the median over processes.")
+    warmup_us: float | None = column("The mean warm-up inference.")
+    baseline_id: str | None = column("The case that `ratio` and `output_error` refer to.")
+    ratio: float | None = column("Time over the baseline's, from paired turns. Above 1 is slower.")
+    ratio_low: float | None = column("The low end of its 95% interval.")
+    ratio_high: float | None = column("The high end of its 95% interval.")
+    verdict: str | None = column("From `compare`: `pass`, `regression` or `inconclusive`.")
+    verdict_reason: str | None = column("Why.")
+    output_error: float | None = column("The largest absolute difference from the baseline's outputs.")
+    outputs_match: bool | None = column("Whether that is within the tolerance for the type.")
+
+    cpu_utilization: float | None = column("CPU time over wall time in the measured turns; 2.0 is two busy cores.")
+    peak_rss_bytes: int | None = column("A timing process's peak resident memory: the median over processes.")
+    model_rss_bytes: int | None = column("That peak, less the process's size before the load.")
+    macs: int | None = column("Multiply-accumulates of convolutions, matrix products and recurrent layers.")
+    flops: int | None = column("Twice `macs`, plus the element-wise work.")
+    macs_lower_bound: bool | None = column("Whether an operator without a formula is missing from those two.")
+    flops_per_s: float | None = column("`flops` over `latency_us`.")

@@ -1,0 +1,23 @@
+"""What a node tells the driver while it measures a cohort."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sent between rounds and passes, when no trial runs."""
+
+    share: float
+    """Of the cohort's work, from 0 to 1. It can fall, when noise adds rounds."""
+    doing: str
+
+
+@dataclass(frozen=True)
+class CaseFailed:
+    case_id: str
+    status: str
+    error: str
+
+
+Notify = Callable[[Progress | CaseFailed], None]
