@@ -1,0 +1,4 @@
+# Counted by the kernel, so they need no PMU.
+events:
+  - perf::TASK-CLOCK
+  - perf::PAGE-FAULTS
