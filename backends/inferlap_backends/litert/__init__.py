@@ -1,0 +1,61 @@
+"""LiteRT, and tflite-runtime, which is the same interpreter under its earlier name."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from inferlap.backend import Backend, Option, Session, Setup
+from inferlap.graph import TFLITE
+
+_INTERPRETER_OPTIONS = {
+    "xnnpack": Option(
+        bool, True, "Run the operators that XNNPACK supports through it, as the runtime does by default."
+    ),
+    "delegate": Option(str | None, None, "An external delegate: a path, or a library's name for the loader to find."),
+    "delegate_options": Option(dict[str, str | int | float | bool], {}, "Passed to the external delegate, as text."),
+}
+
+
+class _Interpreted(Backend):
+    formats = (TFLITE,)
+    options: ClassVar[Mapping[str, Option]] = _INTERPRETER_OPTIONS
+
+    def exclusive(self, device: str, options: Mapping[str, Any]) -> bool:
+        # Most external delegates drive an NPU that one process holds, and none of them declares it.
+        return bool(options.get("delegate"))
+
+
+class LiteRT(_Interpreted):
+    default_for = (TFLITE,)
+    devices = ("cpu", "gpu", "gpu_hidden")
+    options: ClassVar[Mapping[str, Option]] = {
+        **_INTERPRETER_OPTIONS,
+        "fp16": Option(bool, False, "Let the GPU compute a float32 model in float16."),
+    }
+    preload = ("ai_edge_litert.interpreter", "inferlap_backends.litert.session")
+    install_hint = "Install it with: pip install ai-edge-litert"
+
+    def open(self, setup: Setup) -> Session:
+        from ai_edge_litert import __version__, interpreter
+
+        from inferlap_backends.litert.session import InterpreterSession, Runtime
+
+        if setup.device == "gpu":
+            from inferlap_backends.litert.gpu import GpuSession
+
+            return GpuSession(setup)
+        return InterpreterSession(Runtime("LiteRT", __version__, interpreter), setup)
+
+
+class TFLiteRuntime(_Interpreted):
+    preload = ("tflite_runtime.interpreter", "inferlap_backends.litert.session")
+    install_hint = (
+        "It needs Python 3.11 and numpy<2, so give it an environment of its own: python3.11 -m venv DIR && "
+        "DIR/bin/pip install tflite-runtime 'numpy<2', then add backend.python=DIR/bin/python"
+    )
+
+    def open(self, setup: Setup) -> Session:
+        from tflite_runtime import __version__, interpreter
+
+        from inferlap_backends.litert.session import InterpreterSession, Runtime
+
+        return InterpreterSession(Runtime("tflite-runtime", __version__, interpreter), setup)

@@ -1,0 +1,30 @@
+"""ONNX Runtime."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal
+
+from inferlap.backend import Backend, Option, Session, Setup
+from inferlap.graph import ONNX
+
+
+class OnnxRuntime(Backend):
+    formats = (ONNX,)
+    default_for = (ONNX,)
+    devices = ("cpu", "gpu", "gpu_hidden")
+    options: ClassVar[Mapping[str, Option]] = {
+        "providers": Option(list[str] | str | None, None, "Execution providers, best first. By default, the device's."),
+        "provider_options": Option(dict[str, str | int | float | bool], {}, "Passed to the first provider."),
+        "optimization": Option(Literal["none", "basic", "extended", "all"], "all", "The graph optimisation level."),
+        "spinning": Option(bool, True, "Let idle threads spin, as the runtime does by default."),
+        "inter_op_threads": Option(int, 1, "Above 1, independent nodes run in parallel on this many threads."),
+    }
+    preload = ("onnxruntime", "inferlap_backends.onnxruntime.session")
+    install_hint = "Install it with: pip install onnxruntime"
+
+    def environment(self, setup: Setup) -> Mapping[str, str]:
+        return {"ORT_DISABLE_TELEMETRY": "1"}
+
+    def open(self, setup: Setup) -> Session:
+        from inferlap_backends.onnxruntime.session import OnnxSession
+
+        return OnnxSession(setup)
