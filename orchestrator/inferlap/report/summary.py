@@ -1,0 +1,133 @@
+"""The table that a run ends with: a row per case, and each distinct warning and error once."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from inferlap.report import text
+from inferlap.report.cases import Case, Cases, Key
+from inferlap.report.grid import Grid
+from inferlap.store.tables import Summary
+
+_FIGURES = ("latency", "95% CI", "p50", "p99", "ratio", "95% CI", "memory")
+_BASE = "base"
+
+
+def summary_grid(cases: Cases) -> Grid:
+    if not cases.shown:
+        return Grid(notes=["There is no case to show."])
+    baselines = {
+        case.baseline_key for case in cases.by_key.values() if case.row.ratio is not None and not is_base(case)
+    }
+    figures = [_figures(case.row, case.key in baselines) for case in cases.shown]
+    used = [place for place in range(len(_FIGURES)) if any(row[place] for row in figures)]
+
+    numbers: dict[str, int] = {}
+    rows = []
+    for case, shown, against in zip(cases.shown, figures, _far_baselines(cases, baselines), strict=True):
+        marks = [numbers.setdefault(note, len(numbers) + 1) for note in (*remarks(case.row), *against)]
+        rows.append([*cases.cells(case), *(shown[place] for place in used), _status(case.row, marks)])
+    return Grid(
+        title=_title(cases),
+        headers=[*cases.naming, *(_FIGURES[place] for place in used), "status"],
+        rows=rows,
+        keys=len(cases.naming),
+        tail=True,
+        notes=[f"[{mark}] {note}" for note, mark in numbers.items()],
+        tones={place: "bad" for place, case in enumerate(cases.shown) if case.row.status != "ok" or _flags(case.row)},
+    )
+
+
+def legend(cases: Cases) -> str:
+    """What the columns mean, as far as they are shown."""
+    rows = [case.row for case in cases.shown]
+    estimates = {row.estimate for row in rows if row.latency_us is not None}
+    over = {"quiet": "the median of quiet turns", "all": "the median of all turns", "mean": "the mean"}
+    meanings = {
+        f"latency is {', or '.join(words for name, words in over.items() if name in estimates)}": estimates & {*over},
+        "p50 and p99 are over all samples": any(row.p50_us is not None for row in rows),
+        "ratio is paired time over the base row's": any(not is_base(case) for case in cases.shown),
+        "memory is the process's peak": any(row.peak_rss_bytes is not None for row in rows),
+    }
+    return "; ".join(meaning for meaning, applies in meanings.items() if applies)
+
+
+def is_base(case: Case) -> bool:
+    """Whether the case has no ratio to another."""
+    return case.row.ratio is None or case.row.baseline_id in (None, case.row.case_id)
+
+
+def remarks(row: Summary) -> Iterator[str]:
+    if row.error:
+        yield f"{row.status}: {row.error}"
+    if row.within_budget is False and (broken := broken_limits(row)):
+        yield f"over budget: {broken}"
+    yield from row.warnings or ()
+
+
+def broken_limits(row: Summary) -> str:
+    limits = json.loads(row.budget or "{}").items()
+    over = (f"{name} is above {limit:,.12g}" for name, limit in limits if (getattr(row, name, None) or 0) > limit)
+    return ", ".join(over)
+
+
+def _figures(row: Summary, is_baseline: bool) -> list[str]:
+    paired = row.baseline_id != row.case_id
+    return [
+        text.duration(row.latency_us),
+        text.duration_range(row.latency_us, row.latency_low_us, row.latency_high_us),
+        text.duration(row.p50_us),
+        text.duration(row.p99_us),
+        text.Figure(_BASE, 1.0) if is_baseline else text.times(row.ratio if paired else None),
+        text.ratio_range(row.ratio_low, row.ratio_high) if paired else "",
+        _memory(row.peak_rss_bytes),
+    ]
+
+
+def _memory(size_bytes: int | None) -> str:
+    return "" if size_bytes is None else text.Figure(f"{size_bytes / 2**20:,.0f} MiB", size_bytes)
+
+
+def _far_baselines(cases: Cases, baselines: set[Key]) -> Iterator[list[str]]:
+    """For each case, a note that names its baseline unless that is the nearest `base` above it."""
+    above = None
+    for case in cases.shown:
+        if case.key in baselines:
+            above = case.key
+        if is_base(case) or case.baseline_key == above:
+            yield []
+        else:
+            baseline = cases.by_key.get(case.baseline_key)
+            yield [f"the ratio is against {cases.name(baseline) if baseline else f'case {case.row.baseline_id}'}"]
+
+
+def _flags(row: Summary) -> list[str]:
+    raised = {
+        "WRONG OUTPUT": row.outputs_match is False,
+        "OVER BUDGET": row.within_budget is False and row.status == "ok",
+        "REGRESSION": row.verdict == "regression",
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]
+
+
+def _status(row: Summary, marks: Sequence[int]) -> str:
+    notes = [f"[{','.join(map(str, marks))}]"] if marks else []
+    return " ".join([row.status or "", *_flags(row), *notes])
+
+
+def _title(cases: Cases) -> str:
+    """What all the cases share."""
+
+    def shared(name: str) -> str:
+        values = {case.value(name) for case in cases.shown} - {None}
+        return str(*values) if len(values) == 1 and name not in cases.naming else ""
+
+    total = len(cases.by_key)
+    count = text.counted(total, "case")
+    parts = [
+        count if len(cases.shown) == total else f"{len(cases.shown):,} of {count}",
+        shared("backend") and f"{shared('backend')} {shared('runtime_version')}".strip(),
+        shared("device"),
+        shared("threads") and text.counted(int(shared("threads")), "thread"),
+        shared("host") and f"on {shared('host')}",
+    ]
+    return ", ".join(filter(None, parts))

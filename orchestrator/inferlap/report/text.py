@@ -1,0 +1,115 @@
+"""Figures with their units, and users' text made safe to print. It imports nothing heavy."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+Scale = Sequence[tuple[float, str]]
+
+_TIMES: Scale = ((1e6, " s"), (1e3, " ms"), (1, " µs"))
+_SIZES: Scale = ((2**30, " GiB"), (2**20, " MiB"), (2**10, " KiB"), (1, " B"))
+_COUNTS: Scale = ((1e12, " T"), (1e9, " G"), (1e6, " M"), (1e3, " k"), (1, ""))
+
+
+class Figure(str):
+    """A number as it is shown. It keeps the number, so that a page can sort by it. Empty if nothing was measured."""
+
+    value: float | None
+
+    def __new__(cls, text: str = "", value: float | None = None) -> Self:
+        figure = super().__new__(cls, text)
+        figure.value = value
+        return figure
+
+
+def plain(text: str) -> str:
+    """One line that cannot steer a terminal: control characters, newlines too, are spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def plain_lines(text: str) -> str:
+    return "\n".join(map(plain, text.expandtabs().splitlines()))
+
+
+def shortened(text: str, length: int) -> str:
+    """Cut in the middle: the names of operators differ at either end."""
+    if len(text) <= length:
+        return text
+    head = length // 3
+    return f"{text[:head]}…{text[head + 1 - length :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float | None) -> Figure:
+    """At least three significant digits, with no exponent at everyday sizes."""
+    if value is None:
+        return Figure()
+    if isinstance(value, int):
+        return Figure(f"{value:,}", value)
+    if not 1e-4 <= abs(value) < 1e15:
+        return Figure(f"{value:.3g}", value)
+    decimals = 2 - math.floor(math.log10(abs(float(f"{value:.3g}"))))
+    return Figure(f"{value:,.{max(decimals, 0)}f}", value)
+
+
+def duration(time_us: float | None) -> Figure:
+    return _scaled(time_us, _TIMES)
+
+
+def time_unit(time_us: float) -> tuple[float, str]:
+    """The unit that `duration` shows such a time in: its length in µs, and its name."""
+    factor, name = _unit(time_us, _TIMES)
+    return factor, name.strip()
+
+
+def size(size_bytes: float | None) -> Figure:
+    return _scaled(size_bytes, _SIZES)
+
+
+def quantity(count: float | None, unit: str = "") -> Figure:
+    """Such as `12.5 M`, or with a unit `12.5 GFLOP/s`."""
+    shown = _scaled(count, _COUNTS)
+    if not shown or not unit:
+        return shown
+    return Figure(f"{shown}{'' if ' ' in shown else ' '}{unit}", count)
+
+
+def percent(share: float | None) -> Figure:
+    return Figure() if share is None else Figure(f"{share:.1%}", share)
+
+
+def times(ratio: float | None) -> Figure:
+    return Figure() if ratio is None else Figure(f"{_ratio(ratio)}×", ratio)
+
+
+def duration_range(time_us: float | None, low_us: float | None, high_us: float | None) -> Figure:
+    """The ends of an interval, in the unit that `duration` gives its estimate."""
+    if time_us is None or low_us is None or high_us is None:
+        return Figure()
+    factor, _ = time_unit(time_us)
+    return Figure(f"{number(low_us / factor)}–{number(high_us / factor)}", low_us)
+
+
+def ratio_range(low: float | None, high: float | None) -> Figure:
+    return Figure() if low is None or high is None else Figure(f"{_ratio(low)}–{_ratio(high)}", low)
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2f}" if 0.1 <= ratio < 10 else number(ratio)
+
+
+def _unit(value: float, scale: Scale) -> tuple[float, str]:
+    # 999.7 µs would round to four digits, so it belongs to the next unit.
+    return next((each for each in scale if abs(value) >= 0.9995 * each[0]), scale[-1])
+
+
+def _scaled(value: float | None, scale: Scale) -> Figure:
+    if value is None:
+        return Figure()
+    factor, name = _unit(value, scale)
+    return Figure(number(value if factor == 1 else value / factor) + name, value)
