@@ -1,0 +1,130 @@
+"""What makes a folder a results folder, and where the newest one is.
+
+sweep.json        the sweep's id and format version; its writer holds a lock on it
+config.yaml       the resolved config of the latest run
+TABLE.parquet     the nine tables
+pending/N.zip     commits that are not in those files yet
+logs/             the output of failed trials
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+from inferlap.cache import cache_folder
+from inferlap.errors import ConfigError
+from inferlap.store.tables import FORMAT_VERSION
+
+MARKER = "sweep.json"
+CONFIG = "config.yaml"
+PENDING = "pending"
+DEFAULT_PARENT = Path("results")
+
+
+def table_path(folder: Path, table: str) -> Path:
+    return folder / f"{table}.parquet"
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    # `Path` has often folded the two slashes into one already.
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(given)):
+        raise ConfigError(
+            f"{given} is a URI, and results are kept in a local folder. Give a path, and copy the folder."
+        )
+    return Path(given).expanduser()
+
+
+def is_sweep(folder: Path) -> bool:
+    """A copy of the tables alone counts too."""
+    return (folder / MARKER).is_file() or table_path(folder, "summary").is_file()
+
+
+def sweeps_in(parent: Path) -> list[Path]:
+    return [each for each in sorted(parent.glob("*")) if is_sweep(each)]
+
+
+def check_format(version: int, where: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise ConfigError(
+            f"{where} is in results format {version}, and this inferlap knows formats up to {FORMAT_VERSION}. "
+            "Upgrade inferlap."
+        )
+
+
+def read_marker(folder: Path) -> str | None:
+    """The sweep's id, or None where no sweep has begun."""
+    path = folder / MARKER
+    if not path.is_file() or not (content := path.read_bytes()):
+        return None
+    try:
+        marker = json.loads(content)
+        check_format(marker["format_version"], folder)
+        return str(marker["sweep_id"])
+    except (ValueError, KeyError, TypeError):
+        raise ConfigError(f"{folder} is not a results folder: its {MARKER} is not inferlap's.") from None
+
+
+def new_folder(name: str) -> Path:
+    """Makes `results/NAME-TIME`, with a number after it if another sweep began in the same second."""
+    stem = re.sub(r"[^\w.-]+", "-", name)[:100].strip(".-") or "sweep"
+    stem += datetime.now().strftime("-%Y%m%d-%H%M%S")
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    for number in count(1):
+        folder = DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+def _newest_link() -> Path:
+    return cache_folder("newest") / hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()
+
+
+def remember(folder: Path) -> None:
+    """Lets `newest`, in this working folder, find a sweep that is outside `results/`."""
+    with suppress(OSError):
+        _newest_link().unlink(missing_ok=True)
+        _newest_link().symlink_to(folder.resolve())
+
+
+def newest() -> Path:
+    with suppress(OSError):
+        if is_sweep(_newest_link()):
+            return _newest_link().readlink()
+    if found := sweeps_in(DEFAULT_PARENT):
+        return max(found, key=lambda each: each.stat().st_mtime_ns)
+    raise ConfigError(
+        f"There is no sweep in {DEFAULT_PARENT.absolute()}. Name a results folder, or run `inferlap run`."
+    )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the path's place only once it is whole and on the disk."""
+    # Readers of a whole folder, such as pyarrow's, skip names that start with a dot.
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(folder: Path) -> None:
+    """Makes the names in a folder survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,160 @@
+"""A folder's rows: those in its table files, then those in its pending commits.
+
+A commit is one numbered zip file, with a Parquet file per table and the attempts that it replaces. Each table file
+records the last commit that it includes, so a compaction can stop between any two tables and nothing counts twice.
+"""
+
+import json
+import zipfile
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from inferlap.errors import ConfigError
+from inferlap.store.attempts import COLUMNS, Key, without
+from inferlap.store.encoding import schema
+from inferlap.store.folder import PENDING, check_format, replacing, sync, table_path
+from inferlap.store.tables import TABLES
+
+_LAST_COMMIT = b"inferlap.last_commit"
+_FORMAT = b"inferlap.format_version"
+_REPLACED = "replaced.json"
+
+# These bound the memory of a compaction. Small tables cost far more memory than their rows do.
+_GROUP_ROWS = 1 << 16
+_GROUP_PIECES = 256
+
+
+def append(folder: Path, number: int, tables: Mapping[str, bytes], replaced: Collection[Key]) -> None:
+    pending = folder / PENDING
+    if not pending.exists():
+        pending.mkdir()
+        sync(folder)
+    with replacing(pending / f"{number:08}.zip") as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_REPLACED, json.dumps(list(replaced)))
+        for table, content in tables.items():
+            archive.writestr(table, content)
+    sync(pending)
+
+
+def decode(table: str, content: bytes, columns: Sequence[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content)).read(_declared(table, columns).names, use_threads=False)
+
+
+def joined(pieces: Sequence[pa.Table], declared: pa.Schema) -> pa.Table:
+    """In the declared columns. One that an older piece lacks is null there."""
+    empty = pa.Table.from_batches([], declared)
+    return pa.concat_tables([empty, *pieces], promote_options="default").combine_chunks()
+
+
+def _declared(table: str, columns: Sequence[str] | None) -> pa.Schema:
+    whole = schema(table)
+    return whole if columns is None else pa.schema(each for each in whole if each.name in columns)
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, zipfile.BadZipFile) as error:
+        raise ConfigError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+
+
+class Journal:
+    """The folder as it is now. Reading raises `FileNotFoundError` if a writer has compacted it in the meantime."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._commits = {int(each.stem): each for each in sorted((folder / PENDING).glob("[0-9]*.zip"))}
+
+    def last_commit(self) -> int:
+        return max(0, *self._commits, *(self._table_file(table)[1] for table in TABLES))
+
+    def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        wanted = None if columns is None else [*columns, *COLUMNS]
+        rows = joined(list(self.groups(table, wanted)), _declared(table, wanted))
+        return rows if columns is None else rows.select(columns)
+
+    def groups(self, table: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The table's current rows, a bounded number at a time. `columns` must include `attempts.COLUMNS`."""
+        groups = _grouped(self._pieces(table, columns), _declared(table, columns))
+        if table == "hosts":
+            latest = {host: rows.slice(at, 1) for rows in groups for at, host in enumerate(rows["host"].to_pylist())}
+            return _grouped(iter(latest.values()), _declared(table, columns))
+        return groups
+
+    def compact(self) -> None:
+        """Leaves each table as one file, and no pending commit."""
+        last = self.last_commit()
+        for table in TABLES:
+            current, included = self._table_file(table)
+            if current is None or included < last:
+                with replacing(table_path(self.folder, table)) as file:
+                    self._write(table, last, file)
+        sync(self.folder)
+        for path in [*self._commits.values(), *(self.folder / PENDING).glob(".*.partial")]:
+            path.unlink()
+        if (self.folder / PENDING).exists() and not any((self.folder / PENDING).iterdir()):
+            (self.folder / PENDING).rmdir()
+
+    def _write(self, table: str, last: int, file: BinaryIO) -> None:
+        stamped = schema(table).with_metadata({**schema(table).metadata, _LAST_COMMIT: str(last)})
+        with pq.ParquetWriter(file, stamped, compression="zstd") as writer:
+            for rows in self.groups(table):
+                writer.write_table(rows)
+
+    def _table_file(self, table: str) -> tuple[pq.ParquetFile | None, int]:
+        """With the number of the last commit in it."""
+        path = table_path(self.folder, table)
+        if not path.exists():
+            return None, 0
+        with _naming_damage(path):
+            file = pq.ParquetFile(pa.OSFile(bytes(path)), pre_buffer=False)
+        stamps = file.metadata.metadata or {}
+        check_format(int(stamps.get(_FORMAT, 0)), path)
+        return file, int(stamps.get(_LAST_COMMIT, 0))
+
+    @cached_property
+    def _contents(self) -> dict[int, tuple[frozenset[str], list[Key]]]:
+        """Each commit's tables, and the attempts that it replaces."""
+        contents = {}
+        for number, path in self._commits.items():
+            with _naming_damage(path), zipfile.ZipFile(path) as archive:
+                replaced = [tuple(key) for key in json.loads(archive.read(_REPLACED))]
+                contents[number] = frozenset(archive.namelist()), replaced
+        return contents
+
+    def _pieces(self, table: str, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        file, included = self._table_file(table)
+        later = {number: content for number, content in self._contents.items() if number > included}
+        replaced = Counter(key for _, keys in later.values() for key in keys)
+        if file is not None:
+            with _naming_damage(table_path(self.folder, table)):
+                for batch in file.iter_batches(_GROUP_ROWS, columns=_declared(table, columns).names, use_threads=False):
+                    yield without(table, pa.Table.from_batches([batch]), replaced)
+        for number, (tables, keys) in later.items():
+            # A commit replaces only rows that came before it.
+            if keys:
+                replaced -= Counter(keys)
+            if table in tables:
+                with _naming_damage(self._commits[number]), zipfile.ZipFile(self._commits[number]) as archive:
+                    yield without(table, decode(table, archive.read(table), columns), replaced)
+
+
+def _grouped(pieces: Iterator[pa.Table], declared: pa.Schema) -> Iterator[pa.Table]:
+    group: list[pa.Table] = []
+    rows = 0
+    for piece in pieces:
+        group.append(piece)
+        rows += piece.num_rows
+        if rows >= _GROUP_ROWS or len(group) >= _GROUP_PIECES:
+            yield joined(group, declared)
+            group, rows = [], 0
+    if rows:
+        yield joined(group, declared)

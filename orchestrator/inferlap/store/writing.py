@@ -1,0 +1,168 @@
+"""The one writer of a results folder."""
+
+import fcntl
+import json
+import os
+import signal
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from typing import Self, TextIO
+
+import pyarrow as pa
+
+from inferlap.errors import ConfigError, InferlapError
+from inferlap.store import journal
+from inferlap.store.attempts import SUMMARY_ONLY, Attempt, attempts_in
+from inferlap.store.encoding import Commit
+from inferlap.store.folder import CONFIG, MARKER, PENDING, local_path, read_marker, remember, replacing, table_path
+from inferlap.store.tables import FORMAT_VERSION, TABLES
+
+
+class WriteError(InferlapError):
+    """The disk is full or failing. What was committed before is safe."""
+
+
+class Writer:
+    """Starts a sweep in a folder, or goes on with the one that is there. On exit, each table is one file."""
+
+    sweep_id: str
+
+    def __init__(self, folder: str | os.PathLike[str], config: str) -> None:
+        self.folder = local_path(folder)
+        self._config = config
+        self._attempts: dict[str, list[Attempt]] = defaultdict(list)
+        self._hosts_stored: set[bytes] = set()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack, self._explaining():
+            marker = stack.enter_context(self._open_marker())
+            self._lock(marker)
+            self.sweep_id = read_marker(self.folder) or _write_marker(marker)
+            stored = journal.Journal(self.folder)
+            self._last_commit = stored.last_commit()
+            for attempt in attempts_in(stored.groups):
+                self._attempts[attempt.case_id].append(attempt)
+            self._write_config()
+            remember(self.folder)
+            self._held = stack.pop_all()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        # On a full disk, the error that ended the run is the one to report.
+        with self._held, suppress(*[WriteError] if error_type else []), _uninterrupted(), self._explaining():
+            journal.Journal(self.folder).compact()
+
+    def attempts(self, case_id: str) -> Sequence[Attempt]:
+        """What the folder holds of a case."""
+        return self._attempts.get(case_id, ())
+
+    def commit(self, commit: Commit, retried: Iterable[Attempt] = ()) -> list[Attempt]:
+        """Stores all of it or nothing, and returns its attempts.
+
+        Each replaces the stored one of its case, host and pass. Those in `retried` go too, whatever their host.
+        """
+
+        def read(table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+            if table in commit.tables:
+                yield journal.decode(table, commit.tables[table], columns)
+
+        added = attempts_in(read)
+        replaced = {*retried, *(old for new in added for old in self.attempts(new.case_id) if _same_slot(old, new))}
+        rewritten = {each.key for each in added if each.cohort_id}
+        keys = [(old.cohort_id, old.case_id, SUMMARY_ONLY) if old.key in rewritten else old.key for old in replaced]
+        tables = {name: content for name, content in commit.tables.items() if content not in self._hosts_stored}
+        with _uninterrupted(), self._explaining():
+            self._write_logs(commit)
+            self._last_commit += 1
+            journal.append(self.folder, self._last_commit, tables, keys)
+            for old in replaced:
+                self._attempts[old.case_id] = [each for each in self._attempts[old.case_id] if each != old]
+            for new in added:
+                self._attempts[new.case_id].append(new)
+        if "hosts" in tables:
+            self._hosts_stored.add(tables["hosts"])
+        return added
+
+    def _open_marker(self) -> TextIO:
+        if self.folder.exists() and not self.folder.is_dir():
+            raise ConfigError(f"{self.folder} is a file, and results need a folder. Choose another out=.")
+        if read_marker(self.folder) is None:
+            ours = [self.folder / CONFIG, self.folder / PENDING, *(table_path(self.folder, table) for table in TABLES)]
+            if taken := [each.name for each in ours if each.exists()]:
+                raise ConfigError(
+                    f"{self.folder} has no {MARKER} of inferlap's, and a sweep would overwrite its {taken[0]}. "
+                    "Choose another out=."
+                )
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            return (self.folder / MARKER).open("a")
+        except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
+            raise ConfigError(f"Cannot write to {self.folder}: {error.strerror}. Choose another out=.") from error
+
+    def _lock(self, marker: TextIO) -> None:
+        """The kernel frees this lock when its holder dies, however it dies."""
+        try:
+            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                f"Another inferlap is writing to {self.folder}. Wait for it to end, or choose another out=."
+            ) from None
+
+    def _write_config(self) -> None:
+        """An earlier run's config stays beside it, under a number."""
+        path, content = self.folder / CONFIG, self._config.encode()
+        if path.exists():
+            if (earlier := path.read_bytes()) == content:
+                return
+            free = next(each for n in count(1) if not (each := path.with_stem(f"{path.stem}-{n}")).exists())
+            with replacing(free) as file:
+                file.write(earlier)
+        with replacing(path) as file:
+            file.write(content)
+
+    def _write_logs(self, commit: Commit) -> None:
+        for name, content in commit.logs.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self.folder / name) as file:
+                file.write(content)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise WriteError(
+                f"Cannot write to {self.folder}: {error.strerror or error}. Finished cohorts are kept. "
+                "Free some space on that disk, or repair it, and resume with the same out=."
+            ) from error
+
+
+def _same_slot(one: Attempt, other: Attempt) -> bool:
+    return (one.pass_name, one.host) == (other.pass_name, other.host)
+
+
+def _write_marker(marker: TextIO) -> str:
+    sweep_id = uuid.uuid4().hex[:16]
+    marker.write(json.dumps({"sweep_id": sweep_id, "format_version": FORMAT_VERSION}) + "\n")
+    marker.flush()
+    os.fsync(marker.fileno())
+    return sweep_id
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C and SIGTERM back until the block ends. A signal mask would not: Arrow's threads take the signal."""
+    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    caught: list[int] = []
+    handlers = {stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in stops}
+    try:
+        yield
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+        if caught:
+            signal.raise_signal(caught[0])
