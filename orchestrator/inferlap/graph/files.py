@@ -1,0 +1,30 @@
+"""Opens a model file without loading it, and names what is wrong with one that cannot be read."""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from inferlap.errors import ModelError
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Corrupt(Exception):
+    """The bytes break the format's rules. The message completes "the file is damaged: ..."."""
+
+
+@contextmanager
+def mapped(path: Path, title: str) -> Iterator[mmap.mmap]:
+    """The file's bytes, of which only those that are touched are read. `title` is a `Format.title`."""
+    if not path.stat().st_size:
+        raise ModelError(f"{path.name} is empty. Download or export it again.")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content[: len(_LFS_POINTER)] == _LFS_POINTER:
+            raise ModelError(f"{path.name} is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`.")
+        try:
+            yield content
+        except Corrupt as error:
+            raise ModelError(
+                f"{path.name} is cut short, damaged, or not {title}: {error}. Download or export it again."
+            ) from None

@@ -1,0 +1,177 @@
+"""Protocol buffers, read in place: a field's bytes are skipped until someone asks for them.
+
+Google's parser copies the whole file, weights included, and refuses one over 2 GB.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from mmap import mmap
+from pathlib import Path, PurePosixPath
+
+from inferlap.errors import ModelError
+from inferlap.graph.files import Corrupt, mapped
+from inferlap.graph.formats import ONNX, TFLITE
+
+MAX_DEPTH = 100
+"""Of nested messages, as in Google's parser."""
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+# Field numbers, from onnx.proto.
+class ModelField:
+    IR_VERSION, GRAPH, OPSETS, FUNCTIONS = 1, 7, 8, 25
+
+
+class GraphField:
+    NODES, INITIALIZERS, INPUTS, OUTPUTS, VALUE_INFOS, SPARSE_INITIALIZERS = 1, 5, 11, 12, 13, 15
+
+
+class FunctionField:
+    NAME, INPUTS, OUTPUTS, NODES, DOMAIN, DEFAULTS, OVERLOAD = 1, 4, 5, 7, 10, 11, 13
+
+
+class NodeField:
+    INPUTS, OUTPUTS, NAME, OP_TYPE, ATTRIBUTES, DOMAIN, OVERLOAD = 1, 2, 3, 4, 5, 7, 8
+
+
+class AttributeField:
+    NAME, FLOAT, INT, TEXT, TENSOR, GRAPH, FLOATS, INTS, TYPE, REFERENCE, SPARSE = 1, 2, 3, 4, 5, 6, 7, 8, 20, 21, 22
+
+
+class TensorField:
+    DIMS, TYPE, FLOATS, INT32S, INT64S, NAME, RAW, DOUBLES, UINT64S, EXTERNAL = 1, 2, 4, 5, 7, 8, 9, 10, 11, 13
+
+
+def _varint(content: mmap, at: int, end: int) -> tuple[int, int]:
+    """A number, and the place after it."""
+    value = shift = 0
+    while at < end and shift < 70:
+        byte = content[at]
+        at += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, at
+        shift += 7
+    raise Corrupt("a number in it does not end")
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+class Message:
+    """Its accessors take a field's number. A missing field reads as empty or 0."""
+
+    def __init__(self, content: mmap, start: int, end: int, depth: int = 0) -> None:
+        if depth > MAX_DEPTH:
+            raise Corrupt(f"its parts are nested over {MAX_DEPTH} deep")
+        self._content, self._span, self._depth = content, slice(start, end), depth
+        self._fields: dict[int, list[int | slice]] = {}
+        at = start
+        while at < end:
+            key, at = _varint(content, at, end)
+            number, kind = key >> 3, key & 7
+            if not number or (kind not in (_VARINT, _DELIMITED) and kind not in _FIXED_BYTES):
+                raise Corrupt(f"byte {at - 1} starts no protobuf field")
+            value, at = (_FIXED_BYTES[kind], at) if kind in _FIXED_BYTES else _varint(content, at, end)
+            self._fields.setdefault(number, []).append(value if kind == _VARINT else slice(at, at + value))
+            if kind != _VARINT:
+                at += value
+        if at > end:
+            raise Corrupt(f"a part of it lacks its last {at - end:,} bytes")
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._fields
+
+    def __bytes__(self) -> bytes:
+        return self._content[self._span]
+
+    def _spans(self, number: int) -> list[slice]:
+        return [each for each in self._fields.get(number, ()) if isinstance(each, slice)]
+
+    def messages(self, number: int) -> Iterator["Message"]:
+        return (Message(self._content, span.start, span.stop, self._depth + 1) for span in self._spans(number))
+
+    def message(self, number: int) -> "Message":
+        return next(self.messages(number), None) or Message(self._content, 0, 0)
+
+    def texts(self, number: int) -> list[str]:
+        return [self._content[span].decode(errors="replace") for span in self._spans(number)]
+
+    def text(self, number: int) -> str:
+        return (self.texts(number) or [""])[-1]
+
+    def size_bytes(self, number: int) -> int:
+        return sum(span.stop - span.start for span in self._spans(number))
+
+    def raw(self, number: int) -> bytes:
+        """The bytes of a field, or of all its fixed-width numbers, packed or not."""
+        return b"".join(self._content[span] for span in self._spans(number))
+
+    def integers(self, number: int) -> list[int]:
+        values = []
+        for each in self._fields.get(number, ()):
+            if isinstance(each, int):
+                values.append(_signed(each))
+                continue
+            at = each.start
+            while at < each.stop:
+                value, at = _varint(self._content, at, each.stop)
+                values.append(_signed(value))
+        return values
+
+    def integer(self, number: int) -> int:
+        return (self.integers(number) or [0])[-1]
+
+
+@contextmanager
+def open_model(path: Path) -> Iterator[Message]:
+    with mapped(path, ONNX.title) as content:
+        if content[4:8] == b"TFL3":
+            raise ModelError(f"{path.name} is {TFLITE.title}, not {ONNX.title}. Use backend=litert.")
+        model = Message(content, 0, len(content))
+        if ModelField.GRAPH not in model:
+            raise Corrupt("it holds no graph")
+        yield model
+
+
+def external_data(tensor: Message) -> dict[str, str]:
+    """The `location`, `offset` and `length` of a tensor that is stored in another file."""
+    return {entry.text(1): entry.text(2) for entry in tensor.messages(TensorField.EXTERNAL)}
+
+
+def _node_tensors(nodes: Iterator[Message]) -> Iterator[Message]:
+    for node in nodes:
+        for attribute in node.messages(NodeField.ATTRIBUTES):
+            yield from attribute.messages(AttributeField.TENSOR)
+            for graph in attribute.messages(AttributeField.GRAPH):
+                yield from _graph_tensors(graph)
+
+
+def _graph_tensors(graph: Message) -> Iterator[Message]:
+    yield from graph.messages(GraphField.INITIALIZERS)
+    for sparse in graph.messages(GraphField.SPARSE_INITIALIZERS):
+        yield from (sparse.message(1), sparse.message(2))
+    yield from _node_tensors(graph.messages(GraphField.NODES))
+
+
+def leaves_folder(location: str) -> bool:
+    parsed = PurePosixPath(location)
+    return parsed.is_absolute() or ".." in parsed.parts
+
+
+def external_files(path: Path) -> list[str]:
+    """The files that hold the model's weights, relative to its folder."""
+    with open_model(path) as model:
+        tensors = list(_graph_tensors(model.message(ModelField.GRAPH)))
+        for function in model.messages(ModelField.FUNCTIONS):
+            tensors += _node_tensors(function.messages(FunctionField.NODES))
+        locations = {location for tensor in tensors if (location := external_data(tensor).get("location"))}
+    for location in filter(leaves_folder, locations):
+        raise ModelError(
+            f"{path.name} keeps weights in {location}, outside its folder, which ONNX forbids. "
+            "Save it again with its data beside it."
+        )
+    return sorted({str(PurePosixPath(location)) for location in locations})
