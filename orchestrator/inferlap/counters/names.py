@@ -86,7 +86,7 @@ def check(event: str) -> str:
     """The event's usual spelling, in any letter case. Raises ConfigError for a name that no machine can have."""
     name, modifiers = _parts(event.strip())
     spelt = _spelling(name) + "".join(f":{each.lower()}" for each in modifiers)
-    if in_scheduler(spelt) and (code := encode(spelt)) and not code.kernel:
+    if in_scheduler(spelt) and not levels(spelt)[1]:
         raise ConfigError(f"{event} would always read 0, since it happens in the kernel. Use {_parts(spelt)[0]}.")
     return spelt
 
@@ -96,12 +96,25 @@ def encode(event: str) -> Encoding | None:
     name, modifiers = _parts(event)
     raw = _RAW.fullmatch(name)
     code = (RAW, int(raw["code"], 16)) if raw else GENERIC.get(name)
-    levels = [_LEVEL.fullmatch(each) for each in modifiers]
-    if code is None or not all(levels):
+    if code is None or not all(map(_LEVEL.fullmatch, modifiers)):
         return None
-    given = {each["level"]: each["on"] != "0" for each in levels if each}
-    kernel = given.get("k", not given["u"] if "u" in given else in_scheduler(name))
-    return Encoding(*code, user=given.get("u", not given.get("k", False)), kernel=kernel)
+    return Encoding(*code, *levels(event))
+
+
+def levels(event: str) -> tuple[bool, bool]:
+    """Whether it counts in user code, and whether in the kernel. As in perf, naming one leaves out the other."""
+    given = {each["level"]: each["on"] != "0" for each in map(_LEVEL.fullmatch, _parts(event)[1]) if each}
+    if not given:
+        return True, in_scheduler(event)
+    return given.get("u", not given.get("k")), given.get("k", not given.get("u"))
+
+
+def for_papi(event: str) -> str:
+    """With both levels written out, unless they are PAPI's default: it overrides any that is not, and a bare `:k`."""
+    name, modifiers = _parts(event)
+    user, kernel = levels(event)
+    stated = [] if user and not kernel else [f"u={user:d}", f"k={kernel:d}"]
+    return ":".join([name, *(each for each in modifiers if not _LEVEL.fullmatch(each)), *stated])
 
 
 def is_software(event: str) -> bool:
@@ -111,6 +124,11 @@ def is_software(event: str) -> bool:
 def in_scheduler(event: str) -> bool:
     """Whether it happens only inside the kernel, so that a counter of user code reads a false 0."""
     return _software_number(event) in _SCHEDULER_EVENTS
+
+
+def may_be_zero(event: str) -> bool:
+    """Whether a 0 can be believed without having seen the event count: the kernel's own, apart from its clocks."""
+    return is_software(event) and unit(event) != "ns"
 
 
 def unit(event: str) -> str:
