@@ -60,10 +60,10 @@ class Writer:
         """What the folder holds of a case."""
         return self._attempts.get(case_id, ())
 
-    def commit(self, commit: Commit, retried: Iterable[Attempt] = ()) -> list[Attempt]:
-        """Stores all of it or nothing, and returns its attempts.
+    def commit(self, commit: Commit, retried: Iterable[Attempt] = ()) -> None:
+        """Stores all of it or nothing.
 
-        Each replaces the stored one of its case, host and pass. Those in `retried` go too, whatever their host.
+        Each attempt in it replaces the stored one of its case, host and pass. Those in `retried` go too.
         """
 
         def read(table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -85,7 +85,6 @@ class Writer:
                 self._attempts[new.case_id].append(new)
         if "hosts" in tables:
             self._hosts_stored.add(tables["hosts"])
-        return added
 
     def _open_marker(self) -> TextIO:
         if self.folder.exists() and not self.folder.is_dir():

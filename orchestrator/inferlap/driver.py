@@ -1,0 +1,89 @@
+"""Measures a plan into a results folder."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inferlap.errors import ConfigError, InferlapError
+from inferlap.executors.base import Executor
+from inferlap.job import Plan
+from inferlap.report.progress import Meter, meter
+from inferlap.store.folder import local_path, new_folder
+
+if TYPE_CHECKING:
+    from inferlap.store.reading import Results
+    from inferlap.store.writing import Writer
+
+
+def run(
+    *words: str | os.PathLike[str] | Mapping[str, Any], retry_failed: bool = False, progress: bool = False
+) -> "Results":
+    """Measures a sweep, given as `inferlap run` takes it, and returns its tables. A mapping stands for a sweep file.
+
+    A case that fails raises nothing: its row has the `status` and the `error`.
+    """
+    from inferlap.sweep.planning import plan
+
+    return execute(plan(*words), retry_failed=retry_failed, progress=progress)
+
+
+def execute(
+    plan: Plan, *, retry_failed: bool = False, progress: bool = False, command: Sequence[str] = ()
+) -> "Results":
+    """Measures what `plan.out` lacks. If that stops early, it shows how to go on with `command`, the plan's own."""
+    out = plan.out and local_path(plan.out)
+    with meter(progress) as shown, _connect(plan) as executor:
+        # Arrow loads only now, while the node starts its fork servers.
+        from inferlap.executors.scheduler import Scheduler
+        from inferlap.store.reading import Results
+        from inferlap.store.writing import Writer
+
+        folder = out or new_folder(plan.name)
+        with _offering_resume(command, folder, shown), Writer(folder, plan.config) as writer:
+            _apply_budgets(plan, writer)
+            Scheduler(plan, executor, writer, shown, retry_failed).run()
+    return Results([folder])
+
+
+def _connect(plan: Plan) -> AbstractContextManager[Executor]:
+    connected: AbstractContextManager[Executor] = import_module(f"inferlap.executors.{plan.executor.name}").connect(
+        plan
+    )
+    return connected
+
+
+@contextmanager
+def _offering_resume(command: Sequence[str], folder: Path, shown: Meter) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, InferlapError) as stop:
+        if command and not isinstance(stop, ConfigError):
+            words = [word for word in command if not word.lstrip("+").startswith("out=")]
+            shown.say(
+                f"Stopped early. Finished cohorts are kept. To resume:\n  {shlex.join([*words, f'out={folder}'])}"
+            )
+        raise
+
+
+def _apply_budgets(plan: Plan, writer: "Writer") -> None:
+    """A budget is no part of a case's id, so stored rows are held to the one that applies now."""
+    from inferlap.store.encoding import encode
+    from inferlap.store.reading import Results
+    from inferlap.store.tables import Summary
+    from inferlap.worker.summary import budgeted
+
+    budgets = {case.case_id: dict(case.budget) for case in plan.cases if writer.attempts(case.case_id)}
+    if not budgets:
+        return
+    changed = [
+        budgeted(Summary(**row), budgets[row["case_id"]])
+        for row in Results([writer.folder])["summary"].to_pylist()
+        if row["case_id"] in budgets and json.loads(row["budget"] or "{}") != budgets[row["case_id"]]
+    ]
+    if changed:
+        writer.commit(encode(changed))

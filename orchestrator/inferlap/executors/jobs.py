@@ -1,0 +1,130 @@
+"""What is left to do of a cohort, given what the results folder holds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
+
+from inferlap.executors.base import Worker, needs
+from inferlap.job import TIMING, Case, Cohort
+from inferlap.store.attempts import Attempt
+
+
+class Target(NamedTuple):
+    """The nodes that a job may go to: one host, one kind of host, or any."""
+
+    by: Literal["host", "kind"] | None = None
+    name: str | None = None
+
+    @classmethod
+    def of(cls, worker: Worker, by: Literal["host", "kind"] | None) -> Self:
+        return cls(by, {"host": worker.name, "kind": worker.host.host_kind, None: None}[by])
+
+    def includes(self, worker: Worker) -> bool:
+        return self == Target.of(worker, self.by)
+
+
+class Fit(NamedTuple):
+    """How much of a job a worker can do. Higher is better, and each field counts before the next."""
+
+    cases: int
+    baseline: bool
+    events: int
+    trust: int
+
+
+class Demands(NamedTuple):
+    """All that decides which worker suits a job best. Most jobs of a sweep share theirs."""
+
+    target: Target
+    cases: tuple[str, ...]
+    baseline: str
+    events: tuple[tuple[str, ...], ...]
+    lost_on: tuple[str, ...]
+
+    def fit(self, worker: Worker) -> Fit:
+        return Fit(
+            cases=sum(each not in worker.refusals for each in self.cases),
+            baseline=self.baseline not in worker.refusals,
+            events=sum(not worker.countable.isdisjoint(choices) for choices in self.events),
+            trust=-self.lost_on.count(worker.name),
+        )
+
+
+@dataclass(frozen=True)
+class Job:
+    cohort: Cohort
+    target: Target
+    retried: tuple[Attempt, ...] = ()
+    """The failed attempts that its rows replace."""
+    lost_on: tuple[str, ...] = ()
+    """The host of each try that ended in a fault."""
+
+    @cached_property
+    def cases(self) -> tuple[Case, ...]:
+        """Those that get rows from it: not a baseline that is there for the ratios only."""
+        stored = self.cohort.stored
+        return tuple(case for case in self.cohort.cases if any((case.case_id, p) not in stored for p in case.passes))
+
+    @cached_property
+    def demands(self) -> Demands:
+        events = tuple(choices for case in self.cases for each in case.counters for choices in each.events)
+        return Demands(self.target, tuple(map(needs, self.cases)), needs(self.cohort.cases[0]), events, self.lost_on)
+
+    def times(self, case: Case) -> bool:
+        return (case.case_id, TIMING) not in self.cohort.stored
+
+    def only(self, cases: Collection[Case]) -> Self:
+        """The part of it for some of its cases. The baseline stays, so that a ratio never changes its meaning."""
+        kept = {case.case_id for case in cases}
+        baseline, *others = self.cohort.cases
+        for_ratios = [] if baseline.case_id in kept else [(baseline.case_id, name) for name in baseline.passes]
+        cohort = replace(
+            self.cohort,
+            cases=(baseline, *(case for case in others if case.case_id in kept)),
+            stored=self.cohort.stored.union(for_ratios),
+        )
+        return replace(self, cohort=cohort, retried=tuple(each for each in self.retried if each.case_id in kept))
+
+
+def remaining(
+    cohort: Cohort,
+    target: Target,
+    attempts: Callable[[str], Sequence[Attempt]],
+    hosts: Collection[str],
+    retry_failed: bool,
+) -> Iterator[Job]:
+    """The jobs that complete a cohort. `attempts` gives those of a case that count for the target.
+
+    A new pass of a timed case goes to the host that timed it, so that its rows join. If that is none of `hosts`, the
+    case is measured whole on another.
+    """
+    whole = Job(cohort, target)
+    untimed: list[Case] = []
+    retried: list[Attempt] = []
+    additions: dict[str, list[Case]] = defaultdict(list)
+    stored: set[tuple[str, str]] = set()
+    for case in whole.cases:
+        timings = [each for each in attempts(case.case_id) if each.pass_name == TIMING]
+        done = {
+            str(timing.host): {
+                each.pass_name
+                for each in attempts(case.case_id)
+                if each.host == timing.host and (each.ok or not retry_failed)
+            }
+            for timing in timings
+            if timing.ok
+        }
+        if any(passes.issuperset(case.passes) for passes in done.values()) or (timings and not (done or retry_failed)):
+            continue
+        if host := next((each for each in done if each in hosts), None):
+            additions[host].append(case)
+            stored.update((case.case_id, name) for name in done[host])
+        else:
+            untimed.append(case)
+            retried += [] if done else attempts(case.case_id)
+    if untimed:
+        yield replace(whole, retried=tuple(retried)).only(untimed)
+    for host, cases in additions.items():
+        yield Job(Cohort(tuple(cases), frozenset(stored)), Target("host", host))

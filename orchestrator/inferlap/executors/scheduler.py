@@ -1,0 +1,195 @@
+"""Keeps every worker busy until each case has its rows, whatever is lost on the way."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from inferlap.executors.base import Event, Executor, Finished, Joined, Lost, Notice, Told, Worker, needs
+from inferlap.executors.jobs import Job, Target, remaining
+from inferlap.executors.placement import Queue
+from inferlap.job import Case, Plan
+from inferlap.report.progress import Meter
+from inferlap.report.text import counted
+from inferlap.store.attempts import Attempt
+from inferlap.store.encoding import Commit, encode
+from inferlap.store.reading import Results
+from inferlap.store.tables import Host
+from inferlap.store.writing import Writer
+from inferlap.worker import machine
+from inferlap.worker.events import CaseFailed, Progress
+from inferlap.worker.summary import unmeasured
+
+_REASONS_SHOWN = 3
+
+
+@dataclass
+class _Running:
+    job: Job
+    share: float = 0.0
+    failures: list[CaseFailed] = field(default_factory=list)
+
+
+class Scheduler:
+    def __init__(self, plan: Plan, executor: Executor, writer: Writer, meter: Meter, retry_failed: bool) -> None:
+        self._plan, self._executor, self._writer, self._meter = plan, executor, writer, meter
+        self._retry_failed = retry_failed
+        self._queue = Queue()
+        self._running: dict[Worker, _Running] = {}
+        self._targets: set[Target] = set()
+
+    def run(self) -> None:
+        self._admit(self._executor.workers())
+        if not self._targets:
+            self._add_target(Target())
+            self._settle_unsupported()
+        if not self._meter.total:
+            self._meter.say(f"Nothing to measure: {self._writer.folder} has every case already.")
+        self._dispatch(self._queue.workers)
+        while self._running or self._queue:
+            self._executor.wait(self._handle)
+            for gone in self._queue.give_up():
+                for job in self._queue.take_unplaceable():
+                    self._fail(job, gone.host, f"{gone.name} was lost, and no other node can take the case.")
+
+    def _handle(self, event: Event) -> None:
+        match event:
+            case Told(worker, Progress(share, doing)):
+                self._running[worker].share = share
+                self._show(f"{label(self._running[worker].job.cases[0])}: {doing}")
+            case Told(worker, CaseFailed() as failure):
+                self._running[worker].failures.append(failure)
+                case = next(each for each in self._running[worker].job.cohort.cases if each.case_id == failure.case_id)
+                self._meter.say(f"{label(case)} on {worker.name}: {failure.status}: {failure.error}")
+            case Finished(worker, commit):
+                self._finish(worker, commit)
+            case Joined(worker):
+                self._meter.say(f"{worker.name} has joined.")
+                self._admit([worker])
+                self._dispatch(self._queue.workers)
+            case Lost(worker, reason) if worker in self._queue.workers:
+                self._lose(worker, reason)
+            case Notice(text):
+                self._meter.warn(text)
+
+    def _admit(self, workers: Sequence[Worker]) -> None:
+        labelled = [worker for worker in workers if self._plan.placement.labels.items() <= worker.labels.items()]
+        for worker in labelled:
+            self._queue.join(worker)
+        targets = dict.fromkeys(Target.of(worker, self._plan.placement.each) for worker in labelled)
+        if new := [target for target in targets if target not in self._targets]:
+            for target in new:
+                self._add_target(target)
+            self._settle_unsupported()
+
+    def _add_target(self, target: Target) -> None:
+        """Queues all that the sweep still lacks on a host, on a kind of host, or anywhere."""
+        self._targets.add(target)
+        present = {worker.name for worker in self._queue.workers if target.includes(worker)}
+        counted_hosts = present | self._stored_hosts(target)
+
+        def attempts(case_id: str) -> list[Attempt]:
+            return [each for each in self._writer.attempts(case_id) if not target.by or each.host in counted_hosts]
+
+        for cohort in self._plan.cohorts:
+            for job in remaining(cohort, target, attempts, present, self._retry_failed):
+                self._queue.add(job)
+                self._meter.total += len(job.cases)
+
+    def _stored_hosts(self, target: Target) -> set[str]:
+        if target.by != "kind":
+            return set()
+        hosts = Results([self._writer.folder]).read("hosts", ["host", "host_kind"]).to_pylist()
+        return {row["host"] for row in hosts if row["host_kind"] == target.name}
+
+    def _dispatch(self, workers: Sequence[Worker]) -> None:
+        for worker in workers:
+            if worker in self._running or not (job := self._queue.take(worker)):
+                continue
+            refused = [case for case in job.cases if needs(case) in worker.refusals]
+            taken = job.only([case for case in job.cases if case not in refused]) if refused else job
+            self._running[worker] = _Running(taken)
+            self._executor.start(worker, taken.cohort, self._writer.sweep_id)
+            if refused:
+                self._queue.put_back(job.only(refused))
+                self._dispatch(self._queue.workers)
+
+    def _finish(self, worker: Worker, commit: Commit) -> None:
+        ran = self._running.pop(worker)
+        if self._may_be_the_nodes_fault(ran, worker) and self._retry(ran.job, worker):
+            self._dispatch(self._queue.workers)
+            return
+        self._commit(ran.job, commit, f"{label(ran.job.cases[0])}{_more(ran.job.cases)} on {worker.name}")
+        self._dispatch([worker])
+
+    def _may_be_the_nodes_fault(self, ran: _Running, worker: Worker) -> bool:
+        """A hang is mostly the model's own, and costly, so it is tried again only on a host that has not shown it."""
+        demands = ran.job.demands._replace(lost_on=(*ran.job.lost_on, worker.name))
+        elsewhere = self._queue.best_fit(demands).trust == 0
+        return any(each.killed or (each.status == "timeout" and elsewhere) for each in ran.failures)
+
+    def _lose(self, worker: Worker, reason: str) -> None:
+        self._queue.lose(worker)
+        self._meter.warn(f"{worker.name} was lost: {reason}")
+        if (ran := self._running.pop(worker, None)) and not self._retry(ran.job, worker):
+            tries = counted(len(ran.job.lost_on) + 1, "time")
+            self._fail(
+                ran.job, worker.host, f"Its cohort was tried {tries}, and at last {worker.name} was lost: {reason}"
+            )
+        self._dispatch(self._queue.workers)
+
+    def _retry(self, job: Job, worker: Worker) -> bool:
+        if len(job.lost_on) >= self._executor.retries:
+            return False
+        self._meter.say(f"Trying {label(job.cases[0])}{_more(job.cases)} again.")
+        self._queue.put_back(replace(job, lost_on=(*job.lost_on, worker.name)))
+        return True
+
+    def _settle_unsupported(self) -> None:
+        for job in self._queue.take_unplaceable():
+            workers = [worker for worker in self._queue.workers if job.target.includes(worker)]
+            host = workers[0].host if workers else machine.describe({}, None)
+            self._settle(job, host, "unsupported", {case.case_id: self._why_not(case, workers) for case in job.cases})
+
+    def _why_not(self, case: Case, workers: Sequence[Worker]) -> str:
+        reasons = {worker.refusals[needs(case)]: worker.name for worker in workers}
+        if len(reasons) == 1:
+            return next(iter(reasons))
+        if reasons:
+            return " ".join(f"On {name}: {reason}" for reason, name in list(reasons.items())[:_REASONS_SHOWN])
+        if labels := " ".join(f"--label {key}={value}" for key, value in self._plan.placement.labels.items()):
+            return f"No node has the labels in placement.labels. Start one with `inferlap node {labels}`, and use executor=ray."
+        return "The cluster has no node that can measure. Start one with `inferlap node`."
+
+    def _fail(self, job: Job, host: Host, error: str) -> None:
+        self._settle(job, host, "failed", {case.case_id: error for case in job.cases})
+
+    def _settle(self, job: Job, host: Host, status: str, errors: Mapping[str, str]) -> None:
+        """Gives its cases rows without a measurement. One that is timed already keeps its row, and lacks a pass."""
+        sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
+        for case in job.cases:
+            self._meter.say(f"{label(case)}: {status}: {errors[case.case_id]}")
+        rows = [
+            replace(unmeasured(case, sweep_id, host, status, errors[case.case_id]), cohort_id=cohort_id)
+            for case in job.cases
+            if job.times(case)
+        ]
+        self._commit(
+            job, encode([*rows, replace(host, sweep_id=sweep_id)]), f"{counted(len(job.cases), 'case')} {status}"
+        )
+
+    def _commit(self, job: Job, commit: Commit, what: str) -> None:
+        self._writer.commit(commit, job.retried)
+        self._meter.done += len(job.cases)
+        self._show(what, milestone=True)
+
+    def _show(self, doing: str, *, milestone: bool = False) -> None:
+        under_way = sum(each.share * len(each.job.cases) for each in self._running.values())
+        self._meter.show(under_way, doing, milestone=milestone)
+
+
+def label(case: Case) -> str:
+    return " ".join([case.model.name, *(f"{key}={value}" for key, value in case.axes.items() if key != "model")])
+
+
+def _more(cases: Sequence[Case]) -> str:
+    return f" and {len(cases) - 1} more" if len(cases) > 1 else ""
