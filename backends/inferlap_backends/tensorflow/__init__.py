@@ -1,0 +1,76 @@
+"""TensorFlow: frozen graphs, SavedModels and Keras files, each run through a session's callable."""
+
+from collections.abc import Mapping
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import ClassVar
+
+from inferlap.backend import Backend, Option, Session, Setup
+from inferlap.graph import Format, Graph, InputRequest
+
+INSTALL_HINT = "Install it with: pip install 'inferlap[tensorflow]'"
+
+
+def _read_frozen(path: Path, request: InputRequest) -> Graph:
+    from inferlap_backends.tensorflow import files, program, reader
+
+    return reader.read(program.of_graph(files.graph_def(path), request), request)
+
+
+def _read_saved_model(path: Path, request: InputRequest) -> Graph:
+    from inferlap_backends.tensorflow import files, program, reader
+
+    return reader.read(program.of_signature(files.meta_graph(path), request), request)
+
+
+def _read_keras(path: Path, request: InputRequest) -> Graph:
+    from tempfile import TemporaryDirectory
+
+    from inferlap_backends.tensorflow.files import export_keras
+
+    with TemporaryDirectory() as folder:
+        export_keras(path, Path(folder))
+        return _read_saved_model(Path(folder), request)
+
+
+def _write_frozen(name: str, path: Path) -> None:
+    from inferlap_backends.tensorflow.writer import write_builtin
+
+    write_builtin(name, path)
+
+
+FROZEN = Format("graphdef", "a frozen TensorFlow graph", (".pb",), read=_read_frozen, write_builtin=_write_frozen)
+SAVED_MODEL = Format("savedmodel", "a TensorFlow SavedModel", marker="saved_model.pb", read=_read_saved_model)
+KERAS = Format("keras", "a Keras model", (".keras",), read=_read_keras)
+
+
+class TensorFlow(Backend):
+    formats = default_for = (FROZEN, SAVED_MODEL, KERAS)
+    devices = ("cpu", "gpu", "gpu_hidden")
+    options: ClassVar[Mapping[str, Option]] = {
+        "intra_op_threads": Option(int | None, None, "Threads that share one operator's work. Default: threads."),
+        "inter_op_threads": Option(
+            int | None, None, "Operators that may run at once; -1 runs them on the calling thread. Default: threads."
+        ),
+    }
+    preload = ("tensorflow", "inferlap_backends.tensorflow.session")
+    install_hint = INSTALL_HINT
+    builds = True
+
+    def environment(self, setup: Setup) -> Mapping[str, str]:
+        return {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "1"}
+
+    def build_key(self, setup: Setup) -> str:
+        return repr([each.version for name in ("tensorflow", "keras") for each in distributions(name=name)])
+
+    def build(self, setup: Setup, folder: Path) -> None:
+        """Tracing a Keras model takes seconds, so it is done once and not in each trial."""
+        if setup.format == KERAS.name:
+            from inferlap_backends.tensorflow.files import export_keras
+
+            export_keras(setup.path, folder)
+
+    def open(self, setup: Setup) -> Session:
+        from inferlap_backends.tensorflow.session import TensorFlowSession
+
+        return TensorFlowSession(setup)

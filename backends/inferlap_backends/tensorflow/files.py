@@ -1,0 +1,57 @@
+"""The three kinds of file, read into protocol buffers."""
+
+import os
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from inferlap.backend import ModelError, Unsupported
+from inferlap_backends.tensorflow import INSTALL_HINT, protos
+from inferlap_backends.tensorflow.protos import Message
+
+
+def graph_def(path: Path, kind: Any = protos.GraphDef) -> Message:
+    graph = _parse(path, kind)
+    if graph is not None and graph.node and all(node.op for node in graph.node):
+        return graph
+    if (saved := _parse(path, protos.SavedModel)) is not None and any(m.graph_def.node for m in saved.meta_graphs):
+        raise ModelError(
+            f"{path.name} is a SavedModel, not a frozen graph. Name it saved_model.pb, beside its variables folder."
+        )
+    raise ModelError(f"{path.name} is not a binary TensorFlow GraphDef, or it is cut short. Export or copy it again.")
+
+
+def meta_graph(folder: Path) -> Message:
+    """The graph that is meant for serving."""
+    saved = _parse(folder / "saved_model.pb", protos.SavedModel)
+    if saved is None or not saved.meta_graphs:
+        raise ModelError(f"{folder.name}/saved_model.pb is not a SavedModel, or it is cut short. Export it again.")
+    return min(saved.meta_graphs, key=lambda m: ("serve" not in m.meta_info_def.tags, len(m.meta_info_def.tags)))
+
+
+def _parse(path: Path, kind: Any) -> Message | None:
+    try:
+        return kind.FromString(path.read_bytes())
+    except DecodeError:
+        return None
+
+
+def export_keras(path: Path, folder: Path) -> None:
+    """Writes a Keras model's forward pass as a SavedModel. Safe mode runs none of the Python that a file may hold."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    try:
+        import keras
+    except ImportError:
+        raise Unsupported(f"Reading {path.name} needs TensorFlow and Keras. {INSTALL_HINT}") from None
+    try:
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        with redirect_stdout(None):
+            model.export(str(folder))
+    except Exception as error:
+        raise ModelError(
+            f"Keras cannot load {path.name} in safe mode, which leaves out Lambda layers and custom classes: "
+            f"{str(error).strip().splitlines()[0][:300]} If you trust the file, load it in your own program, call "
+            "model.export(FOLDER), and measure that folder."
+        ) from error

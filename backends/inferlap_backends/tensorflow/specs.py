@@ -1,0 +1,164 @@
+"""A program's inputs. What a graph leaves open about one is judged from the operators that read it."""
+
+import io
+import wave
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from inferlap.backend import ModelError
+from inferlap.graph import InputRequest, InputSpec, Shape, Use
+from inferlap_backends.tensorflow import protos, shapes
+from inferlap_backends.tensorflow.native import Inferred
+from inferlap_backends.tensorflow.nodes import Node, Port
+from inferlap_backends.tensorflow.program import PLACEHOLDERS, VARIABLES, Program, readers
+
+Dimensions = tuple[int | None, ...]
+
+_IMAGE_SIDE = 64
+"""For a free height or width. At 1, the usual guess, a pooling layer fails and a convolution is all border."""
+_SAMPLE_RATE_HZ = 16_000
+_KEEPS_SHAPE = frozenset(
+    {"Identity", "Cast", "StopGradient", "Add", "AddV2", "Sub", "Mul", "RealDiv", "Pad", "MirrorPad", "BiasAdd"}
+    | {"FusedBatchNorm", "FusedBatchNormV3", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxArgs", "Maximum", "Minimum"}
+)
+_KEEPS_VALUES = frozenset(
+    {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Slice", "Transpose"}
+)
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "Conv3D")
+
+
+class Inputs:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._readers = readers(program.nodes)
+        self.declared = self._declared()
+        self.specs = [self._spec(name, port) for name, port in program.feeds.items()]
+
+    def sized(self, request: InputRequest) -> dict[Port, Inferred]:
+        """Each fed tensor at the shape that the request gives it."""
+        sizes = request.shapes(self.specs)
+        self.check(sizes)
+        return {port: replace(self.declared[port], shape=sizes[name]) for name, port in self._program.feeds.items()}
+
+    def check(self, sizes: Mapping[str, Shape]) -> None:
+        """A callable checks no shape, and the optimiser trusts the declared ones: a misfit could be timed as a fit."""
+        for name, port in self._program.feeds.items():
+            declared, given = self.declared[port].shape, sizes[name]
+            if declared is not None and not _fits(given, declared):
+                fixed = [-1 if size is None else size for size in declared]
+                raise ModelError(
+                    f"The input {name} is declared as {fixed}, so it cannot take the shape {list(given)}. "
+                    "Export the model with that shape, or with free dimensions."
+                )
+
+    def _declared(self) -> dict[Port, Inferred]:
+        graph, fed = self._program.graph, self._program.feeds.values()
+        inner = [port for port in fed if graph.top[port.node].op not in (*PLACEHOLDERS, "PlaceholderWithDefault")]
+        found = {port: self._placeholder(graph.top[port.node]) for port in fed if port not in inner}
+        if inner:
+            inferred = shapes.infer(graph.graph_def, graph.needed(inner, (), ()), {})
+            found |= {port: inferred[made] for port in inner if (made := graph.resolve(port)) in inferred}
+        if absent := [port for port in fed if port not in found or (port.output and port not in inner)]:
+            raise ModelError(f"The node {absent[0].node} has no output {absent[0].output}.")
+        return found
+
+    def _placeholder(self, node: Node) -> Inferred:
+        shape = protos.dimensions(declared.shape) if (declared := node.attr("shape")) is not None else None
+        old = self._program.graph.graph_def.versions.producer < protos.SCALAR_PLACEHOLDERS_VERSION
+        return Inferred(node.source.attr["dtype"].type, None if old and shape == () else shape)
+
+    def _spec(self, name: str, port: Port) -> InputSpec:
+        dtype, shape = protos.data_type(self.declared[port].dtype)[0], self.declared[port].shape
+        wanted, default = self._wanted_shape(port) or (None, None)
+        if shape is None:
+            shape = wanted
+        elif wanted is not None and len(wanted) == len(shape):
+            shape = tuple(given if given is not None else size for given, size in zip(shape, wanted, strict=True))
+        else:
+            default = None
+        aliases = tuple(alias for alias in dict.fromkeys([port.short, str(port)]) if alias != name)
+        return InputSpec(name, dtype, shape, default, aliases, self._use(port, dtype))
+
+    def _wanted_shape(self, port: Port) -> tuple[Dimensions, Shape] | None:
+        """The shape that the first telling reader needs, and sizes for its free dimensions."""
+        for node, place in self._reached(port, _KEEPS_SHAPE):
+            if place == 0 and node.op.startswith(("Decode", "ReadFile")) and node.op != "DecodeRaw":
+                return (), ()
+            weights = self._stored_shape(node.inputs[1]) if place == 0 and len(node.inputs) > 1 else None
+            if weights and node.op in _CONVOLUTIONS:
+                sides, channels = len(weights) - 2, weights[-2]
+                if (layout := node.attr("data_format")) is not None and layout.s.startswith(b"NC"):
+                    return (None, channels, *[None] * sides), (1, channels, *[_IMAGE_SIDE] * sides)
+                return (None, *[None] * sides, channels), (1, *[_IMAGE_SIDE] * sides, channels)
+            if weights and node.op == "MatMul" and not flag(node, "transpose_a"):
+                width = weights[1 if flag(node, "transpose_b") else 0]
+                return (None, width), (1, width)
+            if place == 0 and node.op.startswith("Resize"):
+                return (None, None, None, None), (1, _IMAGE_SIDE, _IMAGE_SIDE, 3)
+        return None
+
+    def _use(self, port: Port, dtype: str) -> Use | None:
+        for node, place in self._reached(port, _KEEPS_VALUES):
+            if node.op == "DecodeWav":
+                return Use("audio", value=_noise_wav(node), guessed=True)
+            if node.op in ("Gather", "GatherV2", "ResourceGather") and place == 1:
+                table = self._stored_shape(node.inputs[0])
+                return Use(
+                    "index", range=(0, table[0] - 1) if table and _on_first_axis(node, self._program) else (0, 0)
+                )
+            if dtype == "bool" and node.op == "Switch" and place == 1:
+                # In a frozen graph this is nearly always the switch between training and inference.
+                return Use("condition", value=False, guessed=True)
+        return None
+
+    def _reached(self, port: Port, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
+        """Each reader of the value, nearest first, and which of its inputs that is."""
+        queue, seen = [port], {port}
+        for each in queue:
+            for node in self._readers.get(each, []):
+                yield node, node.inputs.index(each)
+                if node.op in through and Port(node.name) not in seen:
+                    seen.add(Port(node.name))
+                    queue.append(Port(node.name))
+
+    def _stored_shape(self, port: Port) -> Shape | None:
+        node = self._program.nodes.get(port.node)
+        while node and node.inputs and node.op.startswith(("Identity", "ReadVariable", "Cast", "Dequant", "FakeQuant")):
+            node = self._program.nodes.get(node.inputs[0].node)
+        if node is None or node.op not in ("Const", *VARIABLES):
+            return None
+        attr = node.source.attr
+        return tuple(
+            dim.size for dim in (attr["value"].tensor.tensor_shape if node.op == "Const" else attr["shape"].shape).dim
+        )
+
+
+def flag(node: Node, name: str) -> bool:
+    return (value := node.attr(name)) is not None and bool(value.b)
+
+
+def _on_first_axis(gather: Node, program: Program) -> bool:
+    if gather.op != "GatherV2":
+        return True
+    axis = program.nodes.get(gather.inputs[2].node)
+    if axis is None or axis.op != "Const":
+        return False
+    tensor = axis.source.attr["value"].tensor
+    return not any([*tensor.int_val, *tensor.int64_val, *tensor.tensor_content])
+
+
+def _fits(given: Sequence[int], declared: Dimensions) -> bool:
+    return len(given) == len(declared) and all(size in (None, each) for each, size in zip(given, declared, strict=True))
+
+
+def _noise_wav(decoder: Node) -> bytes:
+    """A recording of seeded noise, as long as the decoder wants it."""
+    wanted = decoder.attr("desired_samples")
+    samples = wanted.i if wanted is not None and wanted.i > 0 else _SAMPLE_RATE_HZ
+    data = io.BytesIO()
+    with wave.open(data, "wb") as file:
+        file.setparams((1, 2, _SAMPLE_RATE_HZ, samples, "NONE", ""))
+        file.writeframes(np.random.default_rng(0).integers(-8000, 8000, samples).astype("<i2").tobytes())
+    return data.getvalue()
