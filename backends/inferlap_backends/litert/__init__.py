@@ -30,6 +30,7 @@ class LiteRT(_Interpreted):
     options: ClassVar[Mapping[str, Option]] = {
         **_INTERPRETER_OPTIONS,
         "fp16": Option(bool, False, "Let the GPU compute a float32 model in float16."),
+        "cpu_fallback": Option(bool, False, "On `gpu`, leave the operators that the GPU cannot run to the CPU."),
     }
     preload = ("ai_edge_litert.interpreter", "inferlap_backends.litert.session")
     install_hint = "Install it with: pip install ai-edge-litert"
@@ -37,13 +38,15 @@ class LiteRT(_Interpreted):
     def open(self, setup: Setup) -> Session:
         from ai_edge_litert import __version__, interpreter
 
-        from inferlap_backends.litert.session import InterpreterSession, Runtime
+        from inferlap_backends.litert.model import Runtime
+        from inferlap_backends.litert.session import InterpreterSession
 
+        runtime = Runtime("LiteRT", __version__, interpreter)
         if setup.device == "gpu":
             from inferlap_backends.litert.gpu import GpuSession
 
-            return GpuSession(setup)
-        return InterpreterSession(Runtime("LiteRT", __version__, interpreter), setup)
+            return GpuSession(runtime, setup)
+        return InterpreterSession(runtime, setup)
 
 
 class TFLiteRuntime(_Interpreted):
@@ -56,6 +59,7 @@ class TFLiteRuntime(_Interpreted):
     def open(self, setup: Setup) -> Session:
         from tflite_runtime import __version__, interpreter
 
-        from inferlap_backends.litert.session import InterpreterSession, Runtime
+        from inferlap_backends.litert.model import Runtime
+        from inferlap_backends.litert.session import InterpreterSession
 
         return InterpreterSession(Runtime("tflite-runtime", __version__, interpreter), setup)

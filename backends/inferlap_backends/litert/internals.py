@@ -7,22 +7,24 @@ import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_char, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from inferlap.backend import Unsupported
 
 _ALLOW_DYNAMIC_TENSORS = 1
 _ARENA = 2
-"""`kTfLiteArenaRw`. The next value is the persistent arena, which holds state."""
+_PERSISTENT_ARENA = 3
 _DELEGATE = 51
 """The builtin code of a node that a delegate made."""
+XNNPACK = "XNNPACK"
 
-# The Python wrapper releases the interpreter lock before it runs a node, and CFUNCTYPE takes it again.
 _Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
-# Keeping the lock saves two changes of thread state inside the measured span.
-_Kernel = ctypes.PYFUNCTYPE(c_int, c_void_p, c_void_p)
+# It keeps the interpreter lock and converts no argument: either would add to the operator's time.
+_Kernel = ctypes.PYFUNCTYPE(c_int)
 _GetPlan = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))
 _GetNode = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_void_p), POINTER(c_void_p))
 
@@ -103,44 +105,138 @@ class Probe:
     """A delegate that takes no node. It only learns where each subgraph's `TfLiteContext` is."""
 
     def __init__(self) -> None:
-        contexts: list[int] = []
-        self.contexts = contexts
+        self.contexts: dict[int, _Context] = {}
+        self._delegate = _Delegate(prepare=_Callback(self._prepare), flags=_ALLOW_DYNAMIC_TENSORS)
 
-        def prepare(context: int, _delegate: int) -> int:
-            if context not in contexts:
-                contexts.append(context)
-                # Outside a delegate's `Prepare`, the context's slots for these two hold a function that refuses.
-                self.functions = (_Context.from_address(context).get_plan, _Context.from_address(context).get_node)
-            return 0
-
-        self._delegate = _Delegate(prepare=_Callback(prepare), flags=_ALLOW_DYNAMIC_TENSORS)
+    def _prepare(self, address: int, _delegate: int) -> int:
+        # A copy, because after this call the context's own `get_plan` and `get_node` refuse to answer.
+        self.contexts[address] = _Context.from_buffer_copy(_Context.from_address(address))
+        return 0
 
     def _get_native_delegate_pointer(self) -> int:
         return ctypes.addressof(self._delegate)
 
 
-class Function:
-    """One subgraph of an interpreter. The public methods of `Interpreter` reach only the first."""
+@dataclass(frozen=True)
+class Node:
+    """An entry of the execution plan."""
 
-    def __init__(self, interpreter: Any, signature: str | None) -> None:
+    operators: tuple[int, ...]
+    """The places, in the file, of the operators that it runs."""
+    delegate: str | None
+    """`XNNPACK`, or the name that another delegate gives its kernel."""
+    external: bool
+    scratch_bytes: int
+    _context: int
+    _address: int
+    _registration: _Registration
+
+    def kernel(self) -> Callable[[], int]:
+        """Runs the node, and returns its `TfLiteStatus`."""
+        if self._registration.external or not self._registration.invoke:
+            raise Unsupported(f"{self.delegate or 'an operator'} uses the opaque kernel API, which cannot be hooked")
+        return partial(_Kernel(self._registration.invoke), c_void_p(self._context), c_void_p(self._address))
+
+
+def substituted(
+    invoke: Callable[[], object], stand_ins: Sequence[tuple[Node, Callable[..., int]]]
+) -> Callable[[], None]:
+    """`invoke`, with each node's kernel replaced for just that call."""
+    swaps = [(node._registration, node._registration.invoke, _Callback(function)) for node, function in stand_ins]
+    addresses = [ctypes.cast(callback, c_void_p).value for _, _, callback in swaps]
+
+    def run() -> None:
+        for (registration, _, _), address in zip(swaps, addresses, strict=True):
+            registration.invoke = address
+        try:
+            invoke()
+        finally:
+            for registration, original, _ in swaps:
+                registration.invoke = original
+
+    return run
+
+
+class Subgraph:
+    """What a `TfLiteContext` tells."""
+
+    def __init__(self, address: int, probed: _Context, external_delegate: int | None) -> None:
+        self._address, self._probed, self._external_delegate = address, probed, external_delegate
+        self._context = _Context.from_address(address)
+
+    def _tensors(self) -> list[_Tensor]:
+        return list(self._context.tensors[: self._context.tensors_size])
+
+    def _entry(self, index: int) -> tuple[_Node, _Registration]:
+        node, registration = c_void_p(), c_void_p()
+        failed = _GetNode(self._probed.get_node)(self._address, index, node, registration)
+        if failed or not node.value or not registration.value:
+            raise _mismatch("TfLiteContext")
+        return _Node.from_address(node.value), _Registration.from_address(registration.value)
+
+    def _plan_indices(self) -> tuple[int, ...]:
+        plan = c_void_p()
+        if _GetPlan(self._probed.get_plan)(self._address, plan):
+            raise _mismatch("TfLiteContext")
+        return _ints(plan.value)
+
+    def plan(self) -> list[Node]:
+        return [self._node(index) for index in self._plan_indices()]
+
+    def _node(self, index: int) -> Node:
+        node, registration = self._entry(index)
+        temporaries = [self._context.tensors[each] for each in _ints(node.temporaries)]
+        scratch_bytes = sum(each.bytes for each in temporaries if each.allocation_type == _ARENA)
+        operators: tuple[int, ...] = (index,)
+        delegate, external = None, False
+        if registration.builtin_code == _DELEGATE:
+            params = _DelegateParams.from_address(node.builtin_data)
+            operators = _ints(params.nodes_to_replace)
+            name = (registration.custom_name or b"delegate").decode(errors="replace")
+            external = name != "TfLiteXNNPackDelegate" or params.delegate == self._external_delegate
+            delegate = name if external else XNNPACK
+        return Node(operators, delegate, external, scratch_bytes, self._address, ctypes.addressof(node), registration)
+
+    def has_state(self) -> bool:
+        return any(tensor.is_variable for tensor in self._tensors())
+
+    def arena_bytes(self, *, persistent: bool = False) -> int:
+        """From the lowest address of a tensor in the arena to the highest."""
+        kind = _PERSISTENT_ARENA if persistent else _ARENA
+        placed = [each for each in self._tensors() if each.allocation_type == kind and each.data and each.bytes]
+        return max(t.data + t.bytes for t in placed) - min(t.data for t in placed) if placed else 0
+
+
+def _mismatch(struct: str) -> Unsupported:
+    return Unsupported(f"this version of the runtime lays out {struct} in a way that inferlap does not know")
+
+
+class Function:
+    """The subgraph that is run. The public methods of `Interpreter` reach only a model's first."""
+
+    def __init__(self, interpreter: Any, signature: str | None, probe: Probe, external_delegate: Any) -> None:
         # Holding the wrapper itself would make `invoke` refuse to run: it counts the references.
-        self._owner = interpreter
-        subgraphs = {
-            name: interpreter._interpreter.GetSubgraphIndexFromSignature(name)
-            for name in interpreter.get_signature_list()
+        self._owner, self._probe = interpreter, probe
+        self._external_delegate = external_delegate and external_delegate._get_native_delegate_pointer()
+        signatures = interpreter._get_full_signature_list()
+        self.entries: Mapping[str, int] = {
+            name: interpreter._interpreter.GetSubgraphIndexFromSignature(name) for name in signatures
         }
-        self.signature = signature or next((name for name, index in subgraphs.items() if index == 0), None)
-        self.index = subgraphs[signature] if signature else 0
-        named = interpreter._get_full_signature_list().get(self.signature, {"inputs": {}, "outputs": {}})
-        self.aliases: Mapping[int, str] = {
-            index: name for side in ("outputs", "inputs") for name, index in named[side].items()
-        }
-        if self.index == 0:
+        """The subgraph of each signature."""
+        self.signature = signature or next((name for name, index in self.entries.items() if index == 0), None)
+        self.index = self.entries[signature] if signature else 0
+        named = signatures.get(self.signature, {"inputs": {}, "outputs": {}})
+        self.input_aliases: Mapping[int, str] = {index: name for name, index in named["inputs"].items()}
+        self.output_aliases: Mapping[int, str] = {index: name for name, index in named["outputs"].items()}
+        if self.index:
+            self.inputs, self.outputs = sorted(self.input_aliases), sorted(self.output_aliases)
+        else:
             self.inputs = [int(index) for index in interpreter._interpreter.InputIndices()]
             self.outputs = [int(index) for index in interpreter._interpreter.OutputIndices()]
-        else:
-            self.inputs, self.outputs = list(named["inputs"].values()), list(named["outputs"].values())
-        self.invoke: Callable[[], object] = interpreter.invoke if self.index == 0 else self._invoke_signature
+
+    @property
+    def invoke(self) -> Callable[[], object]:
+        return self._invoke_signature if self.index else self._owner.invoke  # type: ignore[no-any-return]
 
     def _invoke_signature(self) -> None:
         self._owner._interpreter.Invoke(self.index)
@@ -148,8 +244,8 @@ class Function:
     def details(self, tensor: int) -> dict[str, Any]:
         return dict(self._owner._get_tensor_details(tensor, self.index))
 
-    def resize(self, tensor: int, shape: NDArray[Any]) -> None:
-        self._owner._interpreter.ResizeInputTensor(tensor, shape, False, self.index)
+    def resize(self, tensor: int, shape: Sequence[int]) -> None:
+        self._owner._interpreter.ResizeInputTensor(tensor, np.array(shape, np.int32), False, self.index)
 
     def allocate(self) -> None:
         self._owner._interpreter.AllocateTensors(self.index or -1)
@@ -157,11 +253,32 @@ class Function:
     def write(self, tensor: int, array: NDArray[Any]) -> None:
         self._owner._interpreter.SetTensor(tensor, array, self.index)
 
-    def read(self, tensor: int) -> NDArray[Any]:
-        array: NDArray[Any] = self._owner.get_tensor(tensor, self.index)
-        return array
+    @cached_property
+    def subgraphs(self) -> list[Subgraph]:
+        """All of the model's, once the structs agree with what the Python API says."""
+        subgraphs = [Subgraph(*each, self._external_delegate) for each in self._probe.contexts.items()]
+        if self.index >= len(subgraphs):
+            raise _mismatch("TfLiteDelegate")
+        self._check_tensors(subgraphs[self.index])
+        self._check_nodes(subgraphs[0])
+        return subgraphs
 
-    def first_subgraph_types(self) -> list[str]:
-        """The type of each node of the model's first subgraph: the wrapper tells of no other."""
+    def _check_tensors(self, subgraph: Subgraph) -> None:
+        for index in (*self.inputs, *self.outputs):
+            if not index < subgraph._context.tensors_size < 2**31:
+                raise _mismatch("TfLiteContext")
+            tensor, details = subgraph._context.tensors[index], self.details(index)
+            shape, dtype = tuple(details["shape"]), np.dtype(details["dtype"])
+            # The size comes first: it is no pointer, so a wrong layout is found before one is followed.
+            sized = dtype.kind in "SO" or not tensor.data or tensor.bytes == dtype.itemsize * int(np.prod(shape))
+            if not sized or _ints(tensor.dims) != shape:
+                raise _mismatch("TfLiteTensor")
+
+    def _check_nodes(self, first: Subgraph) -> None:
         wrapper = self._owner._interpreter
-        return [wrapper.NodeName(node) for node in range(wrapper.NumNodes())]
+        for index in first._plan_indices():
+            node, registration = first._entry(index)
+            if (registration.builtin_code == _DELEGATE) != (wrapper.NodeName(index) == "DELEGATE"):
+                raise _mismatch("TfLiteRegistration")
+            if _ints(node.outputs) != tuple(wrapper.NodeOutputs(index)):
+                raise _mismatch("TfLiteNode")

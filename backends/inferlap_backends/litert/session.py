@@ -1,64 +1,84 @@
-"""A model in the TensorFlow Lite interpreter."""
+"""A model on the CPU or an external delegate, through the interpreter."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from types import ModuleType
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from inferlap.backend import Ran, Session, Setup
-from inferlap.graph import InputSpec
-from inferlap_backends.litert.internals import Function
-
-
-@dataclass(frozen=True)
-class Runtime:
-    title: str
-    version: str
-    module: ModuleType
+from inferlap.backend import Hooks, Metric, Ran, Session, Setup, Unsupported
+from inferlap.graph import Graph, InputSpec
+from inferlap_backends.litert.failures import REFUSALS, load_failure, run_failure
+from inferlap_backends.litert.hooks import NodeHooks
+from inferlap_backends.litert.memory import heap_bytes, memory
+from inferlap_backends.litert.model import Arrays, Model, Runtime
+from inferlap_backends.litert.placement import placement
+from inferlap_backends.litert.tidl import tidl_metrics
 
 
 class InterpreterSession(Session):
     def __init__(self, runtime: Runtime, setup: Setup) -> None:
+        if setup.options.get("fp16"):
+            raise Unsupported("backend.fp16 is for device=gpu: the interpreter cannot be told to use float16 on a CPU.")
+        if setup.options["delegate_options"] and not setup.options["delegate"]:
+            raise Unsupported("backend.delegate_options needs a library in backend.delegate.")
         self._runtime, self._setup = runtime, setup
-        resolvers = runtime.module.OpResolverType
-        self._interpreter = runtime.module.Interpreter(
-            model_path=str(setup.path),
-            num_threads=setup.threads,
-            experimental_op_resolver_type=(
-                resolvers.AUTO if setup.options["xnnpack"] else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-            ),
-        )
-        self._function = Function(self._interpreter, setup.request.signature)
-        self.run = self._function.invoke
+        try:
+            self._model = Model(runtime, setup)
+        except REFUSALS as error:
+            raise load_failure(runtime, setup, error) from None
 
     def inputs(self) -> Sequence[InputSpec]:
-        specs = []
-        for tensor in self._function.inputs:
-            details = self._function.details(tensor)
-            dtype = np.dtype(details["dtype"])
-            specs.append(
-                InputSpec(
-                    details["name"],
-                    "string" if dtype.kind == "S" else dtype.name,
-                    tuple(None if size < 0 else int(size) for size in details["shape_signature"]),
-                    tuple(map(int, details["shape"])),
-                )
-            )
-        return specs
+        return list(self._model.inputs.values())
 
-    def feed(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        fed = {tensor: arrays[self._function.details(tensor)["name"]] for tensor in self._function.inputs}
-        for tensor, array in fed.items():
-            self._function.resize(tensor, np.array(array.shape, np.int32))
-        self._function.allocate()
-        for tensor, array in fed.items():
-            self._function.write(tensor, array)
+    def feed(self, arrays: Arrays) -> None:
+        self._arrays, before = arrays, heap_bytes()
+        self._explained(lambda: self._model.feed(arrays))
+        after = heap_bytes()
+        self._heap_growth_bytes = None if before is None or after is None else after - before
+        self.run = self._first_run
+
+    def _first_run(self) -> None:
+        """Nodes after one with a dynamic output are prepared only now. Later runs go straight to the runtime."""
+        self.run = self._model.function.invoke
+        self._explained(self.run)
+
+    def _explained(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except REFUSALS as error:
+            raise run_failure(self._runtime, self._setup, self._model, self._arrays, error) from None
+
+    @cached_property
+    def reset(self) -> Callable[[], object] | None:  # type: ignore[override]
+        """A recurrent model starts each inference from a clear state, so that its outputs repeat."""
+        try:
+            stateful = self._model.function.subgraphs[0].has_state()
+        except Unsupported:
+            stateful = True
+        return self._model.interpreter.reset_all_variables if stateful else None
 
     def outputs(self) -> Mapping[str, NDArray[Any]]:
-        return {self._function.details(each)["name"]: self._function.read(each) for each in self._function.outputs}
+        read, subgraph = self._model.interpreter.get_tensor, self._model.function.index
+        return {name: read(tensor, subgraph) for name, tensor in self._model.outputs.items()}
 
     def ran(self) -> Ran:
-        return Ran(self._runtime.version, "XNNPACK" if "DELEGATE" in self._function.first_subgraph_types() else "CPU")
+        try:
+            ran = placement(self._model, self._setup, self._runtime.version)
+        except Unsupported as error:
+            ran = Ran(self._runtime.version, "unknown", warnings={"delegation": f"The share is unknown: {error}."})
+        return replace(ran, warnings={**ran.warnings, **self._model.signature_warnings(self._setup)})
+
+    def metrics(self) -> Sequence[Metric]:
+        read = getattr(self._model.interpreter, "get_TI_benchmark_data", None)
+        return tidl_metrics(read()) if read and self._setup.options["delegate"] else ()
+
+    def memory(self) -> Sequence[Metric]:
+        try:
+            return memory(self._model.function, self._heap_growth_bytes)
+        except Unsupported:  # `hooks` gives the reason.
+            return ()
+
+    def hooks(self, graph: Graph | None) -> Hooks:
+        return NodeHooks(self._runtime, self._setup, self._model, self._arrays, graph)

@@ -1,0 +1,84 @@
+"""The runtime's errors, in words that name the cause and the way out."""
+
+import re
+from dataclasses import replace
+
+from inferlap.backend import ModelError, Setup
+from inferlap_backends.litert.model import Arrays, Model, Runtime
+
+REFUSALS = (RuntimeError, ValueError)
+
+
+def _first_sentences(error: Exception) -> str:
+    """The runtime joins its messages with nothing between them, and repeats one for each tensor at fault."""
+    text = re.sub(r"\S+\.(cc|h)(:\d+)? ", "", str(error))
+    text = re.sub(r"(?<=\S)(?=Node number|Tensor \d+ has)|(?<=parameters\.)", "\n", text)
+    return "; ".join(line.strip(". ") for line in [line for line in text.splitlines() if line.strip()][:2]) + "."
+
+
+def load_failure(runtime: Runtime, setup: Setup, error: Exception) -> ModelError:
+    name, text = setup.path.name, str(error)
+    if re.search("not a valid Flatbuffer|model identifier|Mmap of|at least 7 bytes", text):
+        return ModelError(f"{name} is cut short, or is no TensorFlow Lite model. Download or convert it again.")
+    if re.search("Didn't find op for builtin opcode|builtin_code out of range", text):
+        return ModelError(
+            f"{name} is newer than {runtime.title} {runtime.version}: {_first_sentences(error)} "
+            "Use a newer runtime, or convert the model with an older converter."
+        )
+    if setup.options["delegate"] and "delegat" in text.lower():
+        return ModelError(f"The delegate {setup.options['delegate']} failed on {name}: {_first_sentences(error)}")
+    return ModelError(
+        f"{runtime.title} {runtime.version} refuses to load {name}: {_first_sentences(error)} "
+        "Convert the model again with a current converter."
+    )
+
+
+def run_failure(runtime: Runtime, setup: Setup, model: Model, arrays: Arrays, error: Exception) -> ModelError:
+    """For an error while tensors were allocated, or in the first inference."""
+    name, text = setup.path.name, str(error)
+    if "Select TensorFlow op" in text or "Regular TensorFlow ops" in text:
+        example = "".join(f" such as {each}" for each in re.findall(r"\((Flex\w+)\)", text)[:1])
+        return ModelError(
+            f"{name} holds Flex (Select TensorFlow) operators{example}, which {runtime.title} cannot run. "
+            "Convert it with builtin operators only, or measure its SavedModel with backend=tensorflow."
+        )
+    if "edgetpu-custom-op" in text:
+        return ModelError(
+            f"{name} is compiled for a Coral Edge TPU. With one attached, add backend.delegate=libedgetpu.so.1; "
+            "otherwise measure the model as it was before edgetpu_compiler."
+        )
+    other, other_error = _with_other_xnnpack(runtime, setup, arrays)
+    custom = re.search(r"unresolved custom op: (\S+?)\.\s", text)
+    if other_error is None and other:
+        cause = f"Only XNNPACK has its operator {custom[1]}." if custom else _first_sentences(error)
+        how = "with" if setup.options["xnnpack"] else "without"
+        return ModelError(f"{name} fails {how} XNNPACK. {cause} It runs with backend.xnnpack={other}.")
+    if custom:
+        return ModelError(
+            f"{name} needs the custom operator {custom[1]}, which {runtime.title} {runtime.version} lacks. "
+            "Give a delegate that has it in backend.delegate, or convert the model without it."
+        )
+    # The builtin kernels say which operator is at fault, where XNNPACK only says that it failed.
+    cause = _first_sentences(other_error if other_error and "XNNPack" in text else error)
+    if resized := model.resized(arrays).values():
+        shapes = ", ".join(f"{spec.name} {list(arrays[spec.name].shape)}" for spec in resized)
+        own = ", ".join(f"{spec.name} {list(spec.default_shape or ())}" for spec in resized)
+        return ModelError(
+            f"{name} does not run with the shape {shapes}: {cause} "
+            f"Use the file's own shape, {own}, or convert the model for the one you want."
+        )
+    return ModelError(f"{runtime.title} cannot run {name}: {cause}")
+
+
+def _with_other_xnnpack(runtime: Runtime, setup: Setup, arrays: Arrays) -> tuple[str | None, Exception | None]:
+    """The opposite value of `xnnpack`, and the error under it, so that advice to switch has been tried."""
+    if setup.options["delegate"]:
+        return None, None
+    xnnpack = not setup.options["xnnpack"]
+    try:
+        model = Model(runtime, replace(setup, options={**setup.options, "xnnpack": xnnpack}))
+        model.feed(arrays)
+        model.function.invoke()
+    except REFUSALS as error:
+        return str(xnnpack).lower(), error
+    return str(xnnpack).lower(), None

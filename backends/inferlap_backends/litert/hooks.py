@@ -1,0 +1,113 @@
+"""Callbacks around each node of the interpreter's plan.
+
+Only the nodes of the function that runs are hooked, so a WHILE or an IF includes its bodies, once.
+"""
+
+from collections.abc import Callable, Sequence
+from inspect import signature
+from typing import TypeVar
+
+from inferlap.backend import Hooks, Setup, Step
+from inferlap.graph import Graph
+from inferlap_backends.litert.failures import REFUSALS
+from inferlap_backends.litert.internals import XNNPACK, Node, substituted
+from inferlap_backends.litert.model import Arrays, Model, Runtime
+from inferlap_backends.litert.placement import CPU
+
+Reading = TypeVar("Reading")
+
+_SPLIT = "experimental_disable_delegate_node_fusion"
+_FUSED_BY_XNNPACK = frozenset({"PAD", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})
+"""Within one partition, XNNPACK folds these into a neighbouring operator where it can."""
+_ERROR = 1
+
+
+class NodeHooks(Hooks):
+    def __init__(self, runtime: Runtime, setup: Setup, timed: Model, arrays: Arrays, graph: Graph | None) -> None:
+        timed_plan = _plan(timed)
+        joined = any(node.delegate == XNNPACK and len(node.operators) > 1 for node in timed_plan)
+        self._model = (joined and _split(runtime, setup, arrays)) or timed
+        self._plan = _plan(self._model)
+        self._kernels = [node.kernel() for node in self._plan]
+        self.steps = [_step(place, node, graph) for place, node in enumerate(self._plan)]
+        self.warnings = _warnings(timed_plan, self._plan, graph)
+
+    def attach(
+        self, read: Callable[[], Reading], record: Callable[[int, Reading, Reading], object]
+    ) -> Callable[[], object]:
+        raised: list[BaseException] = []
+
+        def hook(place: int, kernel: Callable[[], int]) -> Callable[[int, int], int]:
+            def around(_context: int, _node: int) -> int:
+                try:
+                    before = read()
+                    status = kernel()
+                    after = read()
+                    record(place, before, after)
+                except BaseException as error:  # ctypes would print it and carry on.
+                    raised.append(error)
+                    return _ERROR
+                return status
+
+            return around
+
+        hooks = [hook(place, kernel) for place, kernel in enumerate(self._kernels)]
+        invoke = substituted(self._model.function.invoke, list(zip(self._plan, hooks, strict=True)))
+
+        def run() -> None:
+            try:
+                invoke()
+            finally:
+                if raised:
+                    raise raised.pop()
+
+        return run
+
+
+def _plan(model: Model) -> list[Node]:
+    return model.function.subgraphs[model.function.index].plan()
+
+
+def _split(runtime: Runtime, setup: Setup, arrays: Arrays) -> Model | None:
+    """The model again, with each operator as an XNNPACK partition of its own, if the runtime can do that."""
+    # An external delegate's device may not take a second copy.
+    if setup.options["delegate"] or _SPLIT not in signature(runtime.module.Interpreter).parameters:
+        return None
+    try:
+        model = Model(runtime, setup, **{_SPLIT: True})
+        model.feed(arrays)
+        model.function.invoke()
+    except REFUSALS:
+        return None
+    return model
+
+
+def _step(place: int, node: Node, graph: Graph | None) -> Step:
+    if graph and len(node.operators) == 1:
+        operator = graph.operators[node.operators[0]]
+        name, op_type = operator.name, operator.op_type
+    else:
+        name, op_type = f"{node.delegate or 'node'} {place}", "DELEGATE" if node.delegate else "UNKNOWN"
+    # A delegate keeps its workspace to itself.
+    scratch_bytes = None if node.delegate else node.scratch_bytes
+    return Step(name, op_type, node.operators if graph else (), node.delegate or CPU, scratch_bytes)
+
+
+def _warnings(timed: Sequence[Node], hooked: Sequence[Node], graph: Graph | None) -> dict[str, str]:
+    warnings = {}
+    if whole := dict.fromkeys(node.delegate or CPU for node in hooked if len(node.operators) > 1):
+        warnings["ops_by_partition"] = (
+            f"Here {' and '.join(whole)} runs several operators as one node, so their times are per partition. "
+            "Without a delegate (backend.xnnpack=false) each is timed, on other kernels."
+        )
+    before, after = ({index: node.delegate for node in plan for index in node.operators} for plan in (timed, hooked))
+    apart = [node.operators[0] for node in hooked if node.delegate == XNNPACK and len(node.operators) == 1]
+    unfused = {graph.operators[index].op_type for index in apart} & _FUSED_BY_XNNPACK if graph else set()
+    if moved := sum(after.get(index) != delegate for index, delegate in before.items()):
+        warnings["hooks_changed_kernels"] = f"In the profile, {moved} operators ran on other kernels than were timed."
+    elif unfused and len(hooked) > len(timed):
+        warnings["hooks_changed_kernels"] = (
+            f"The profile runs {' and '.join(sorted(unfused))} as kernels of their own, "
+            "which XNNPACK can fuse into their neighbours in the timed model."
+        )
+    return warnings

@@ -1,0 +1,112 @@
+"""A model loaded into an interpreter."""
+
+import ctypes
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferlap.backend import ModelError, Setup, Unsupported, nearest
+from inferlap.graph import InputSpec
+from inferlap_backends.litert.internals import Function, Probe
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """One of the packages that hold the interpreter."""
+
+    title: str
+    version: str
+    module: ModuleType
+
+
+class Model:
+    """Its methods raise what the runtime raises."""
+
+    def __init__(self, runtime: Runtime, setup: Setup, **experimental: bool) -> None:
+        resolvers, probe = runtime.module.OpResolverType, Probe()
+        delegate = _load_delegate(runtime, setup) if setup.options["delegate"] else None
+        self.interpreter = runtime.module.Interpreter(
+            model_path=str(setup.path),
+            num_threads=setup.threads,
+            experimental_delegates=[probe, delegate] if delegate else [probe],
+            experimental_op_resolver_type=(
+                resolvers.AUTO if setup.options["xnnpack"] else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            ),
+            **experimental,
+        )
+        signature, signatures = setup.request.signature, self.interpreter.get_signature_list()
+        if signature and signature not in signatures:
+            raise ModelError(f"{setup.path.name} has no signature {signature}. {nearest(signature, signatures)}")
+        self.function = Function(self.interpreter, signature, probe, delegate)
+        self.inputs = {tensor: self._spec(tensor) for tensor in self.function.inputs}
+        self.outputs = self._outputs(setup)
+
+    def _spec(self, tensor: int) -> InputSpec:
+        details, alias = self.function.details(tensor), self.function.input_aliases.get(tensor)
+        dtype = np.dtype(details["dtype"])
+        return InputSpec(
+            details["name"] or f"tensor_{tensor}",
+            "string" if dtype.kind == "S" else dtype.name,
+            tuple(None if size < 0 else int(size) for size in details["shape_signature"]),
+            tuple(map(int, details["shape"])),
+            (alias,) if alias else (),
+        )
+
+    def _outputs(self, setup: Setup) -> dict[str, int]:
+        named = {self.function.details(each)["name"] or f"tensor_{each}": each for each in self.function.outputs}
+        known = {alias: tensor for tensor, alias in self.function.output_aliases.items()} | named
+        for name in setup.request.outputs:
+            if name not in known:
+                raise ModelError(f"{setup.path.name} has no output {name}. {nearest(name, known)}")
+        return {name: known[name] for name in setup.request.outputs} or named
+
+    def resized(self, arrays: Arrays) -> dict[int, InputSpec]:
+        """The inputs whose shape is not the one in the file."""
+        return {tensor: spec for tensor, spec in self.inputs.items() if arrays[spec.name].shape != spec.default_shape}
+
+    def feed(self, arrays: Arrays) -> None:
+        """The arena never reuses an input's place, so the values last."""
+        for tensor, spec in self.resized(arrays).items():
+            self.function.resize(tensor, arrays[spec.name].shape)
+        self.function.allocate()
+        for tensor, spec in self.inputs.items():
+            self.function.write(tensor, arrays[spec.name])
+
+    def signature_warnings(self, setup: Setup) -> dict[str, str]:
+        if setup.request.signature or len(self.function.entries) < 2:
+            return {}
+        return {
+            "signature": f"The model has the signatures {', '.join(self.function.entries)}, and "
+            f"{self.function.signature or 'its first subgraph'} ran. Choose one with `signature:` in the model's entry."
+        }
+
+
+def _load_delegate(runtime: Runtime, setup: Setup) -> Any:
+    library = str(setup.options["delegate"])
+    if Path(library).exists():
+        library = str(Path(library).resolve())  # The loader looks for a bare name anywhere but in the current folder.
+    try:
+        ctypes.CDLL(library).tflite_plugin_create_delegate  # noqa: B018
+    except OSError as error:
+        raise Unsupported(
+            f"The delegate does not load: {error}. Give its path in backend.delegate, or its folder in "
+            "env.LD_LIBRARY_PATH."
+        ) from None
+    except AttributeError:
+        raise Unsupported(f"{library} is no external delegate: it lacks tflite_plugin_create_delegate.") from None
+    # Delegates parse their options in C++, where a flag is spelt in lower case.
+    options = {k: str(v).lower() if isinstance(v, bool) else v for k, v in setup.options["delegate_options"].items()}
+    try:
+        return runtime.module.load_delegate(library, options)
+    except ValueError as error:
+        reason = str(error).partition("\n")[2] or "it gave no reason"
+        raise Unsupported(
+            f"The delegate {Path(library).name} did not start: {reason}. Check its device and backend.delegate_options."
+        ) from None

@@ -1,0 +1,56 @@
+"""Which delegate took which part of the model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from inferlap.backend import Ran, Setup
+from inferlap_backends.litert.internals import XNNPACK, Node
+from inferlap_backends.litert.model import Model
+
+CPU = "CPU"
+_FEW = 0.5
+"""Under this share of the operators, a delegate's name would misdescribe the case."""
+
+
+def placement(model: Model, setup: Setup, runtime_version: str) -> Ran:
+    subgraphs, external = model.function.subgraphs, setup.options["delegate"]
+    plan = subgraphs[model.function.index].plan()
+    if not external and not setup.options["xnnpack"]:
+        return Ran(runtime_version, CPU)
+    entries = {0, *model.function.entries.values()}
+    bodies = [node for index, each in enumerate(subgraphs) if index not in entries for node in each.plan()]
+    names = dict.fromkeys(node.delegate or CPU for node in sorted([*plan, *bodies], key=_rank))
+
+    def asked_for(nodes: Sequence[Node]) -> list[Node]:
+        return [node for node in nodes if node.delegate and node.external == bool(external)]
+
+    partitions = asked_for(plan)
+    taken, total = _count(partitions), _count(plan)
+    name = Path(external).name if external else XNNPACK
+    return Ran(
+        runtime_version,
+        "+".join(names) or CPU,
+        accelerator=bool(external and partitions),
+        delegated_share=taken / total if total else None,
+        partitions=len(partitions),
+        warnings=few_operators(name, taken, total, _count(asked_for(bodies))),
+    )
+
+
+def few_operators(delegate: str, taken: int, total: int, in_bodies: int = 0) -> dict[str, str]:
+    """A warning, if the delegate took few of the operators."""
+    if taken >= _FEW * total:
+        return {}
+    inside = f", and {in_bodies} inside its control flow" if in_bodies else ""
+    return {
+        "delegation": f"{delegate} took {taken} of the model's {total} operators{inside}; "
+        "the rest ran on the CPU without it."
+    }
+
+
+def _rank(node: Node) -> tuple[bool, bool]:
+    return not node.external, not node.delegate
+
+
+def _count(nodes: Sequence[Node]) -> int:
+    return len({operator for node in nodes for operator in node.operators})
