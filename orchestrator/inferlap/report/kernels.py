@@ -1,0 +1,62 @@
+"""OpenCL kernels, with the launches of each summed."""
+
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+from inferlap.report import text
+from inferlap.report.grid import Grid
+from inferlap.store.tables import Kernel
+
+
+def kernel_grid(title: str, launches: Sequence[Kernel], top: int | None = None) -> Grid:
+    """A row for each kernel and work size, the costliest first."""
+    groups: dict[tuple[str, str, str], list[Kernel]] = {}
+    for each in launches:
+        sizes = _sizes(each.global_size), _sizes(each.local_size) or "auto"
+        groups.setdefault((each.kernel or "", *sizes), []).append(each)
+    whole_us = total_us(launches) or 0
+    ranked = sorted(groups.items(), key=lambda group: -(total_us(group[1]) or 0))
+    with_operators = any(each.op_index is not None for each in launches)
+    rows = [
+        [name, *_figures(group, whole_us), *sizes, *([_operators(group)] if with_operators else [])]
+        for (name, *sizes), group in ranked[:top]
+    ]
+    notes = [f"{text.counted(len(launches), 'launch')} in all" + (f": {text.duration(whole_us)}." if whole_us else ".")]
+    if len(rows) < len(ranked):
+        notes.append(f"These are the costliest {len(rows)} of {len(ranked)} kernels.")
+    if untimed := [each for each in launches if each.time_us is None]:
+        notes.append(
+            f"{text.counted(len(untimed), 'launch')} without a time, first {untimed[0].kernel}: failed, "
+            "unfinished when the program ended, or not timed by the driver."
+        )
+    headers = ["kernel", "launches", "total", "share", "median", "queued", "global", "local"]
+    return Grid(title, [*headers, *(["op"] if with_operators else [])], rows, tail=with_operators, notes=notes)
+
+
+def total_us(launches: Iterable[Kernel]) -> float | None:
+    times_us = [each.time_us for each in launches if each.time_us is not None]
+    return sum(times_us) if times_us else None
+
+
+def _figures(group: Sequence[Kernel], whole_us: float) -> list[str]:
+    total = total_us(group)
+    return [
+        text.number(len(group)),
+        text.duration(total),
+        text.percent(total / whole_us if total is not None and whole_us else None),
+        _median(each.time_us for each in group),
+        _median(each.queue_delay_us for each in group),
+    ]
+
+
+def _median(times_us: Iterable[float | None]) -> str:
+    known = [each for each in times_us if each is not None]
+    return text.duration(median(known) if known else None)
+
+
+def _sizes(sizes: Sequence[int] | None) -> str:
+    return "×".join(map(str, sizes or ()))
+
+
+def _operators(group: Sequence[Kernel]) -> str:
+    return " ".join(map(str, sorted({each.op_index for each in group if each.op_index is not None})))
