@@ -1,0 +1,49 @@
+"""Apache TVM: compiles a model, or runs a library that the user compiled."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from inferlap.backend import Backend, Option, Session, Setup
+from inferlap.graph import ONNX, TFLITE
+from inferlap_backends.tvm.formats import EXPORTED_PROGRAM, LIBRARY
+
+
+class TVM(Backend):
+    formats = (ONNX, TFLITE, EXPORTED_PROGRAM, LIBRARY)
+    default_for = (EXPORTED_PROGRAM, LIBRARY)
+    devices = ("cpu", "gpu_hidden", "opencl", "gpu")
+    options: ClassVar[Mapping[str, Option]] = {
+        "target": Option(
+            str | dict[str, Any] | None,
+            None,
+            "The CPU to compile for: an LLVM triple, a TVM tag, or a mapping of attributes. By default, the node's.",
+        ),
+        "rpc": Option(str | None, None, "HOST:PORT of the TVM RPC server that runs the model."),
+        "cross_compiler": Option(str | None, None, "The C++ compiler that links for the board. By default, its own."),
+        "opencl_platform": Option(int | str | None, None, "The OpenCL platform: its number, or part of its name."),
+        "opencl_device": Option(int | str | None, None, "The OpenCL device: its number, or part of its name."),
+        "tokens": Option(int | None, None, "Tokens per inference. By default, the size of the input of token ids."),
+        "prefill": Option(str, "prefill", "The function of a library that fills its cache before a later step."),
+    }
+    preload = ("tvm", "inferlap_backends.tvm.sessions")
+    install_hint = "Install it with: pip install 'inferlap[tvm]'"
+    builds = True
+
+    def exclusive(self, device: str, options: Mapping[str, Any]) -> bool:
+        return bool(options.get("rpc"))
+
+    def build_key(self, setup: Setup) -> str:
+        from inferlap_backends.tvm.compiler import build_key
+
+        return build_key(setup)
+
+    def build(self, setup: Setup, folder: Path) -> None:
+        from inferlap_backends.tvm.compiler import build
+
+        build(setup, folder)
+
+    def open(self, setup: Setup) -> Session:
+        from inferlap_backends.tvm.sessions import open_session
+
+        return open_session(setup)

@@ -1,0 +1,155 @@
+"""Imports a model into Relax, and marks where each of its operators ends.
+
+This is the one module that reaches into TVM's importers, which keep no record of where a binding came from.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from tvm import relax
+
+from inferlap.backend import ModelError, Setup, Unsupported, nearest
+from inferlap.graph import ONNX, TFLITE, Format, InputSpec, Shape
+from inferlap_backends.tvm.compiler import origins
+from inferlap_backends.tvm.failures import blamed
+from inferlap_backends.tvm.formats import EXPORTED_PROGRAM, require_torch
+
+
+@dataclass(frozen=True)
+class Imported:
+    module: Any
+    """Its function `main` takes `inputs` in order, at fixed shapes."""
+    inputs: tuple[InputSpec, ...]
+    outputs: tuple[str, ...]
+
+
+def read(setup: Setup) -> Imported:
+    importer = {ONNX.name: _onnx, TFLITE.name: _tflite, EXPORTED_PROGRAM.name: _exported_program}[setup.format]
+    with blamed(f"TVM cannot import {setup.path.name}", advice="Another backend may run it."):
+        return importer(setup)
+
+
+def _converted(builder: Any, place: int, op_type: str, convert: Callable[[], Any]) -> Any:
+    with blamed(f"TVM cannot import operator {place} ({op_type})", advice="Another backend may run it."):
+        return origins.mark(builder, convert(), place)
+
+
+def _inputs(setup: Setup, file_format: Format) -> tuple[tuple[InputSpec, ...], dict[str, Shape]]:
+    assert file_format.read is not None
+    specs = file_format.read(setup.path, setup.request).input_specs
+    if strings := [spec.name for spec in specs if spec.dtype == "string"]:
+        raise ModelError(f"TVM has no string tensors, and the input {strings[0]} is one. Another backend may run it.")
+    return specs, setup.request.shapes(specs)
+
+
+def _onnx(setup: Setup) -> Imported:
+    import onnx
+    from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+
+    specs, shapes = _inputs(setup, ONNX)
+    model = onnx.load(setup.path)
+    places = itertools.count()
+
+    class Importer(ONNXGraphImporter):  # type: ignore[misc]
+        def _convert_operator(self, op_name: str, *rest: Any) -> Any:
+            return _converted(self.bb, next(places), op_name, partial(super()._convert_operator, op_name, *rest))
+
+    opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
+    importer = Importer({name: list(shape) for name, shape in shapes.items()}, {})
+    return Imported(importer.from_onnx(model.graph, opset), specs, tuple(each.name for each in model.graph.output))
+
+
+def _tflite(setup: Setup) -> Imported:
+    if find_spec("tflite") is None:
+        raise Unsupported("TVM reads .tflite files with the package tflite. Install it: pip install 'inferlap[tvm]'")
+    from tvm.relax.frontend.tflite import tflite_frontend as frontend
+
+    specs, shapes = _inputs(setup, TFLITE)
+    model = _tflite_function(setup)
+    places = itertools.count()
+
+    class Converter(frontend.OperatorConverter):  # type: ignore[misc]
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            # Branches and loop bodies get converters of their own, whose operators are not the graph's.
+            if self.subgraph is model.Subgraphs(0):
+                self.convert_map: Mapping[str, Any] = {
+                    op_type: partial(self._marked, op_type, convert) for op_type, convert in self.convert_map.items()
+                }
+
+        def _marked(self, op_type: str, convert: Callable[..., Any], op: Any) -> Any:
+            return _converted(self.bb, next(places), op_type, partial(convert, op=op))
+
+    module = frontend.from_tflite(model, shapes, op_converter=Converter)
+    by_name = {spec.name: spec for spec in specs}
+    subgraph = model.Subgraphs(0)
+    return Imported(
+        module,
+        tuple(by_name[frontend.get_tensor_name(subgraph, tensor)] for tensor in subgraph.InputsAsNumpy()),
+        tuple(frontend.get_tensor_name(subgraph, tensor) for tensor in subgraph.OutputsAsNumpy()),
+    )
+
+
+def _tflite_function(setup: Setup) -> Any:
+    """The model with the chosen signature's subgraph in first place, since TVM imports no other."""
+    import tflite
+
+    model = tflite.Model.GetRootAsModel(setup.path.read_bytes(), 0)
+    signatures = {
+        each.SignatureKey().decode(): each.SubgraphIndex()
+        for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
+    }
+    wanted = setup.request.signature
+    if wanted is not None and wanted not in signatures:
+        raise ModelError(f"The model has no signature {wanted}. {nearest(wanted, signatures)}")
+    subgraphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
+    subgraphs[0] = subgraphs[signatures.get(wanted, 0)]
+
+    class Reordered(tflite.Model):  # type: ignore[misc]
+        Subgraphs = subgraphs.__getitem__
+
+    reordered = Reordered()
+    reordered.Init(model._tab.Bytes, model._tab.Pos)
+    return reordered
+
+
+def _exported_program(setup: Setup) -> Imported:
+    require_torch()
+    from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
+
+    from inferlap_backends.tvm import pytorch
+
+    program = pytorch.load(setup.path)
+    specs = pytorch.input_specs(program)
+    places = {node: place for place, node in enumerate(pytorch.calls(program))}
+    importer = ExportedProgramImporter()
+
+    def marked(op_type: str, convert: Callable[[Any], Any], node: Any) -> Any:
+        if node not in places:
+            return convert(node)
+        return _converted(importer.block_builder, places[node], op_type, partial(convert, node))
+
+    importer.convert_map = {name: partial(marked, name, convert) for name, convert in importer.convert_map.items()}
+    module = importer.from_exported_program(program, False, False, False, None)
+    module["main"] = _at_shapes(module["main"], specs, setup.request.shapes(specs))
+    return Imported(module, specs, tuple(map(str, program.graph_signature.user_outputs)))
+
+
+def _at_shapes(function: Any, specs: tuple[InputSpec, ...], shapes: Mapping[str, Shape]) -> Any:
+    """Binds the free dimensions of an exported program. Its fixed ones are built into its operators."""
+    sizes = {}
+    for spec, parameter in zip(specs, function.params, strict=True):
+        declared, shape = spec.shape or (), shapes[spec.name]
+        if len(shape) != len(declared) or any(
+            isinstance(dim, int) and dim != size for dim, size in zip(declared, shape, strict=True)
+        ):
+            raise ModelError(
+                f"The input {spec.name} was exported with the shape {list(declared)}, so it cannot be {list(shape)}. "
+                "Export the program again, with dynamic_shapes or at that shape."
+            )
+        sizes |= {dim: size for dim, size in zip(parameter.ty.shape, shape, strict=True) if isinstance(dim, relax.Var)}
+    return function.bind_symbolic_vars(sizes) if sizes else function

@@ -1,0 +1,96 @@
+"""Finds the device that TVM's own runtime computes on, on this node or on a board."""
+
+import ctypes
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import rpc
+
+from inferlap.backend import ModelError, Setup, Unsupported
+from inferlap_backends.tvm.failures import blamed
+
+KINDS = {"cpu": "cpu", "gpu_hidden": "cpu", "opencl": "opencl", "gpu": "cuda"}
+"""TVM's name for each device."""
+_BIG_CORES = 1
+
+
+@dataclass(frozen=True)
+class Place:
+    """A device, and the connection through which it is reached if it is a board's."""
+
+    kind: str
+    device: Any
+    board: Any = None
+    address: str | None = None
+
+    @property
+    def name(self) -> str:
+        return "CPU" if self.kind == "cpu" else f"{self.device.device_name} ({self.kind})"
+
+    def load(self, library: Path) -> Any:
+        if self.board is None:
+            return tvm.runtime.load_module(str(library))
+        self.board.upload(str(library))
+        return self.board.load_module(library.name)
+
+    def start_threads(self, count: int) -> int:
+        """Sizes the pool, and returns the number of threads that it really has."""
+        if self.board is None:
+            # Both are read when the pool starts. Left to bind its threads, TVM moves them off the trial's cores.
+            os.environ.update(TVM_NUM_THREADS=str(count), TVM_BIND_THREADS="0")
+        function = tvm.get_global_func if self.board is None else self.board.get_function
+        # Without an explicit count, the pool uses no more threads than there are cores of the fastest kind.
+        function("runtime.config_threadpool")(_BIG_CORES, count)
+        return int(function("runtime.NumThreads")())
+
+
+def find(setup: Setup) -> Place:
+    kind = KINDS[setup.device]
+    if address := setup.options["rpc"]:
+        board = _connect(address)
+        place = Place(kind, board.device(kind), board, address)
+        if not place.device.exist:
+            raise Unsupported(f"The RPC server at {address} has no {kind} device, or was built without that runtime.")
+        return place
+    if kind == "cuda" and not tvm.runtime.enabled(kind):
+        raise Unsupported(f"TVM cannot use a GPU here: {_missing_for_cuda()}. Use device=cpu or device=opencl.")
+    if not tvm.runtime.enabled(kind):
+        raise Unsupported(
+            f"This build of TVM {tvm.__version__} has no OpenCL runtime, which a library compiled for OpenCL needs. "
+            "Build TVM with USE_OPENCL=ON, or give the model's .onnx, .tflite or .pt2 file, which runs without it."
+        )
+    device = tvm.device(kind, _native_index(setup) if kind == "opencl" else 0)
+    if not device.exist:
+        raise Unsupported(f"TVM's {kind} runtime finds no device with the number {device.index}.")
+    return Place(kind, device)
+
+
+def _connect(address: str) -> Any:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+        raise ModelError(f"backend.rpc={address} is not HOST:PORT, as in backend.rpc=192.168.1.20:9090.")
+    advice = "Start one on the board with: python -m tvm.exec.rpc_server --host ADDRESS --port PORT"
+    with blamed(f"No TVM RPC server answers at {address}", Unsupported, advice):
+        return rpc.connect(host.strip("[]"), int(port))
+
+
+def _native_index(setup: Setup) -> int:
+    device = setup.options["opencl_device"]
+    if setup.options["opencl_platform"] is not None or isinstance(device, str):
+        raise Unsupported("TVM's own OpenCL runtime chooses the platform, and takes backend.opencl_device as a number.")
+    return device or 0
+
+
+def _missing_for_cuda() -> str:
+    """TVM hides why its CUDA runtime did not load."""
+    runtime = Path(tvm.__file__).with_name("lib") / "libtvm_runtime_cuda.so"
+    if not runtime.exists():
+        return "this build has no CUDA runtime"
+    try:
+        ctypes.CDLL(str(runtime))
+    except OSError as error:
+        return f"its CUDA runtime needs an NVIDIA driver and the CUDA libraries ({error})"
+    return "its CUDA runtime did not register itself"

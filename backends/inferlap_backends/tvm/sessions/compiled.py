@@ -1,0 +1,114 @@
+"""A model that the build step compiled, on TVM's own runtime: on this node, or on a board."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferlap.backend import Hooks, Metric, Profile, Profiler, Ran, Session, Setup, Unsupported
+from inferlap.graph import Graph, InputSpec
+from inferlap_backends.tvm import devices
+from inferlap_backends.tvm.failures import blamed
+from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, Manifest
+from inferlap_backends.tvm.sessions.board import BoardCall, time_on_board
+from inferlap_backends.tvm.sessions.machine import UNTUNED, Machine, MachineHooks, results
+from inferlap_backends.tvm.sessions.tokens import token_metrics
+
+
+class CompiledSession(Session):
+    def __init__(self, setup: Setup, folder: Path, manifest: Manifest) -> None:
+        self._setup, self._folder, self._manifest = setup, folder, manifest
+        place = devices.find(setup)
+        advice = "Set backend.target to the CPU that runs it, and for a board with no compiler, backend.cross_compiler."
+        with blamed(f"The code for {manifest.target} does not load on {place.address or 'this node'}", advice=advice):
+            self._machine = Machine(setup, place, self._library(MODEL))
+            self._vm = self._machine.start()
+
+    def inputs(self) -> Sequence[InputSpec]:
+        return self._manifest.inputs
+
+    def feed(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self._arrays = [arrays[spec.name] for spec in self._manifest.inputs]
+        self._tensors = [self._machine.tensor(values) for values in self._arrays]
+        self._metrics = token_metrics(self._setup, arrays)
+        self.run = self._bind(self._vm)
+
+    def outputs(self) -> Mapping[str, NDArray[Any]]:
+        return dict(zip(self._manifest.outputs, results(self._vm.get_outputs("main")), strict=True))
+
+    def ran(self) -> Ran:
+        return self._machine.ran(self._manifest.target, UNTUNED)
+
+    def metrics(self) -> Sequence[Metric]:
+        return self._metrics
+
+    def hooks(self, graph: Graph | None) -> Hooks:
+        return MachineHooks(self._machine, self._bind, self._manifest.steps)
+
+    def _library(self, stem: str) -> Path:
+        archive = self._folder / f"{stem}.tar"
+        return archive if archive.exists() else archive.with_suffix(".so")
+
+    def _bind(self, vm: Any) -> Callable[[], object]:
+        vm.set_input("main", *self._tensors)
+        invoke = partial(vm.module["invoke_stateful"], "main")
+        if self._machine.place.kind == "cpu":
+            return invoke
+
+        def with_copies() -> object:
+            for tensor, values in zip(self._tensors, self._arrays, strict=True):
+                tensor.copyfrom(values)
+            invoke()
+            # Reading the outputs waits for the device.
+            return list(results(vm.get_outputs("main")))
+
+        return with_copies
+
+
+class BoardSession(CompiledSession):
+    def ran(self) -> Ran:
+        warnings = dict(UNTUNED)
+        if self._setup.options["target"] is None:
+            warnings["generic_target"] = "The code uses none of the board's newer instructions. Set backend.target."
+        return self._machine.ran(self._manifest.target, warnings)
+
+    def hooks(self, graph: Graph | None) -> Hooks:
+        raise Unsupported("callbacks do not reach a board through RPC")
+
+    def profiler(self, graph: Graph | None) -> Profiler | None:
+        steps = self._manifest.steps
+        if not steps or any(step.name not in self._manifest.arguments for step in steps):
+            raise Unsupported("on a board, operators are timed only in a model with fixed shapes and no control flow")
+        return _BoardProfiler(self._machine, self._library(FUNCTIONS), self._manifest)
+
+    def _bind(self, vm: Any) -> Callable[[], object]:
+        call = BoardCall(vm, "main", self._tensors, self._machine.place.device)
+        self.device_time_ns = call.time_ns
+        return call.run
+
+
+class _BoardProfiler(Profiler):
+    """Times each fused function by itself, on the board's clock."""
+
+    def __init__(self, machine: Machine, library: Path, manifest: Manifest) -> None:
+        self._steps = manifest.steps
+        self._times_ns: list[dict[int, float]] = []
+        module = machine.place.load(library)
+        # Ones are neither denormal nor a divisor of zero.
+        self._timers = {
+            name: partial(
+                time_on_board(module, name, machine.place.device),
+                *(machine.tensor(np.ones(array.shape, array.dtype)) for array in arrays),
+            )
+            for name, arrays in manifest.arguments.items()
+        }
+
+    def run(self) -> None:
+        self._times_ns.append({place: self._timers[step.name]() for place, step in enumerate(self._steps)})
+
+    def finish(self) -> Profile:
+        sentence = "On a board each function is timed alone, with warm caches, so the sum can be below the latency."
+        return Profile(self._steps, self._times_ns, warnings={"isolated_operators": sentence})

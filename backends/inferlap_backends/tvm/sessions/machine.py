@@ -1,0 +1,132 @@
+"""A library loaded into TVM's virtual machine, and callbacks around the functions that it calls."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from numpy.typing import NDArray
+from tvm import relax
+
+from inferlap.backend import Hooks, Ran, Reading, Setup, Step
+from inferlap_backends.tvm.devices import Place
+from inferlap_backends.tvm.manifest import kind_of
+
+UNTUNED = {"untuned": "The loops were scheduled by rule, with no search. A tuned library (.so) can be much faster."}
+
+
+class Machine:
+    def __init__(self, setup: Setup, place: Place, library: Path) -> None:
+        self.place = place
+        self.threads = place.start_threads(setup.threads)
+        self.module = place.load(library)
+        self._asked_threads = setup.threads
+
+    def start(self) -> Any:
+        """A new virtual machine. One that has been given a callback can never be rid of it."""
+        return relax.VirtualMachine(self.module, self.place.device)
+
+    def tensor(self, values: NDArray[Any]) -> Any:
+        return tvm.runtime.tensor(values, self.place.device)
+
+    def ran(self, code: str, warnings: Mapping[str, str]) -> Ran:
+        place = self.place
+        if place.kind == "cpu" and self.threads != self._asked_threads:
+            sentence = f"The board's pool has {self.threads} threads. Start its server with a larger TVM_NUM_THREADS."
+            warnings = {**warnings, "board_threads": sentence}
+        return Ran(
+            tvm.__version__,
+            f"{place.name}, {code}",
+            accelerator=place.kind != "cpu" or place.board is not None,
+            remote_host=place.address,
+            warnings=warnings,
+        )
+
+
+def results(value: Any) -> Iterator[NDArray[Any]]:
+    """The arrays in what a function returned, in order. A cache object holds none that can be read."""
+    if isinstance(value, tvm_ffi.Tensor):
+        yield value.numpy()
+    elif isinstance(value, tvm_ffi.Shape):
+        yield np.array(value, np.int64)
+    elif isinstance(value, Sequence) and not isinstance(value, str):
+        for each in value:
+            yield from results(each)
+
+
+class MachineHooks(Hooks):
+    """A step for each call of a fused function."""
+
+    def __init__(self, machine: Machine, bind: Callable[[Any], Callable[[], object]], known: Sequence[Step]) -> None:
+        """`bind` gives one inference on a virtual machine. `known` is what the build expects it to call."""
+        self._machine, self._bind = machine, bind
+        called = self._discover()
+        self.steps = known if [step.name for step in known] == [step.name for step in called] else called
+        warnings = {}
+        if known is not self.steps and known:
+            warnings["unmapped"] = "The functions that ran are not those that were planned, so they have no operators."
+        if machine.place.kind != "cpu":
+            warnings["synchronised"] = "The device is awaited around each function, which adds to the operators' times."
+        self.warnings = warnings
+
+    def attach(
+        self, read: Callable[[], Reading], record: Callable[[int, Reading, Reading], object]
+    ) -> Callable[[], object]:
+        names = [step.name for step in self.steps]
+        known = frozenset(names)
+        wait = None if self._machine.place.kind == "cpu" else self._machine.place.device.sync
+        place = 0
+
+        def around(function: Any, name: str, _before: bool, _result: Any, *arguments: Any) -> int:
+            nonlocal place
+            if name not in known:
+                return _CARRY_ON
+            # The call is made here, so that converting the callback's arguments is outside the readings.
+            if wait:
+                wait()
+            start = read()
+            function(*arguments)
+            if wait:
+                wait()
+            end = read()
+            if place < len(names) and names[place] == name:
+                record(place, start, end)
+            place += 1
+            return _DONE
+
+        inference = self._instrumented(around)
+
+        def run() -> object:
+            nonlocal place
+            place = 0
+            return inference()
+
+        return run
+
+    def _discover(self) -> list[Step]:
+        steps = []
+
+        def note(_function: Any, name: str, before: bool, result: Any, *arguments: Any) -> int:
+            sizes = [_size_bytes(each) for each in arguments if isinstance(each, tvm_ffi.Tensor)]
+            # A fused function writes to its last argument, and returns nothing.
+            if not before and result is None and sizes and not name.startswith(("vm.builtin.", "shape_func")):
+                steps.append(Step(str(name), kind_of(name), input_bytes=sum(sizes[:-1]), output_bytes=sizes[-1]))
+            return _CARRY_ON
+
+        self._instrumented(note)()
+        return steps
+
+    def _instrumented(self, callback: Callable[..., int]) -> Callable[[], object]:
+        vm = self._machine.start()
+        vm.set_instrument(callback)
+        return self._bind(vm)
+
+
+_CARRY_ON, _DONE = int(relax.VMInstrumentReturnKind.NO_OP), int(relax.VMInstrumentReturnKind.SKIP_RUN)
+
+
+def _size_bytes(tensor: Any) -> int:
+    return int(math.prod(tensor.shape) * tvm.DataType(tensor.dtype).itemsize)
