@@ -1,0 +1,2 @@
+# The backend that is the default for each model's format.
+name: auto

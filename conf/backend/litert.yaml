@@ -1,0 +1,2 @@
+# LiteRT, the successor of TensorFlow Lite's runtime.
+name: litert

@@ -1,0 +1,2 @@
+# ONNX Runtime.
+name: onnxruntime

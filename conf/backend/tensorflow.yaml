@@ -1,0 +1,2 @@
+# TensorFlow, from the extra of that name.
+name: tensorflow

@@ -1,0 +1,2 @@
+# Apache TVM, from the extra of that name.
+name: tvm

@@ -1,0 +1,2 @@
+# CPU kernels only, with every GPU hidden.
+name: cpu

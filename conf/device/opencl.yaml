@@ -1,0 +1,2 @@
+# An OpenCL device. A case that launches no kernel is unsupported.
+name: opencl

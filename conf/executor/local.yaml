@@ -1,0 +1,2 @@
+# Measures on this machine, and starts no Ray.
+name: local

@@ -1,0 +1,4 @@
+# One process, back to back, to show throttling.
+name: sustained
+loop: sustained
+duration_secs: 30

@@ -1,0 +1,137 @@
+"""Expands the config groups. What is left of a sweep then is a list of plain grids."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from inferlap import plugins
+from inferlap.errors import Unsupported, nearest
+from inferlap.sweep import grammar, keys, validation
+from inferlap.sweep.catalog import Catalog
+from inferlap.sweep.interpolation import interpolate, is_pending
+from inferlap.sweep.limits import MAX_DEPTH
+from inferlap.sweep.settings import Setting, Settings, flatten_entry, is_variable, overlay
+
+Block = Settings
+"""The settings of a case's keys. Each group has one value, and nothing is left to interpolate."""
+
+_CASE_GROUPS = ("model", "backend", "device", "protocol")
+_SWEEP_ROOTS = {key.name.partition(".")[0] for key in keys.KEYS if key.role == "sweep"}
+
+
+class Expander:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._now = datetime.now()
+        self._entries: dict[tuple[Path, Setting], list[Setting]] = {}
+
+    def blocks(self, settings: Settings) -> Iterator[Block]:
+        return self._expand(settings, _CASE_GROUPS, whole_sweep=False)
+
+    def sweep_settings(self, settings: Settings) -> Iterator[Settings]:
+        """The settings of the keys that the whole sweep shares. More than one result is the user's mistake."""
+        return self._expand(settings, ("executor",), whole_sweep=True)
+
+    def _expand(self, settings: Settings, groups: Sequence[str], whole_sweep: bool) -> Iterator[Settings]:
+        if groups:
+            for chosen in self._choose(settings, groups[0], ()):
+                yield from self._expand(chosen, groups[1:], whole_sweep)
+            return
+        for done in interpolate(settings, _names(settings, whole_sweep), self._now):
+            yield {name: done[name] for name in _names(done, whole_sweep)}
+
+    def _choose(self, settings: Settings, group: str, seen: tuple[Path, ...]) -> Iterator[Settings]:
+        """Takes one step from the group's value toward a single name or path, and goes on from there."""
+        setting = settings.get(group)
+        if setting is None or setting.value is None:
+            yield settings
+            return
+        value = setting.value
+        if len(seen) > MAX_DEPTH:
+            raise setting.error(f"{group} entries build on each other beyond the limit of {MAX_DEPTH} levels.")
+        if isinstance(value, list):
+            steps = self._items(settings, setting)
+        elif isinstance(value, Mapping):
+            steps = [_with_own(settings, setting, flatten_entry(group, value, setting.origin, setting.rank_above))]
+        elif is_pending(setting):
+            steps = interpolate(settings, [group], self._now)
+        elif self._is_several(setting):
+            parsed = grammar.parse(value, setting.origin, self._catalog.entries(group))
+            steps = [{**settings, group: replace(setting, value=parsed, whole=True)}]
+        elif (path := self._catalog.find(group, str(value))) and path not in seen:
+            seen = (*seen, path)
+            steps = [_with_own(settings, replace(setting, entry=setting.entry or path.stem), self._own(path, setting))]
+        else:
+            yield {**settings, group: setting.with_value(self._checked(setting))}
+            return
+        for step in steps:
+            yield from self._choose(step, group, seen)
+
+    @staticmethod
+    def _items(settings: Settings, setting: Setting) -> Iterator[Settings] | list[Settings]:
+        items = [each for each in setting.value if each is not None]
+        if not items and setting.key == "model":
+            raise setting.error("the list of models is empty.")
+        whole = setting.whole or isinstance(setting.value, grammar.Choice)
+        return ({**settings, setting.key: replace(setting, value=each, whole=whole)} for each in items or [None])
+
+    @staticmethod
+    def _is_several(setting: Setting) -> bool:
+        text = setting.value
+        listed = isinstance(text, str) and ("," in text or grammar.is_call(text))
+        return listed and not setting.whole and not setting.origin.holds(text)
+
+    def _own(self, path: Path, setting: Setting) -> list[Setting]:
+        if (path, setting) not in self._entries:
+            document = self._catalog.entry(setting.key, path)
+            own = flatten_entry(setting.key, document, setting.origin, setting.rank_below)
+            if not any(each.key == setting.key for each in own):
+                key = keys.declared(setting.key)
+                if not key or setting.key in ("model", "backend"):
+                    base = None if setting.key == "model" or path.stem not in plugins.names() else path.stem
+                else:
+                    base = path.stem if path.stem in key.type.__args__ else key.default
+                own.append(replace(setting, value=base))
+            self._entries[path, setting] = own
+        return self._entries[path, setting]
+
+    def _checked(self, setting: Setting) -> str:
+        text = validation.as_text(setting.value).strip()
+        if setting.key == "model":
+            return text
+        key = keys.declared(setting.key)
+        assert key
+        names = [keys.AUTO, *plugins.names()] if setting.key == "backend" else key.type.__args__
+        name: str | None = next((each for each in names if each.casefold() == text.casefold()), None)
+        if name is None:
+            advice = nearest(text, [*names, *self._catalog.entries(setting.key)])
+            raise setting.error(f"there is no {setting.key} {text}. {advice}")
+        if setting.key == "backend" and name != keys.AUTO:
+            try:
+                plugins.backend(name)
+            except Unsupported as error:
+                raise setting.error(str(error)) from None
+        return name
+
+
+def _with_own(settings: Settings, setting: Setting, own: Sequence[Setting]) -> Settings:
+    """The group's value becomes what its mapping or entry says that it is, and the rest joins the settings."""
+    group = setting.key
+    base = next((each for each in own if each.key == group and each.value is not None), None)
+    if base is None and (group == "model" or setting.entry):
+        raise setting.error(f"the {group} {setting.entry or 'mapping'} needs a {keys.GROUPS[group]}.")
+    own = [replace(each, interpolated=True) for each in own] if setting.interpolated and not setting.entry else own
+    chosen = replace(base, rank=setting.rank, entry=setting.entry) if base else setting.with_value(None)
+    return overlay(settings, (each for each in own if each.key != group)) | {group: chosen}
+
+
+def _names(settings: Settings, whole_sweep: bool) -> list[str]:
+
+    return [
+        name
+        for name, setting in settings.items()
+        if setting.value is not None
+        and not is_variable(name)
+        and (name.partition(".")[0] in _SWEEP_ROOTS) == whole_sweep
+    ]

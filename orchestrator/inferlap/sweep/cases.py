@@ -1,0 +1,184 @@
+"""From points to cases, with their ids and axes."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from inferlap import plugins
+from inferlap.graph import InputRequest, InputSetting
+from inferlap.job import ALL_THREADS, Bundle, Case, MemoryTarget, Protocol
+from inferlap.sweep import keys, models, passes, validation
+from inferlap.sweep.blocks import Block
+from inferlap.sweep.catalog import Catalog
+from inferlap.sweep.points import Point, axes_of, group_value
+
+PASS_SETTINGS = ("profile", "counters", "memory")
+"""The keys of a case's `settings` that are no part of its id."""
+
+
+class CaseMaker:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._bundles: dict[Path, Bundle] = {}
+        self._labels: dict[int, dict[str, Any]] = {}
+
+    def case(self, point: Point) -> Case:
+        """Without its axes, which depend on the other cases."""
+        block, values = point.block, point.values
+        sections = _sections(values)
+        request = _request(sections["model"], values.get("batch"))
+        files = {name: self._bundle(each.file, name, block) for name, each in request.inputs.items() if each.file}
+        python = sections["backend"].pop("python", None)
+        options = _options(point.backend, sections["backend"])
+        protocol = _protocol(block, sections["protocol"])
+        plain = {name: values[name] for name in ("threads", "cores", "seed") if name in values}
+        plain.update(device=group_value(block, "device"), env=sections["env"])
+        if id(block) not in self._labels:
+            self._labels[id(block)] = labels(block, self._catalog)
+        given = dict(options=options, python=python, request=request, input_files=files, protocol=protocol, **plain)
+        case = Case("", point.model, point.backend, "", **given, **self._labels[id(block)])
+        return identified(case)
+
+    def _bundle(self, path: Path, name: str, block: Block) -> Bundle:
+        if path not in self._bundles:
+            if not path.is_file():
+                raise block[f"model.inputs.{name}.file"].error(f"there is no file {path} for the input {name}.")
+            self._bundles[path] = models.bundle(path)
+        return self._bundles[path]
+
+
+def labels(block: Block, catalog: Catalog) -> dict[str, Any]:
+    """The fields of a case that are no part of its id."""
+    profile = keys.declared("profile")
+    sections = _sections(
+        {name: validation.single(block, name) for name in block if name.startswith(("tags.", "budget."))}
+    )
+    return {
+        "profile": any(validation.values(block["profile"], profile)) if "profile" in block else True,
+        "counters": passes.counter_sets(block["counters"], catalog) if "counters" in block else (),
+        "memory": passes.memory_target(block["memory"], catalog) if "memory" in block else MemoryTarget(),
+        "tags": sections["tags"],
+        "budget": sections["budget"],
+    }
+
+
+def identified(case: Case) -> Case:
+    """With the id and the settings that its other fields imply."""
+    request = case.request
+    inputs = {
+        name: {**vars(each), "file": case.input_files[name].sha256 if each.file else None}
+        for name, each in request.inputs.items()
+    }
+    model = {"name": case.model.name, "sha256": case.model.bundle.sha256, "format": case.model.format}
+    identity = {
+        "model": model
+        | {"inputs": inputs, "dims": request.dims, "signature": request.signature, "outputs": request.outputs},
+        "backend": {"name": case.backend, "python": case.python, **case.options},
+        "device": case.device,
+        "threads": case.threads,
+        "cores": case.cores,
+        "batch": request.batch,
+        "seed": case.seed,
+        "env": case.env,
+        "protocol": vars(case.protocol),
+    }
+    text = json.dumps(identity, sort_keys=True, default=str)
+    added = zip(PASS_SETTINGS, (case.profile, [each.name for each in case.counters], case.memory.name), strict=True)
+    settings = f"{text[:-1]}, {json.dumps(dict(added))[1:]}"
+    return replace(case, case_id=hashlib.sha256(text.encode()).hexdigest()[:16], settings=settings)
+
+
+def axes(points: Sequence[Point]) -> list[dict[str, str]]:
+    """Each point's value on each key that the sweep varies."""
+    groups = [_groups(point) for point in points]
+    varied = [name for name in groups[0] if len({each[name] for each in groups}) > 1]
+    grids = {
+        (id(point.block), point.backend, point.title): (point, group)
+        for point, group in zip(points, groups, strict=True)
+    }
+    alike: dict[tuple[str, ...], list[dict[str, tuple[Any, ...]]]] = {}
+    for point, group in grids.values():
+        grid = axes_of(point.block, point.backend)
+        varied += [name for name, values in grid.items() if len(values) > 1 and name not in varied]
+        alike.setdefault(tuple(group.values()), []).append(grid)
+    for each in alike.values():
+        varied += _distinguishing(each, varied)
+    return [
+        {name: text for name in varied if (text := group.get(name) or _value_text(point, name)) is not None}
+        for point, group in zip(points, groups, strict=True)
+    ]
+
+
+def _groups(point: Point) -> dict[str, str]:
+    block = point.block
+    found = {
+        name: (name in block and block[name].entry) or group_value(block, name)
+        for name in ("backend", "device", "protocol")
+    }
+    return {"model": point.title, **found}
+
+
+def _distinguishing(grids: Sequence[Mapping[str, Any]], known: Sequence[str]) -> list[str]:
+    """The further keys that it takes to tell these grids apart, as when two mappings name one backend."""
+    found: list[str] = []
+
+    def kinds(names: Sequence[str]) -> int:
+        return len({repr([grid.get(name) for name in names]) for grid in grids})
+
+    for name in dict.fromkeys(name for grid in grids for name in grid) if len(grids) > 1 else ():
+        if kinds([*known, *found, name]) > kinds([*known, *found]):
+            found.append(name)
+    return found
+
+
+def _value_text(point: Point, name: str) -> str | None:
+    key = keys.option(point.backend, name) if keys.is_option(name) else keys.declared(name)
+    if key is None:
+        return None
+    value = point.values.get(name, key.default)
+    return "all" if (name, value) == ("threads", ALL_THREADS) else validation.as_text(value)
+
+
+def _sections(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {name: {} for name in ("model", "backend", "protocol", "env", "tags", "budget")}
+    for name, value in values.items():
+        root, _, rest = name.partition(".")
+        if rest and value is not None:
+            found[root][rest] = value
+    return found
+
+
+def _request(fields: Mapping[str, Any], batch: int | None) -> InputRequest:
+    inputs: dict[str, dict[str, Any]] = {}
+    for name, value in fields.items():
+        if name.startswith("inputs."):
+            tensor, _, field = name.removeprefix("inputs.").rpartition(".")
+            inputs.setdefault(tensor, {})[field] = value
+    dims = {name.removeprefix("dims."): size for name, size in fields.items() if name.startswith("dims.")}
+    settings = {name: InputSetting(**given) for name, given in inputs.items()}
+    return InputRequest(settings, dims, batch, fields.get("signature"), fields.get("outputs", ()))
+
+
+def _options(backend: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    options = {name: given.get(name, each.default) for name, each in plugins.backend(backend).options.items()}
+    for name, value in given.items():
+        option, dot, entry = name.partition(".")
+        if dot:
+            options[option] = {**(options[option] or {}), entry: value}
+    return options
+
+
+def _protocol(block: Block, given: dict[str, Any]) -> Protocol:
+    protocol = Protocol(group_value(block, "protocol"), **given)
+    if protocol.min_rounds > protocol.max_rounds:
+        if "min_rounds" in given and "max_rounds" in given:
+            raise block["protocol.min_rounds"].error("protocol.min_rounds is above protocol.max_rounds.")
+        rounds = given.get("min_rounds") or protocol.max_rounds
+        protocol = replace(protocol, min_rounds=rounds, max_rounds=rounds)
+    if protocol.loop == "turns" or "timeout_secs" in given:
+        return protocol
+    loop_secs = protocol.duration_secs if protocol.loop == "sustained" else protocol.max_secs
+    return replace(protocol, timeout_secs=protocol.timeout_secs + loop_secs)

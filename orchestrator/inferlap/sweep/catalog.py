@@ -1,0 +1,130 @@
+"""The config folders: the user's, then the one that ships. Each has a sub-folder per group."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from inferlap.sweep import documents, keys
+from inferlap.sweep.documents import Document, Origin
+
+SHIPPED = Path(str(files("inferlap.conf")))
+GROUPS = (*keys.GROUPS, "counters", "memory")
+
+_PRIMARY = "the_sweep"
+_LAYOUT_ONLY = {"hydra/sweeper": "basic", "hydra/launcher": "basic"}
+
+Layer = tuple[Mapping[str, Any], Origin, str]
+"""A config, its origin, and the key that it sits under."""
+
+
+class Catalog:
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = [*folders, SHIPPED]
+        self._listings: dict[str, dict[str, Path]] = {}
+        self.documents: dict[Path, Document] = {}
+        """All that were read."""
+
+    def entries(self, group: str) -> list[str]:
+        return sorted(path.stem for path in self._listing(group).values())
+
+    def find(self, group: str, name: str) -> Path | None:
+        listing = self._listing(group)
+        return listing.get(name.casefold()) or (
+            listing.get(Path(name).stem.casefold()) if _is_file_name(name) else None
+        )
+
+    def read(self, path: Path) -> Document:
+        if path not in self.documents:
+            self.documents[path] = documents.read(path)
+        return self.documents[path]
+
+    def entry(self, group: str, path: Path) -> Document:
+        """A group's entry as one mapping, on top of the entries that its own defaults list names."""
+        merged = Document()
+        for document, origin, _ in self.layers(self.read(path), Origin(str(path), path.parent), within=group):
+            for name in document:
+                merged[name], merged.origins[name] = document[name], origin.of(document, name)
+        return merged
+
+    def layers(
+        self, primary: Mapping[str, Any], origin: Origin, overrides: Sequence[str] = (), within: str = ""
+    ) -> Iterator[Layer]:
+        """The configs that Hydra's defaults list makes of one, each overriding those before it."""
+        if not primary.get("defaults") and not overrides:
+            yield _content(primary), origin, ""
+            return
+        from inferlap.sweep.hydra_internals import expand_defaults
+
+        def path_of(name: str) -> Path | None:
+            group, _, option = f"{within}/{name}".strip("/").rpartition("/")
+            return self.find(group, option)
+
+        def load(name: str) -> Document | None:
+            if name == _PRIMARY:
+                return _outline(primary, origin, None)
+            path, group = path_of(name), name.partition("/")[0]
+            if (
+                not within
+                and group in GROUPS
+                and not (path and self.read(path).package not in (None, "_group_", group))
+            ):
+                return Document()
+            if path is None:
+                return None
+            package = self.read(path).package or ("_global_" if group == "sweep" else None)
+            return _outline(self.read(path), Origin(str(path), path.parent), package)
+
+        try:
+            included = expand_defaults(_PRIMARY, overrides, load, self.entries)
+        except ValueError as error:
+            where = origin.of(primary, "defaults") if "defaults" in primary else origin
+            raise where.error(str(error).replace(_PRIMARY, "defaults")) from None
+        chosen: dict[tuple[str, str | None], list[str]] = {}
+        for each in included:
+            group, _, option = each.name.partition("/")
+            if each.name == _PRIMARY:
+                yield _content(primary), origin, ""
+            elif not within and group in GROUPS and each.package == group:
+                # Several entries of one group are an axis. They are read once the axis is expanded.
+                options = chosen.setdefault((group, each.parent), [])
+                options.append(option)
+                yield {group: list(options)}, origin, ""
+            elif path := path_of(each.name):
+                yield _content(self.read(path)), Origin(str(path), path.parent), each.package
+
+    def _listing(self, group: str) -> dict[str, Path]:
+        if group not in self._listings:
+            paths = [path for folder in reversed(self._folders) for path in sorted((folder / group).glob("*"))]
+            self._listings[group] = {path.stem.casefold(): path for path in paths if _is_file_name(path.name)}
+        return self._listings[group]
+
+
+def _is_file_name(name: str) -> bool:
+    return name.lower().endswith(documents.SUFFIXES) and "/" not in name
+
+
+def _content(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(config, Document):
+        return {name: value for name, value in config.items() if name != "defaults"}
+    content = Document()
+    content.update({name: value for name, value in config.items() if name != "defaults"})
+    content.origins = config.origins
+    return content
+
+
+def _outline(config: Mapping[str, Any], origin: Origin, package: str | None) -> Document:
+    """What Hydra needs of a config: its package and its defaults list, less the choices that are inferlap's anyway."""
+    outline = Document()
+    outline["defaults"], outline.package = [], package
+    defaults = config.get("defaults") or []
+    for item in defaults if isinstance(defaults, list) else [defaults]:
+        where = origin.of(config, "defaults")
+        if any(":" in part.partition("}")[0] for part in str(item).split("${")[1:]):
+            raise where.error("a defaults list cannot call a resolver.")
+        group = next(iter(item), "").rpartition(" ")[2].lstrip("/") if isinstance(item, dict) else ""
+        if not group.startswith("hydra/"):
+            outline["defaults"].append(item)
+        elif not group.endswith("_logging") and list(item.values()) != [_LAYOUT_ONLY.get(group)]:
+            raise where.error(f"{group} is not supported: inferlap sweeps by itself. For a cluster, use executor=ray.")
+    return outline

@@ -1,0 +1,40 @@
+"""Which cases are timed together."""
+
+from collections.abc import Iterable, Sequence
+
+from inferlap import plugins
+from inferlap.job import COHORT_SIZE, Case, Cohort, Gate, Protocol
+
+
+def by_model(cases: Sequence[Case]) -> list[Cohort]:
+    """A case's baseline is its model's first case; where each model has one case, the sweep's first."""
+    groups: dict[str | None, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.axes.get("model"), []).append(case)
+    found = [cases] if len(groups) == len(cases) else groups.values()
+    return [cohort for group in found for alike in _pairable(group) for cohort in split(alike)]
+
+
+def split(cases: Sequence[Case], gate: Gate | None = None) -> list[Cohort]:
+    """Ratios never cross cohorts, so each part of a large group times the baseline again."""
+    baseline, *others = cases
+    again = frozenset((baseline.case_id, each) for each in baseline.passes)
+    return [
+        Cohort((baseline, *others[start : start + COHORT_SIZE - 1]), again if start else frozenset(), gate)
+        for start in range(0, len(others) or 1, COHORT_SIZE - 1)
+    ]
+
+
+def why_unpaired(case: Case) -> str | None:
+    if case.protocol.loop != "turns":
+        return f"the protocol {case.protocol.name} runs one case at a time"
+    if plugins.backend(case.backend).exclusive(case.device, case.options):
+        return f"only one process at a time can hold the device of {case.backend}"
+    return None
+
+
+def _pairable(cases: Iterable[Case]) -> Iterable[list[Case]]:
+    groups: dict[Protocol | str, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.case_id if why_unpaired(case) else case.protocol, []).append(case)
+    return groups.values()

@@ -1,0 +1,212 @@
+"""YAML as plain data that remembers its lines. No tag is honoured, so a file cannot make an object."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from inferlap.errors import ConfigError
+from inferlap.sweep.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES
+
+SUFFIXES = (".yaml", ".yml")
+
+_WORDS = {"true": True, "false": False, "null": None}
+_NUMBER = re.compile(r"-?\d{1,18}(\.\d+)?")
+_BLOCK_VALUE = re.compile(rb"^( *(?:- +)?(?:[\w.]+: +)?)([^\s\"'#][^\r\n]{0,1000})", re.MULTILINE)
+_PACKAGE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*#[^\n]*\n)*?\s*# *@package +(\S+)")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a value was written."""
+
+    source: str
+    folder: Path
+    """What its relative paths start from."""
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.source}, line {self.line}" if self.line else self.source
+
+    def error(self, message: str) -> ConfigError:
+        return ConfigError(f"{self}: {message}")
+
+    def of(self, mapping: Mapping[str, Any], key: str) -> "Origin":
+        return mapping.origins[key] if isinstance(mapping, Document) else self
+
+    def path(self, text: str | Path) -> Path:
+        """Absolute, with `~` and variables expanded unless a file has that very name. Links are kept."""
+        literal = self.folder / text
+        expanded = os.path.expanduser(os.path.expandvars(text))  # noqa: PTH111 (Path's raises for an unknown user)
+        return Path(os.path.normpath(literal if os.path.lexists(literal) else self.folder / expanded))
+
+    def holds(self, text: str) -> bool:
+        return bool(text) and os.path.lexists(self.path(text))
+
+
+class Document(dict[str, Any]):
+    """A mapping from a file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.origins: dict[str, Origin] = {}
+        self.package: str | None = None
+        """Hydra's `# @package` header."""
+
+
+def scalar(text: str) -> Any:
+    """Typed only where nothing is lost: `1.10`, `007` and `off` stay text until their key says what they are."""
+    if match := _NUMBER.fullmatch(text):
+        number = float(text) if match[1] else int(text)
+        return number if str(number) == text else text
+    return None if text.lower() == "null" else _WORDS.get(text, text)
+
+
+def read(path: Path) -> Document:
+    origin = Origin(str(path), path.absolute().parent)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise origin.error(f"a config's limit is {MAX_FILE_BYTES >> 20} MiB. Name many models by a folder or a glob.")
+    try:
+        document = _Builder(_quote_paths(data, origin), origin).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, data, origin) from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise ConfigError(f"{path}, line {line}: {error.reason}. Save the file as UTF-8 text.") from None
+    if header := _PACKAGE.match(data[:1000]):
+        document.package = os.fsdecode(header[1])
+    return document
+
+
+def from_python(value: Any, depth: int = 0) -> Any:
+    """A caller's own objects, as a file would give them."""
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"The sweep is nested deeper than the limit of {MAX_DEPTH} levels.")
+    if isinstance(value, Mapping):
+        return {str(key): from_python(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [from_python(each, depth + 1) for each in value[:MAX_VALUES]]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _quote_paths(data: bytes, origin: Origin) -> bytes:
+    """YAML takes `*.onnx` for an alias, `[v2] a.onnx` for a list and `a #2.onnx` for a comment. People do not."""
+
+    def quote(line: re.Match[bytes]) -> bytes:
+        whole = os.fsdecode(line[2]).rstrip()
+        for text in dict.fromkeys((whole, re.sub(r"\s+# .*", "", whole))):
+            if re.match(r"\*\S*[./]", text) or (re.search(r"^[\[{&!@%]| #", text) and origin.holds(text)):
+                return line[1] + os.fsencode(json.dumps(text, ensure_ascii=False))
+        return line[0]
+
+    return _BLOCK_VALUE.sub(quote, data)
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, origin: Origin) -> ConfigError:
+    lines = data.splitlines()
+    marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(lines)]
+    line = marks[0] if marks else len(lines) - 1
+    if re.match(rb" *-? *\t", lines[line]):
+        return ConfigError(f"{origin}, line {line + 1}: YAML forbids a tab in the indentation. Use spaces.")
+    begun = f" {error.context} that begins on line {marks[1] + 1}" if len(set(marks)) == 2 else ""
+    return ConfigError(
+        f"{origin}, line {line + 1}: not valid YAML: {error.problem}{begun}. "
+        "Check the indentation and the brackets, and quote a value that holds any of []{}*#: itself."
+    )
+
+
+class _Builder:
+    """Works from the parser's events, so the limits apply before anything large or deep exists."""
+
+    def __init__(self, data: bytes, origin: Origin) -> None:
+        self._events: Iterator[Any] = yaml.parse(data, Loader=yaml.CSafeLoader)
+        self._origin = origin
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = 0
+        self._deepest = 0
+
+    def document(self) -> Document:
+        found = None
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (value := self._node(event, 0)) is not None:
+                if found is not None:
+                    raise self._at(event).error("a second YAML document starts here. Keep one sweep to a file.")
+                if not isinstance(value, Document):
+                    raise self._at(event).error("expected keys and values, such as `model: a.tflite`.")
+                found = value
+        return found or Document()
+
+    def _at(self, event: Any) -> Origin:
+        return Origin(self._origin.source, self._origin.folder, event.start_mark.line + 1)
+
+    def _count(self, event: Any, values: int, depth: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if self._values > MAX_VALUES:
+            raise self._at(event).error(f"with its aliases expanded, this passes the limit of {MAX_VALUES:,} values.")
+        if depth > MAX_DEPTH:
+            raise self._at(event).error(f"this is nested deeper than the limit of {MAX_DEPTH} levels.")
+
+    def _node(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._at(event).error(f"no &{event.anchor} ends above *{event.anchor}. If it is text, quote it.")
+            value, values, height = self._anchors[event.anchor]
+            self._count(event, values, depth + height)
+            return value
+        if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|null|seq|map)", event.tag):
+            raise self._at(event).error(f"the YAML tag {event.tag} is not allowed. If it is text, quote it.")
+        before, deepest, self._deepest = self._values, self._deepest, 0
+        # A long text counts for more, since aliases could repeat it without end.
+        self._count(event, 1 + len(getattr(event, "value", "")) // 100, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._node(each, depth + 1) for each in self._until(yaml.SequenceEndEvent)]
+        else:
+            value = self._mapping(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._values - before, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest)
+        return value
+
+    def _scalar(self, event: Any) -> Any:
+        if "\0" in event.value:
+            raise self._at(event).error("a value cannot hold a NUL character.")
+        if event.style or event.tag == "tag:yaml.org,2002:str":
+            return event.value
+        return None if event.value in ("", "~") else scalar(event.value)
+
+    def _until(self, end: type) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), end):
+            yield event
+
+    def _mapping(self, depth: int) -> Document:
+        mapping, merged = Document(), []
+        for event in self._until(yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._at(event).error("a key must be plain text. Quote a value that starts with { or [.")
+            key, value = event.value.strip(), self._node(next(self._events), depth)
+            if key == "<<":
+                merged += [(each, event) for each in (value if isinstance(value, list) else [value])]
+            elif key in mapping:
+                raise self._at(event).error(f"duplicate key {key}: line {mapping.origins[key].line} has it too.")
+            else:
+                mapping[key], mapping.origins[key] = value, self._at(event)
+        for other, event in merged:
+            if not isinstance(other, Document):
+                raise self._at(event).error("<< merges mappings only.")
+            for key in other:
+                if key not in mapping:
+                    mapping[key], mapping.origins[key] = other[key], other.origins[key]
+        return mapping

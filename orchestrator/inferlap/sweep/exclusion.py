@@ -1,0 +1,73 @@
+"""The rules of `exclude`."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatch
+from typing import Any
+
+from inferlap import plugins
+from inferlap.errors import nearest
+from inferlap.job import Model
+from inferlap.sweep import grammar, keys, validation
+from inferlap.sweep.blocks import Block
+from inferlap.sweep.catalog import Catalog
+from inferlap.sweep.settings import Setting, flatten, unknown_key
+
+
+class Exclusion:
+    """A combination is left out if it matches every key of one rule, in any of that key's values."""
+
+    def __init__(self, setting: Setting | None, catalog: Catalog) -> None:
+        self._rules: list[list[Setting]] = []
+        if setting is None:
+            return
+        for rule in setting.value if isinstance(setting.value, list) else [setting.value]:
+            if rule is not None and not isinstance(rule, Mapping):
+                raise setting.error("exclude takes a list of mappings, such as [{device: opencl, threads: 2}].")
+            conditions = [_checked(each, catalog) for each in flatten(rule or {}, setting.origin, setting.rank)]
+            self._rules += [conditions] if conditions else []
+
+    def matches(self, block: Block, model: Model, backend: str, values: Mapping[str, Any]) -> bool:
+        return any(all(_holds(each, block, model, backend, values) for each in rule) for rule in self._rules)
+
+    def written(self) -> list[dict[str, Any]]:
+        return [{each.key: each.value for each in rule} for rule in self._rules]
+
+
+def _checked(condition: Setting, catalog: Catalog) -> Setting:
+    key = keys.declared(condition.key)
+    if key is None:
+        raise unknown_key(condition.key, condition.origin)
+    if key.role != "axis":
+        raise condition.error(f"exclude cannot select by {condition.key}, which makes no cases.")
+    if condition.key not in keys.GROUPS:
+        if not keys.is_option(condition.key):
+            validation.values(condition, key)
+        return condition
+    value = condition.value
+    if isinstance(value, str) and not condition.origin.holds(value):
+        value = grammar.parse(value, condition.origin)
+    names = [str(each) for each in (value if isinstance(value, list) else [value])]
+    if condition.key == "model":
+        return condition.with_value(
+            [str(condition.origin.path(each)) if "/" in each and "://" not in each else each for each in names]
+        )
+    known = [*catalog.entries(condition.key), *(plugins.names() if condition.key == "backend" else ())]
+    for name in names:
+        if name.casefold() not in map(str.casefold, known):
+            raise condition.error(f"there is no {condition.key} {name} to exclude. {nearest(name, known)}")
+    return condition.with_value([name.casefold() for name in names])
+
+
+def _holds(condition: Setting, block: Block, model: Model, backend: str, values: Mapping[str, Any]) -> bool:
+    name = condition.key
+    key = keys.option(backend, name) if keys.is_option(name) else keys.declared(name)
+    if key is None:
+        return False
+    if name not in keys.GROUPS:
+        return values.get(name, key.default) in validation.values(condition, key)
+    given = [block[name].value, block[name].entry] if name in block else [key.default]
+    if name != "model":
+        return any(str(each).casefold() in condition.value for each in (*given, backend if name == "backend" else None))
+    path = model.bundle.path
+    texts = [each for each in (*given, model.name, path.name, path.stem, str(path), str(path.parent)) if each]
+    return any(text == pattern or fnmatch(text, pattern) for text in texts for pattern in condition.value)

@@ -1,0 +1,68 @@
+"""The value of an override. Hydra parses whatever has structure; plain words, which it would refuse or round, do not
+need it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from inferlap.sweep.documents import Origin, scalar
+from inferlap.sweep.limits import MAX_DEPTH
+
+_CALL = re.compile(r"(choice|range|glob|interval|sort|shuffle|tag|int|float|str|bool)\(.*\)", re.DOTALL)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_PIECE = re.compile(rf"\\.|(?<![^\s,:\[{{(])(?:{_QUOTED})|.", re.DOTALL)
+_ELEMENT = re.compile(rf"{_QUOTED}|(?<=[\[,:])\s*([-+]?[\d.][\d._e+-]*)\s*(?=[,\]}}])")
+
+
+class Choice(list[Any]):
+    """The values of an axis, as against one value that is a list."""
+
+
+def is_call(text: str) -> bool:
+    return bool(_CALL.fullmatch(text))
+
+
+def is_quoted(text: str) -> bool:
+    return bool(re.fullmatch(_QUOTED, text))
+
+
+def parse(text: str, origin: Origin, options: Sequence[str] = ()) -> Any:
+    """A value or a `Choice`. `options` are the entries of the key's config group, for `glob()`."""
+    parts = [_element(part, origin, options) for part in _split(text, origin)]
+    if len(parts) == 1:
+        return parts[0]
+    return Choice(each for part in parts for each in (part if isinstance(part, Choice) else [part]))
+
+
+def _split(text: str, origin: Origin) -> list[str]:
+    """At the commas that no bracket, quote or backslash protects."""
+    parts, depth = [""], 0
+    for piece in _PIECE.findall(text):
+        depth = max(0, depth + (piece in "([{") - (piece in ")]}"))
+        if depth > MAX_DEPTH:
+            raise origin.error(f"this is nested deeper than the limit of {MAX_DEPTH} levels.")
+        if piece == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return [part.strip() for part in parts if part.strip()] or [""]
+
+
+def _element(text: str, origin: Origin, options: Sequence[str]) -> Any:
+    bracketed = text[:1] + text[-1:] in ("[]", "{}")
+    if not (bracketed or is_quoted(text) or is_call(text)) or origin.holds(text):
+        return scalar(re.sub(r"\\([\s,=:()\[\]{}])", r"\1", text))
+    from inferlap.sweep import hydra_internals
+
+    try:
+        value, swept = hydra_internals.parse_value(_ELEMENT.sub(_keep_digits, text) if bracketed else text, options)
+    except ValueError as error:
+        if text.startswith("["):
+            return [_element(part, origin, options) for part in _split(text[1:-1], origin)]
+        raise origin.error(f"cannot read {text}: {error}") from None
+    return Choice(value) if swept else value
+
+
+def _keep_digits(match: re.Match[str]) -> str:
+    """Quotes a number such as 1.10, which Hydra would hand back as 1.1."""
+    return f"'{match[1]}'" if match[1] and isinstance(scalar(match[1]), str) else match[0]

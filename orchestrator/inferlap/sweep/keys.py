@@ -1,0 +1,213 @@
+"""Every key of a sweep, declared once. Validation, the JSON Schema and the manual's table come from here."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from inferlap import plugins
+from inferlap.job import ALL_THREADS, DEVICES, Execution, Gate, Protocol
+from inferlap.store.tables import Summary
+
+AUTO = "auto"
+GROUPS = {"model": "path", "backend": "name", "device": "name", "protocol": "name", "executor": "name"}
+"""The keys whose value may be a config entry or a mapping, and the field of that mapping which says what it is."""
+PROTOCOLS = ("default", "quick", "sustained", "tflite", "tensorflow")
+
+
+@dataclass(frozen=True, eq=False)
+class Key:
+    name: str
+    """A `*` stands for a name of the user's."""
+    type: Any
+    help: str
+    default: Any = None
+    role: Literal["axis", "label", "sweep"] = "axis"
+    """An axis multiplies the cases. A label has one value per case, and is no part of its id."""
+    verbatim: bool = False
+    """On the command line, its commas and brackets are text."""
+
+
+def _threads(value: Any) -> Any:
+    if str(value).lower() in ("all", str(ALL_THREADS)):
+        return ALL_THREADS
+    if not re.fullmatch(r"\+?\d{1,4}(\.0+)?", str(value).strip()) or not float(value):
+        raise ValueError("Give a number from 1 to 9999, or all")
+    return value
+
+
+def _cores(text: str) -> str:
+    if (text := text.lower()) in (AUTO, "big", "little"):
+        return text
+    if not re.fullmatch(r"\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*", text):
+        raise ValueError('Give auto, big, little or a list such as "0,4-7"')
+    if any(int(first) > int(last) for first, last in re.findall(r"(\d+)-(\d+)", text)):
+        raise ValueError("A range of cores goes upward")
+    return text
+
+
+def _share(value: Any) -> float:
+    text = str(value).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not share >= 0 or share == float("inf") or (share >= 1 and not text.endswith("%")):
+        raise ValueError("Give a share below 1, such as 0.05, or a percentage with its sign, such as 5%")
+    return share
+
+
+def _tensor(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_tensor(each) for each in value]
+    if not isinstance(value, str | int | float):
+        raise ValueError("Give a number, a text or nested lists of them")
+    if isinstance(value, str) and re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d+)?", value, re.IGNORECASE):
+        return float(value)
+    return {"True": True, "False": False}.get(value, value) if isinstance(value, str) else value
+
+
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError("Give the low end first")
+    return ends
+
+
+def _local(value: Any) -> Any:
+    if "://" in str(value):
+        raise ValueError("Give a local folder, and copy it elsewhere afterwards")
+    return str(value) if isinstance(value, int | float) else value
+
+
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Natural = Annotated[int, Field(ge=0, lt=2**32)]
+Positive = Annotated[float, Field(gt=0, le=1e9)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Name = Annotated[str, Field(min_length=1)]
+_Threads = Annotated[
+    int, BeforeValidator(_threads), WithJsonSchema({"anyOf": [{"type": "integer", "minimum": -1}, {"const": "all"}]})
+]
+_Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({"type": ["number", "string"]})]
+_Range = Annotated[tuple[int | float, int | float], AfterValidator(_ordered)]
+
+_PROTOCOL = {
+    "loop": (Literal["turns", "sustained", "tflite", "tensorflow"], "The timing loop. Only `turns` gives ratios."),
+    "timeout_secs": (Positive, "A trial's own running time. Unless given, a loop other than `turns` adds its length."),
+    "build_timeout_secs": (Positive, "The time that a backend may take to compile a model."),
+    "max_secs": (Positive, "A case's total measuring time."),
+    "max_samples": (Count, "Measured samples stored per trial."),
+    "rounds": (Count, "Fixes the number of rounds."),
+    "min_rounds": (Count, "The least rounds, unless `rounds` is given."),
+    "max_rounds": (Count, "The most rounds, while turns are noisy."),
+    "turns": (Count, "Turns in each round."),
+    "warmup_ms": (Amount, "Warm-up, once per process."),
+    "rewarm_ms": (Amount, "The uncounted start of each turn."),
+    "measure_ms": (Amount, "The measured part of each turn: at least one inference."),
+    "duration_secs": (Positive, "For `sustained`: how long it runs."),
+    "num_runs": (Natural, "For `tflite`, the least number of runs; for `tensorflow`, the most."),
+    "min_secs": (Amount, "For `tflite`: the least measuring time."),
+    "warmup_runs": (Natural, "For `tflite` and `tensorflow`: the least warm-up runs."),
+    "warmup_min_secs": (Amount, "For `tflite`: the least warm-up time."),
+    "run_delay_secs": (Amount, "For `tflite` and `tensorflow`: a pause after each run."),
+}
+BUDGET_COLUMNS = tuple(each.name for each in fields(Summary) if get_args(each.type)[0] in (int, float))
+
+KEYS = (
+    Key("model", Name, "A file, folder, glob, `hf://owner/repo/file`, built-in, `conf/model` entry or mapping."),
+    Key("model.name", Name, "The model's name in the results. By default, its file's name."),
+    Key("model.signature", Name, "The signature or function to run."),
+    Key("model.outputs", tuple[Name, ...], "The tensors to compute."),
+    Key("model.dims.*", Natural, "The size of a named free dimension."),
+    Key("model.inputs.*.shape", tuple[Natural, ...], "An input's shape."),
+    Key("model.inputs.*.range", _Range, "The low and high end of its random values."),
+    Key("model.inputs.*.value", Annotated[Any, BeforeValidator(_tensor)], "Its value: a number, text or nested lists."),
+    Key("model.inputs.*.file", Path, "A file that holds its value."),
+    Key("backend", Name, "A backend, a `conf/backend` entry or a mapping. `auto` chooses by format.", AUTO),
+    Key("backend.python", Name, "The interpreter, or virtual environment, that runs the trials."),
+    Key("device", Literal[DEVICES], "Where the model runs.", "cpu"),
+    Key("threads", _Threads, "The runtime's thread count. `all` or -1 is every usable core.", 1),
+    Key("cores", Annotated[str, AfterValidator(_cores)], '`auto`, `big`, `little` or a list such as `"0,4-7"`.', AUTO),
+    Key("batch", Count, "The batch size. By default, the model's own."),
+    Key("seed", Natural, "Seeds the inputs.", 0),
+    Key("env.*", str, "An environment variable of the trials."),
+    Key("protocol", Literal[PROTOCOLS], "How a case is timed: a name, `conf/protocol` entry or mapping.", "default"),
+    *(Key(f"protocol.{name}", *declared, getattr(Protocol, name)) for name, declared in _PROTOCOL.items()),
+    Key("profile", bool, "Whether to add the pass that measures operators and memory.", True, "label"),
+    Key("counters", Any, "Sets from `conf/counters`, or event names. Each set adds a pass.", None, "label"),
+    Key("memory", Any, "The levels that operators are fitted to: a `conf/memory` entry or a mapping.", "host", "label"),
+    Key("tags.*", str, "Text that is stored with every case.", None, "label", verbatim=True),
+    Key("budget.*", Amount, "An upper limit on a numeric column of `summary`.", None, "label"),
+    Key("name", Name, "The sweep's name. By default, its file's.", None, "sweep", verbatim=True),
+    Key("out", Annotated[Path, BeforeValidator(_local)], "The results folder.", None, "sweep", verbatim=True),
+    Key("exclude", Any, "Combinations to leave out: a list of mappings from an axis to its values.", None, "sweep"),
+    Key("executor", Literal["local", "ray"], "What carries the cases to the nodes.", Execution.name, "sweep"),
+    Key("executor.address", Name, "An existing Ray cluster. It implies `ray`.", None, "sweep", verbatim=True),
+    Key("executor.retries", Natural, "Further tries of a cohort whose node is lost.", Execution.retries, "sweep"),
+    Key("placement.each", Literal["host", "kind"], "Measure once on each host, or each kind of host.", None, "sweep"),
+    Key("placement.labels.*", str, "A label that a node must have.", None, "sweep"),
+    Key("compare.by", Name, "The axis that `compare` judges.", None, "sweep"),
+    Key("compare.margin", _Share, "The slowdown that still passes: `0.02` or `2%`.", Gate.margin, "sweep"),
+    Key("compare.max_secs", Positive, "How long a cohort may add rounds for a verdict.", Gate.max_secs, "sweep"),
+)
+ROOTS = tuple(dict.fromkeys(key.name.partition(".")[0] for key in KEYS))
+SECTIONS = ("env", "tags", "budget", "placement", "placement.labels", "compare", "model.dims", "model.inputs")
+
+_PATTERNS = [(re.compile(re.escape(key.name).replace(r"\*", "(.+)"), re.IGNORECASE), key) for key in KEYS]
+_ALIASES = {f"{group}.{field}": group for group, field in GROUPS.items()} | {
+    "hydra.run.dir": "out",
+    "hydra.sweep.dir": "out",
+}
+
+
+@cache
+def declared(name: str) -> Key | None:
+    """The key of that name. For an option, that of any installed backend: `option` gives the type of a given one's."""
+    for pattern, key in _PATTERNS:
+        if pattern.fullmatch(name):
+            return key if key.name != "budget.*" or name.removeprefix("budget.") in BUDGET_COLUMNS else None
+    return next(filter(None, (option(each, name) for each in plugins.backends())), None) if is_option(name) else None
+
+
+@cache
+def canonical(name: str) -> str:
+    """In the declared letter case, and without the optional `matrix.`."""
+    name = re.sub(r"(?i)^matrix\.", "", name)
+    if name.lower() in _ALIASES:
+        return _ALIASES[name.lower()]
+    for pattern, key in _PATTERNS:
+        if match := pattern.fullmatch(name):
+            return key.name.replace("*", match[1]) if "*" in key.name and key.name != "budget.*" else name.lower()
+    root, _, rest = name.partition(".")
+    if root.lower() == "backend":
+        given, dot, entry = rest.partition(".")
+        names = {each.lower(): each for backend in plugins.backends().values() for each in backend.options}
+        return f"backend.{names.get(given.lower(), given)}{dot}{entry}"
+    return name.lower() if name.lower() in (*SECTIONS, "matrix") else name
+
+
+def is_option(name: str) -> bool:
+    return name.startswith("backend.") and name != "backend.python"
+
+
+@cache
+def option(backend: str, name: str) -> Key | None:
+    """`backend.NAME`, or `backend.NAME.ENTRY` for an option that is a mapping, if that backend declares it."""
+    _, given, *entry = name.split(".", 2)
+    found = plugins.backend(backend).options.get(given)
+    if found is None:
+        return None
+    if not entry:
+        return Key(name, found.type, found.help, found.default)
+    for kind in (found.type, *get_args(found.type)):
+        if getattr(kind, "__origin__", None) in (dict, Mapping):
+            return Key(name, get_args(kind)[1], found.help)
+    return None
+
+
+def known_names() -> list[str]:
+    options = (f"backend.{name}" for backend in plugins.backends().values() for name in backend.options)
+    return [*(key.name for key in KEYS), *dict.fromkeys(options), *(f"budget.{name}" for name in BUDGET_COLUMNS)]

@@ -1,0 +1,118 @@
+"""The values of `counters` and `memory`."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import ByteSize, Field
+
+from inferlap.errors import ConfigError, nearest
+from inferlap.job import CounterSet, MemoryLevel, MemoryTarget
+from inferlap.sweep import grammar
+from inferlap.sweep.catalog import SHIPPED, Catalog
+from inferlap.sweep.documents import Origin
+from inferlap.sweep.keys import Name
+from inferlap.sweep.settings import Setting
+from inferlap.sweep.validation import checked
+
+_Events = Annotated[tuple[Name, ...], Field(min_length=1)]
+_Size = Annotated[ByteSize, Field(gt=0)] | None
+
+
+@lru_cache(maxsize=64)
+def counter_sets(setting: Setting, catalog: Catalog) -> tuple[CounterSet, ...]:
+    """Each name of a set, mapping and inner list is a set. The bare events together are one more."""
+    value = setting.value
+    if isinstance(value, str):
+        value = grammar.parse(value, setting.origin, catalog.entries("counters"))
+    sets, events = [], []
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, Mapping):
+            sets.append(_counter_set(item, setting))
+        elif isinstance(item, list):
+            sets += counter_sets(setting.with_value(item), catalog)
+        elif path := catalog.find("counters", str(item)):
+            document = catalog.entry("counters", path)
+            sets.append(_counter_set({"name": path.stem, **document}, _in(path, setting), path.is_relative_to(SHIPPED)))
+        elif item and str(item).lower() not in ("none", "off"):
+            known = catalog.entries("counters")
+            if str(item).isalpha() and get_close_matches(str(item).lower(), known, cutoff=0.7):
+                raise setting.error(f"there is no counter set {item}. {nearest(str(item), known)}")
+            events.append(str(item))
+    unique = tuple(dict.fromkeys([*sets, *([_counter_set({"events": events}, setting)] if events else [])]))
+    if len({each.name for each in unique}) < len(unique):
+        raise setting.error("two different counter sets have the same name.")
+    return unique
+
+
+@lru_cache(maxsize=64)
+def memory_target(setting: Setting, catalog: Catalog) -> MemoryTarget:
+    value = setting.value
+    if isinstance(value, list):
+        if len(value) > 1:
+            raise setting.error("memory cannot be an axis: a case has one value of it.")
+        return memory_target(setting.with_value(value[0]), catalog) if value else MemoryTarget()
+    if not isinstance(value, Mapping):
+        if (path := catalog.find("memory", str(value))) is None:
+            raise setting.error(f"there is no memory target {value}. {nearest(str(value), catalog.entries('memory'))}")
+        value, setting = {"name": path.stem, **catalog.entry("memory", path)}, _in(path, setting)
+    _check_fields(value, ("name", "levels"), setting)
+    levels = []
+    for level in checked(value.get("levels") or [], tuple[dict[str, Any], ...], setting):
+        _check_fields(level, ("name", "size_bytes"), setting)
+        size = checked(level.get("size_bytes"), _Size, replace(setting, key="memory.levels.size_bytes"))
+        name = checked(level.get("name"), Name, replace(setting, key="memory.levels.name"))
+        levels.append(MemoryLevel(name, size and int(size)))
+    levels.sort(key=lambda level: level.size_bytes or float("inf"))
+    return MemoryTarget(str(value.get("name") or "custom"), tuple(levels))
+
+
+def written(value: CounterSet | MemoryTarget, group: str) -> Any:
+    """As a sweep file would give it: by name if it ships, so that the file needs no config folder."""
+    catalog = Catalog([])
+    if catalog.find(group, value.name):
+        named = Setting(group, value.name, Origin("", SHIPPED))
+        if value in (counter_sets(named, catalog) if group == "counters" else [memory_target(named, catalog)]):
+            return value.name
+    return asdict(value)
+
+
+def _counter_set(fields: Mapping[str, Any], setting: Setting, shipped: bool = False) -> CounterSet:
+    _check_fields(fields, ("name", "events", "together"), setting)
+    given = fields.get("events")
+    figures = [each if isinstance(each, list) else [each] for each in (given if isinstance(given, list) else [given])]
+    events = checked(figures, Annotated[tuple[_Events, ...], Field(min_length=1)], setting)
+    together = checked(fields.get("together") or [], tuple[_Events, ...], setting)
+    if not shipped:
+        # Of several alternatives, some are meant for other processors.
+        spelt = {each[0]: _event(each[0], setting) for each in events if len(each) == 1}
+        events, together = (
+            tuple(dict.fromkeys(tuple(spelt.get(name, name) for name in names) for names in groups))
+            for groups in (events, together)
+        )
+    # A resumed sweep knows a pass by its set's name, so other events must give another name.
+    name = fields.get("name") or f"custom-{hashlib.sha256(repr(events).encode()).hexdigest()[:6]}"
+    return CounterSet(str(name), events, together)
+
+
+def _event(name: str, setting: Setting) -> str:
+    from inferlap.counters.names import check
+
+    try:
+        return check(name)
+    except ConfigError as error:
+        raise setting.error(str(error)) from None
+
+
+def _check_fields(given: Mapping[str, Any], known: tuple[str, ...], setting: Setting) -> None:
+    for name in given:
+        if name not in known:
+            raise setting.error(f"{setting.key} has no key {name}. {nearest(name, known)}")
+
+
+def _in(path: Path, setting: Setting) -> Setting:
+    return replace(setting, origin=Origin(str(path), path.parent))

@@ -1,0 +1,148 @@
+"""A config as flat settings, such as `protocol.rounds`, each of which knows where it was written."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
+
+from inferlap.errors import ConfigError, nearest
+from inferlap.sweep import keys
+from inferlap.sweep.documents import Origin
+from inferlap.sweep.grammar import Choice
+
+SWEEPER_PARAMS = "hydra.sweeper.params"
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    key: str
+    value: Any
+    """As it was written. None stands for the default."""
+    origin: Origin
+    rank: tuple[int, ...] = (0,)
+    """Of two settings of one key, the higher rank wins."""
+    interpolated: bool = False
+    whole: bool = False
+    """Its text was split at its commas already."""
+    entry: str | None = None
+    """The config entry that gave a group its value, such as `tidl`."""
+
+    def error(self, message: str) -> ConfigError:
+        return self.origin.error(message)
+
+    def with_value(self, value: Any) -> "Setting":
+        return replace(self, value=value)
+
+    @property
+    def rank_below(self) -> tuple[int, ...]:
+        """For a config entry that this names: it yields to the settings beside this one, but to no earlier file."""
+        return (*self.rank[:-1], -1, 0)
+
+    @property
+    def rank_above(self) -> tuple[int, ...]:
+        """For a mapping that this holds: it overrides the settings beside this one, but no later file."""
+        return (*self.rank[:-1], 1, 0)
+
+
+Settings = Mapping[str, Setting]
+
+
+def overlay(settings: Settings, others: Iterable[Setting]) -> dict[str, Setting]:
+    merged = dict(settings)
+    for other in others:
+        if other.value is None and other.key in keys.SECTIONS:
+            within = [each for each in merged.values() if each.key.startswith(f"{other.key}.")]
+            merged.update({each.key: replace(other, key=each.key) for each in within if each.rank < other.rank})
+        elif other.key not in merged or merged[other.key].rank <= other.rank:
+            merged[other.key] = other
+    return merged
+
+
+def flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], prefix: str = "") -> list[Setting]:
+    return _once(_flatten(mapping, origin, rank, prefix))
+
+
+def flatten_entry(group: str, mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...]) -> list[Setting]:
+    """A group's mapping holds the group's own fields, and any other key of a case."""
+    found: list[Setting] = []
+    for name, value in mapping.items():
+        root = name.partition(".")[0].lower()
+        field = keys.canonical(f"{group}.{root}")
+        own = keys.declared(field) or field in keys.SECTIONS or root not in keys.ROOTS
+        found += _flatten({name: value}, origin.of(mapping, name), rank, f"{group}." if own else "")
+    groups = list(keys.GROUPS)
+    for each in found:
+        key = keys.declared(each.key)
+        if each.key in groups[: groups.index(group)] or (key and (key.role == "sweep") != (group == "executor")):
+            raise each.error(f"{each.key} cannot be set inside a {group}. Move it to the top level.")
+    return _once(found)
+
+
+def is_variable(name: str) -> bool:
+    """A key of the user's own, which is of use only to an interpolation."""
+    return name.partition(".")[0].lower() not in (*keys.ROOTS, "hydra", "matrix")
+
+
+def unknown_key(name: str, origin: Origin) -> ConfigError:
+    if name.startswith(("hydra.", "hydra/")) and name != SWEEPER_PARAMS:
+        return origin.error(
+            f"{name} is not supported. Of Hydra's own keys, a sweep takes {SWEEPER_PARAMS} and hydra.sweep.dir. "
+            "Use --config-dir for a search path, and executor=ray for a launcher."
+        )
+    if name in (*keys.SECTIONS, "matrix", "hydra", SWEEPER_PARAMS):
+        return origin.error(f"{name} takes keys of its own: a mapping in a file, or {name}.KEY=VALUE as an override.")
+    if name.startswith("model.inputs."):
+        return origin.error(f"there is no key {name}. An input takes a mapping with shape, range, value or file.")
+    return origin.error(f"there is no key {name}. {_suggestion(name)}")
+
+
+def _suggestion(name: str) -> str:
+    known = [each for each in keys.known_names() if "*" not in each]
+    root, _, rest = name.partition(".")
+    misplaced = [each for each in (*known, *keys.SECTIONS) if each.rpartition(".")[2] == name.rpartition(".")[2]]
+    if root in keys.ROOTS:
+        fields = [each.partition(".")[2] for each in (*known, *keys.SECTIONS) if each.startswith(f"{root}.")]
+        fields += [keys.GROUPS[root], *keys.ROOTS] if root == "model" else []
+        if close := get_close_matches(rest.partition(".")[0], fields, n=1):
+            return f"Did you mean {root}.{close[0]}?"
+        return f"Did you mean {misplaced[0]}?" if misplaced else nearest(rest, fields) if fields else f"Use {root}."
+    if misplaced and not rest:
+        return f"Did you mean {misplaced[0]}?"
+    roots = [*keys.ROOTS, "matrix", "defaults", "sweep"]
+    return nearest(
+        root, roots if get_close_matches(root.lower(), roots) or not get_close_matches(name, known) else known
+    )
+
+
+def _flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], prefix: str) -> Iterator[Setting]:
+    for given, value in mapping.items():
+        name, where = keys.canonical(prefix + given), origin.of(mapping, given)
+        if is_variable(name):
+            swept = isinstance(value, list) and name != prefix + given
+            yield Setting(name, Choice(value) if swept else value, where, rank)
+        elif isinstance(value, Mapping) and _is_section(name, value):
+            yield from _flatten(value, where, rank, f"{name}.")
+        elif keys.declared(name) or (name == SWEEPER_PARAMS and isinstance(value, Mapping)):
+            yield Setting(name, value, where, rank)
+        elif name in keys.SECTIONS and (value in (None, []) or re.fullmatch(r"\$\{.*\}", str(value))):
+            yield Setting(name, value or None, where, rank)
+        elif name != "hydra.mode" and not (value is None and re.match(r"matrix$|hydra\b|model\.inputs\.", name)):
+            raise unknown_key(name, where)
+
+
+def _is_section(name: str, value: Mapping[str, Any]) -> bool:
+    if name in keys.GROUPS:
+        return keys.GROUPS[name] not in map(str.lower, value)
+    return name not in ("counters", "memory", "exclude", SWEEPER_PARAMS)
+
+
+def _once(settings: Iterable[Setting]) -> list[Setting]:
+    found: dict[str, Setting] = {}
+    for each in settings:
+        first = found.setdefault(each.key, each)
+        if first.value is None:
+            found[each.key] = each
+        elif first is not each and each.value is not None:
+            raise each.error(f"duplicate key {each.key}: {first.origin} has it too.")
+    return list(found.values())

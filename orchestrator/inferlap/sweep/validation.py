@@ -1,0 +1,145 @@
+"""A setting's values, checked against its key's type."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from inferlap.errors import ConfigError, nearest
+from inferlap.sweep import grammar, keys
+from inferlap.sweep.grammar import Choice
+from inferlap.sweep.keys import Key
+from inferlap.sweep.settings import Setting
+
+_MISSING = "???"
+
+
+@lru_cache(maxsize=1024)
+def values(setting: Setting, key: Key) -> tuple[Any, ...]:
+    """One value, or an axis's several, without repeats."""
+    value = setting.value
+    if value == _MISSING:
+        raise setting.error(f"{setting.key} needs a value. Add {setting.key}=... to the command. {key.help}")
+    if key.name == "cores" and isinstance(value, str) and re.search(r"\d, +\d", value):
+        raise setting.error(f'cores: {value} is ambiguous. Write "{value.replace(" ", "")}", or [{value}] for an axis.')
+    if isinstance(value, str) and not key.verbatim and grammar.is_call(value):
+        value = grammar.parse(value, setting.origin)
+    found = {repr(each): each for each in _values(value, setting, key)}
+    if len(found) > 1 and key.role != "axis" and key.name != "profile":
+        scope = "a sweep" if key.role == "sweep" else "a case"
+        raise setting.error(f"{setting.key} cannot be an axis: {scope} has one value of it. Quote a text with commas.")
+    return tuple(found.values())
+
+
+def single(settings: Mapping[str, Setting], name: str) -> Any:
+    """The value of a key that is no axis, or its default."""
+    key = keys.declared(name)
+    assert key, name
+    return values(settings[name], key)[0] if name in settings else key.default
+
+
+def checked(value: Any, kind: Any, setting: Setting) -> Any:
+    """For a value that has a structure of its own."""
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, (setting.key, *first["loc"])))
+        raise setting.error(f"{place}: {first['msg']}.") from None
+
+
+def as_text(value: Any) -> str:
+    """As it would be typed in an override."""
+    return str(value) if isinstance(value, str | Path) else json.dumps(value, default=str, separators=(",", ":"))
+
+
+def _values(value: Any, setting: Setting, key: Key) -> list[Any]:
+    """A list is one value if the key takes lists, and an axis if not. `1, 2` is a list unless the key takes text."""
+    if value == []:
+        return [_first_fit([value, None], setting, key)]
+    if isinstance(value, list):
+        readings = [value, [list(value)]] if isinstance(value, Choice) else [[value], value]
+        errors = []
+        for reading in readings:
+            try:
+                return [_one(each, setting, key) for each in reading]
+            except ConfigError as error:
+                errors.append(error)
+        takes_lists = _takes_lists(key.type) and not isinstance(value[0], list)
+        raise errors[isinstance(value, Choice) == takes_lists]
+    listed = isinstance(value, str) and not key.verbatim and ("," in value or value.startswith("["))
+    if listed and re.fullmatch(r"\d{1,3}(,\d{3})+", value) and not _takes_lists(key.type):
+        try:
+            return [_one(value, setting, key)]
+        except ConfigError:
+            raise setting.error(f"{setting.key}: {value} is ambiguous. Drop the comma, or write [{value}].") from None
+    try:
+        return [_first_fit([value, [value]] if _takes_lists(key.type) and not listed else [value], setting, key)]
+    except ConfigError:
+        if not listed or (parsed := grammar.parse(value, setting.origin)) == value:
+            raise
+    return _values(parsed, setting, key)
+
+
+def _first_fit(readings: list[Any], setting: Setting, key: Key) -> Any:
+    try:
+        return _one(readings[0], setting, key)
+    except ConfigError:
+        if len(readings) == 1:
+            raise
+    return _first_fit(readings[1:], setting, key)
+
+
+def _one(value: Any, setting: Setting, key: Key) -> Any:
+    if value is None:
+        return key.default
+    words = _words(key.type)
+    if isinstance(value, str):
+        value = next((word for word in words if word.casefold() == value.strip().casefold()), value)
+    try:
+        return _absolute(_validate(value, _adapter(key.type)), setting)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input should", "It should")
+        advice = nearest(as_text(value), words) if words else f"{reason}."
+        raise setting.error(f"{setting.key} cannot be {as_text(value)[:200] or 'empty'}. {advice}") from None
+
+
+def _validate(value: Any, adapter: TypeAdapter[Any]) -> Any:
+    """`true` is text to a key that takes text, and never the number 1."""
+    return adapter.validate_python(as_text(value) if isinstance(value, bool) and not _takes_bool(adapter) else value)
+
+
+@cache
+def _takes_bool(adapter: TypeAdapter[Any]) -> bool:
+    try:
+        return adapter.validate_python(True) is True
+    except ValidationError:
+        return False
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True))
+
+
+def _words(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return [each for each in get_args(kind) if isinstance(each, str)]
+    return [word for each in get_args(kind) for word in _words(each)]
+
+
+def _takes_lists(kind: Any) -> bool:
+    origin = get_origin(kind)
+    return getattr(origin, "__name__", "") in ("list", "tuple", "Sequence") or any(map(_takes_lists, get_args(kind)))
+
+
+def _absolute(value: Any, setting: Setting) -> Any:
+    if isinstance(value, Path):
+        return setting.origin.path(value)
+    if isinstance(value, list | tuple):
+        return type(value)(_absolute(each, setting) for each in value)
+    return {name: _absolute(each, setting) for name, each in value.items()} if isinstance(value, dict) else value
