@@ -27,10 +27,11 @@ class NodeHooks(Hooks):
         timed_plan = _plan(timed)
         joined = any(node.delegate == XNNPACK and len(node.operators) > 1 for node in timed_plan)
         self._model = (joined and _split(runtime, setup, arrays)) or timed
-        self._plan = _plan(self._model)
+        plan = _plan(self._model)
+        self._plan = [node for node in plan if not _done_at_load(node, graph)]
         self._kernels = [node.kernel() for node in self._plan]
         self.steps = [_step(place, node, graph) for place, node in enumerate(self._plan)]
-        self.warnings = _warnings(timed_plan, self._plan, graph)
+        self.warnings = _warnings(timed_plan, plan, graph)
 
     def attach(
         self, read: Callable[[], Reading], record: Callable[[int, Reading, Reading], object]
@@ -80,6 +81,16 @@ def _split(runtime: Runtime, setup: Setup, arrays: Arrays) -> Model | None:
     except REFUSALS:
         return None
     return model
+
+
+def _done_at_load(node: Node, graph: Graph | None) -> bool:
+    """XNNPACK unpacks float16 and sparse weights once. Their nodes stay in the plan, and do nothing."""
+    if graph is None or node.delegate != XNNPACK:
+        return False
+    return all(
+        operator.op_type in ("DEQUANTIZE", "DENSIFY") and graph.tensors[operator.inputs[0]].constant
+        for operator in (graph.operators[index] for index in node.operators)
+    )
 
 
 def _step(place: int, node: Node, graph: Graph | None) -> Step:

@@ -14,6 +14,7 @@ class OnnxRuntime(Backend):
     options: ClassVar[Mapping[str, Option]] = {
         "providers": Option(list[str] | str | None, None, "Execution providers, best first. By default, the device's."),
         "provider_options": Option(dict[str, str | int | float | bool], {}, "Passed to the first provider."),
+        "cpu_fallback": Option(bool, False, "On `gpu`, leave the operators that the GPU cannot run to the CPU."),
         "optimization": Option(Literal["none", "basic", "extended", "all"], "all", "The graph optimisation level."),
         "spinning": Option(bool, True, "Let idle threads spin, as the runtime does by default."),
         "inter_op_threads": Option(int, 1, "Above 1, independent nodes run in parallel on this many threads."),

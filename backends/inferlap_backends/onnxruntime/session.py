@@ -1,41 +1,85 @@
 """A model in an ONNX Runtime session."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
-import onnxruntime as ort
+import numpy as np
 from numpy.typing import NDArray
 
-from inferlap.backend import Ran, Session, Setup
-from inferlap.graph import InputSpec
+from inferlap.backend import ModelError, Profiler, Ran, Session, Setup, nearest
+from inferlap.graph import Graph, InputSpec
+from inferlap_backends.onnxruntime.failures import check_shapes, load_failure, run_failure
+from inferlap_backends.onnxruntime.loading import Arrays, bind, load, session_options
+from inferlap_backends.onnxruntime.profiler import SessionProfiler
+from inferlap_backends.onnxruntime.providers import choose, placement
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
 class OnnxSession(Session):
     def __init__(self, setup: Setup) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = setup.threads
-        self._session = ort.InferenceSession(setup.path, options, ["CPUExecutionProvider"])
+        self._setup, self._providers = setup, choose(setup)
+        try:
+            self._session = load(setup.path, session_options(setup), self._providers)
+        except Exception as error:  # The runtime's error classes share no other base.
+            raise load_failure(setup, self._providers, error) from None
+        self._ran = placement(self._session, self._providers)
+        known = [each.name for each in self._session.get_outputs()]
+        self._outputs = list(setup.request.outputs) or known
+        for name in self._outputs:
+            if name not in known:
+                raise ModelError(f"{setup.path.name} has no output {name}. {nearest(name, known)}")
 
     def inputs(self) -> Sequence[InputSpec]:
-        return [
-            InputSpec(each.name, _NUMPY_NAMES.get(each.type[7:-1], each.type[7:-1]), tuple(each.shape))
-            for each in self._session.get_inputs()
-        ]
+        return [self._spec(each) for each in self._session.get_inputs() if not each.type.startswith("optional(")]
 
-    def feed(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        self._binding = self._session.io_binding()
-        for name, array in arrays.items():
-            self._binding.bind_cpu_input(name, array)
-        for each in self._session.get_outputs():
-            self._binding.bind_output(each.name)
-        self.run = partial(self._session.run_with_iobinding, self._binding)
+    def _spec(self, declared: Any) -> InputSpec:
+        if not declared.type.startswith("tensor("):
+            raise ModelError(
+                f"The input {declared.name} of {self._setup.path.name} is a {declared.type}, and only tensors can be "
+                "fed. Export the model with a tensor there."
+            )
+        element = declared.type.removeprefix("tensor(").removesuffix(")")
+        return InputSpec(declared.name, _NUMPY_NAMES.get(element, element), tuple(declared.shape))
+
+    def feed(self, arrays: Arrays) -> None:
+        specs = self.inputs()
+        check_shapes(self._setup, specs, arrays)
+        self._arrays = {spec.name: arrays[spec.name] for spec in specs}
+        try:
+            self._call = bind(self._session, self._arrays, self._outputs)
+        except Exception as error:
+            raise run_failure(self._setup, arrays, error) from None
+        self.run = self._first_run
+
+    def _first_run(self) -> None:
+        """Only a run shows whether the inputs suit the model. Later runs go straight to the runtime."""
+        self.run = self._call.run
+        try:
+            self.run()
+        except Exception as error:
+            raise run_failure(self._setup, self._arrays, error) from None
 
     def outputs(self) -> Mapping[str, NDArray[Any]]:
-        names = [each.name for each in self._session.get_outputs()]
-        return dict(zip(names, self._binding.copy_outputs_to_cpu(), strict=True))
+        return {
+            name + suffix: array
+            for name, result in zip(self._outputs, self._call.results(), strict=True)
+            for suffix, array in _tensors(result).items()
+        }
 
     def ran(self) -> Ran:
-        return Ran(ort.__version__, "CPUExecutionProvider")
+        return self._ran
+
+    def profiler(self, graph: Graph | None) -> Profiler:
+        return SessionProfiler(self._setup, self._providers, self._arrays, self._outputs, graph)
+
+
+def _tensors(result: Any) -> dict[str, NDArray[Any]]:
+    """A result as arrays, by a suffix for its name: a sequence gives one for each item, and a map its values."""
+    if isinstance(result, list):
+        return {
+            f"[{place}]{rest}": array for place, item in enumerate(result) for rest, array in _tensors(item).items()
+        }
+    if result is None:
+        return {}
+    return {"": np.asarray(list(result.values()) if isinstance(result, dict) else result)}

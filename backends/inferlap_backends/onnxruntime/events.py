@@ -1,0 +1,77 @@
+"""Reads the runtime's profile, a Chrome trace with one event to a line, each written when it ends."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+_KERNEL, _EXECUTE, _RUN = "_kernel_time", "SequentialExecutor::Execute", "model_run"
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """What the profiler adds to a node's span."""
+
+    node_us: float
+    """It is net of the half microsecond that a span loses, on average, by being rounded down."""
+    tensor_us: float
+    """For each of the node's inputs and outputs."""
+    least_us: float
+    """What a node that does next to nothing takes without the profiler. No node is given less."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A node's kernel, or one pass over a graph."""
+
+    name: str
+    start_us: int
+    duration_us: int
+    thread: int
+    args: dict[str, Any]
+    """Empty for a pass over a graph."""
+    children: list["Span"] = field(default_factory=list)
+
+    @property
+    def tensors(self) -> int:
+        """How many the profiler describes, which it does inside the span."""
+        return len(self.args.get("input_type_shape", ())) + len(self.args.get("output_type_shape", ()))
+
+    def time_us(self, overhead: Overhead) -> float:
+        """Without the profiler's own work. A subgraph counts as the sum of its nodes, inside the node that ran it."""
+        inside_us = sum(child.time_us(overhead) for child in self.children)
+        if not self.args:
+            return inside_us
+        added_us = overhead.node_us * (1 + len(self.children)) + overhead.tensor_us * self.tensors
+        own_us = self.duration_us - added_us - sum(child.duration_us for child in self.children)
+        return inside_us + max(own_us, overhead.least_us)
+
+
+def inferences(lines: Iterable[str]) -> Iterator[list[Span]]:
+    """The main graph's nodes, for each inference whose events are all there."""
+    ended: list[Span] = []
+    for line in lines:
+        if not line.startswith("{"):
+            continue
+        event = json.loads(line.rstrip(",\n"))
+        name, is_kernel = event["name"], event["cat"] == "Node" and event["name"].endswith(_KERNEL)
+        if name == _RUN:
+            yield [node for span in ended for node in ([span] if span.args else span.children)]
+            ended = []
+        elif is_kernel or name == _EXECUTE:
+            span = Span(name.removesuffix(_KERNEL), event["ts"], event["dur"], event["tid"], event["args"])
+            span.children.extend(_take_inner(ended, span))
+            ended.append(span)
+
+
+def _take_inner(ended: list[Span], outer: Span) -> list[Span]:
+    """Kernels hold passes, and passes kernels. With inter-op threads, spans of other threads merely overlap."""
+    first = len(ended)
+    while first and ended[first - 1].start_us + ended[first - 1].duration_us >= outer.start_us:
+        first -= 1
+    inner, rest = [], []
+    for span in ended[first:]:
+        holds = span.thread == outer.thread and span.start_us >= outer.start_us and bool(span.args) != bool(outer.args)
+        (inner if holds else rest).append(span)
+    ended[first:] = rest
+    return inner

@@ -1,0 +1,70 @@
+"""The runtime's errors, in words that name the cause and the way out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnxruntime as ort
+
+from inferlap.backend import ModelError, Setup, Unsupported
+from inferlap.graph import InputSpec
+from inferlap_backends.onnxruntime.loading import Arrays, load, session_options
+from inferlap_backends.onnxruntime.providers import CPU, Providers, not_started, placement
+
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: |Load model from .*? failed:|Name:'[^']*' (?=Status)"
+    r"|Status Message: |\S+\.(?:cc|h|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?"
+)
+"""Status codes, and the C++ file and function that raised."""
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(_NOISE.sub("", str(error)).split()).rstrip(". ")
+
+
+def load_failure(setup: Setup, providers: Providers, error: Exception) -> Exception:
+    name, text, first = setup.path.name, str(error), providers.names[0]
+    if "fallback to CPU EP has been explicitly disabled" in text:
+        # The runtime says the same where the provider never started. With fallback on, `placement` tells which.
+        lenient = replace(providers, cpu_fallback=True)
+        share = placement(load(setup.path, session_options(setup), lenient), lenient).delegated_share
+        return Unsupported(
+            f"{first} takes {share:.0%} of the nodes of {name}, and CPU fallback is off. "
+            "backend.cpu_fallback=true leaves the rest, often only shape arithmetic, to the CPU."
+        )
+    if re.search("Protobuf parsing failed|Missing opset|No graph was found|does not have a graph", text):
+        return ModelError(f"{name} is cut short, or is no ONNX model. Download or export it again.")
+    if re.search("Unsupported model IR version|Opset \\d+ is under development", text):
+        return ModelError(
+            f"{name} is newer than onnxruntime {ort.__version__}: {_cause(error)}. "
+            "Use a newer onnxruntime, or export the model with an older opset."
+        )
+    if re.search("is not a registered function/op|No Op registered|Could not find an implementation", text):
+        return ModelError(
+            f"onnxruntime {ort.__version__} lacks an operator of {name}: {_cause(error)}. "
+            "Export the model with standard operators and types."
+        )
+    # Errors about the model come with a status code; those of a provider's start-up are plain C++ exceptions.
+    if first != CPU and isinstance(error, RuntimeError):
+        return not_started(first, _cause(error))
+    return ModelError(f"onnxruntime {ort.__version__} refuses to load {name}: {_cause(error)}.")
+
+
+def check_shapes(setup: Setup, specs: Sequence[InputSpec], arrays: Arrays) -> None:
+    for spec in specs:
+        shape = arrays[spec.name].shape
+        # The runtime reports an unknown rank as it does a scalar.
+        if spec.shape and (
+            len(shape) != len(spec.shape)
+            or any(isinstance(dim, int) and dim != size for dim, size in zip(spec.shape, shape, strict=True))
+        ):
+            declared = ", ".join(str("?" if dim is None else dim) for dim in spec.shape)
+            raise ModelError(
+                f"{setup.path.name} does not run with the shape {spec.name} {list(shape)}: the file fixes it to "
+                f"[{declared}]. Use that shape, or export the model with a free dimension there."
+            )
+
+
+def run_failure(setup: Setup, arrays: Arrays, error: Exception) -> ModelError:
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
+    return ModelError(f"onnxruntime cannot run {setup.path.name} with the shapes {shapes}: {_cause(error)}.")

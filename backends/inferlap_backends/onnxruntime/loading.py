@@ -1,0 +1,82 @@
+"""Makes an `InferenceSession` for a case, and binds inputs to it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from inferlap.backend import Setup
+from inferlap_backends.onnxruntime.providers import CPU, CUDA, Providers
+
+Arrays = Mapping[str, NDArray[Any]]
+
+_LEVELS = {
+    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+
+
+def session_options(setup: Setup) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = setup.threads
+    options.graph_optimization_level = _LEVELS[setup.options["optimization"]]
+    if setup.options["inter_op_threads"] > 1:
+        options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
+        options.inter_op_num_threads = setup.options["inter_op_threads"]
+    if not setup.options["spinning"]:
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    return options
+
+
+def load(model: Path | bytes, options: Any, providers: Providers) -> Any:
+    if not providers.cpu_fallback:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    if providers.names != [CPU]:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    if CUDA in providers.names:
+        ort.preload_dlls()  # Finds CUDA and cuDNN where pip put them.
+    # With `enable_fallback`, a provider that fails is replaced by the CPU's.
+    return ort.InferenceSession(
+        model, options, providers.names, providers.options, enable_fallback=not providers.required
+    )
+
+
+@dataclass(frozen=True)
+class Call:
+    run: Callable[[], object]
+    results: Callable[[], Sequence[Any]]
+    """Those of the last `run`."""
+
+
+def bind(session: Any, arrays: Arrays, outputs: Sequence[str]) -> Call:
+    """Inputs are copied to the device once. Outputs are bound to the host, so `run` ends when they have arrived."""
+    types = [each.type for each in (*session.get_inputs(), *session.get_outputs())]
+    if not all(each.startswith("tensor(") and each != "tensor(string)" for each in types):
+        return _unbound(session, arrays, outputs)
+    binding = session.io_binding()
+    for name, array in arrays.items():
+        binding.bind_cpu_input(name, array)
+    for name in outputs:
+        binding.bind_output(name)
+    binding.synchronize_inputs()
+    return Call(partial(session.run_with_iobinding, binding), binding.copy_outputs_to_cpu)
+
+
+def _unbound(session: Any, arrays: Arrays, outputs: Sequence[str]) -> Call:
+    """IOBinding takes no strings, sequences or maps."""
+    texts = {name: _decoded(array) for name, array in arrays.items() if array.dtype.kind in "SO"}
+    run = partial(session.run, list(outputs), {**arrays, **texts})
+    return Call(run, run)
+
+
+def _decoded(array: NDArray[Any]) -> NDArray[Any]:
+    """The runtime would feed the `repr` of bytes."""
+    return np.char.decode(array.astype(bytes), "utf-8", errors="replace").astype(object)

@@ -1,0 +1,122 @@
+"""Maps the nodes that ran, after the runtime's fusions and layout changes, back to the model's own operators.
+
+The runtime keeps no record of its rewrites, but leaves three kinds of trace. A node that survived keeps its index. A
+new node is named after one that it replaced, or after a tensor that it writes. And a fused node keeps the name of the
+last tensor that it writes. The operators that remain belong to a neighbour.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from inferlap.graph import Graph
+
+_MOVES_DATA = frozenset({"ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost", "Transpose", "Reshape"})
+"""The runtime adds nodes of these types around its own kernels."""
+_FUSES_FORWARD = frozenset({"DequantizeLinear", "Pad"})
+_AFFIXES = (r"_token_\d+$", r"(_bn|_mul)?_nchwc$", r"_nhwc$|_quant$", r"(/\w+(Fusion|Transformer)/?)+$", r"^fused ")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node of the optimised graph. Its tensors are unknown where the runtime could not save that graph."""
+
+    name: str
+    op_type: str
+    index: int
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> list[tuple[int, ...]]:
+    """For each node, in the order that they ran, the operators that it stands for. None is given twice."""
+    matcher = _Matcher(nodes, constants, graph)
+    matcher.match_survivors()
+    matcher.match_names()
+    matcher.match_outputs()
+    matcher.match_neighbours()
+    operators: list[list[int]] = [[] for _ in nodes]
+    for operator, node in sorted(matcher.node_of.items()):
+        operators[node].append(operator)
+    return [tuple(each) for each in operators]
+
+
+class _Matcher:
+    def __init__(self, nodes: Sequence[Node], constants: Set[str], graph: Graph) -> None:
+        self.nodes, self.graph, self.operators = nodes, graph, graph.operators
+        self.node_of: dict[int, int] = {}
+        self.survivors: set[int] = set()
+        self.writer = {graph.tensors[t].name: place for place, op in enumerate(self.operators) for t in op.outputs}
+        self.computed = self._computed(constants)
+
+    def _inputs(self, operator: int) -> list[str]:
+        return [self.graph.tensors[each].name for each in self.operators[operator].inputs]
+
+    def _computed(self, constants: Set[str]) -> set[int]:
+        """The operators that an output depends on, less those that the runtime folded into constants."""
+        computed: set[int] = set()
+        wanted = [self.graph.tensors[each].name for each in self.graph.outputs]
+        while wanted:
+            name = wanted.pop()
+            if name in self.writer and name not in constants and (operator := self.writer[name]) not in computed:
+                computed.add(operator)
+                wanted += self._inputs(operator)
+        return {
+            operator
+            for operator in computed
+            if not all(self.graph.tensors[each].constant for each in self.operators[operator].outputs)
+        }
+
+    def _new_nodes(self) -> list[tuple[int, Node]]:
+        return [(place, node) for place, node in enumerate(self.nodes) if place not in self.survivors]
+
+    def _claim(self, operator: int | None, place: int) -> None:
+        if operator is None:
+            return
+        op_type = self.nodes[place].op_type
+        if op_type not in _MOVES_DATA or op_type == self.operators[operator].op_type:
+            self.node_of.setdefault(operator, place)
+
+    def match_survivors(self) -> None:
+        # Constant nodes become weights before the runtime numbers the rest.
+        numbered = [place for place, operator in enumerate(self.operators) if operator.op_type != "Constant"]
+        for place, node in enumerate(self.nodes):
+            if node.index < len(numbered) and self.operators[numbered[node.index]].op_type == node.op_type:
+                self.node_of[numbered[node.index]] = place
+                self.survivors.add(place)
+
+    def match_names(self) -> None:
+        uses = Counter(operator.name for operator in self.operators)
+        by_name = {op.name: place for place, op in enumerate(self.operators) if uses[op.name] == 1}
+        for place, node in self._new_nodes():
+            name = node.name
+            known = {**by_name, **self.writer} if "_nchwc" in name else by_name
+            for affix in _AFFIXES:
+                if name not in known:
+                    name = re.sub(affix, "", name)
+            if known.get(name) in self.computed:
+                self._claim(known[name], place)
+
+    def match_outputs(self) -> None:
+        """A node that only moves data hands its output's name back to the node that computed it."""
+        renamed: dict[str, str] = {}
+        for place, node in reversed(self._new_nodes()):
+            for name in (renamed.get(output, output) for output in node.outputs):
+                self._claim(self.writer.get(name), place)
+                if node.op_type in _MOVES_DATA and place not in self.node_of.values():
+                    renamed[node.inputs[0]] = name
+
+    def match_neighbours(self) -> None:
+        """An operator whose input is never stored ran inside the node before it; any other, in the node after it."""
+        stored = {name for node in self.nodes for name in (*node.inputs, *node.outputs)}
+        remaining = sorted(self.computed - self.node_of.keys())
+        for operator in remaining:
+            if self.operators[operator].op_type not in _FUSES_FORWARD:
+                writers = [self.writer.get(name) for name in self._inputs(operator) if name not in stored]
+                if before := [self.node_of[each] for each in writers if each in self.node_of]:
+                    self.node_of[operator] = max(before)
+        for operator in sorted(self.computed, reverse=True):
+            for writer in (self.writer.get(name) for name in self._inputs(operator)):
+                if writer in self.computed and operator in self.node_of:
+                    self.node_of.setdefault(writer, self.node_of[operator])

@@ -1,0 +1,97 @@
+"""Which execution providers a case asks for, and which of them did the work."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import onnxruntime as ort
+
+from inferlap.backend import Ran, Setup, Unsupported, nearest
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_SUFFIX = "ExecutionProvider"
+_ON_THE_CPU = frozenset({CPU, "DnnlExecutionProvider", "XnnpackExecutionProvider", "ACLExecutionProvider"})
+_ON_A_GPU = frozenset(
+    f"{name}{_SUFFIX}" for name in ("CUDA", "Tensorrt", "NvTensorRTRTX", "MIGraphX", "ROCM", "WebGpu")
+)
+_REMOTE = "AzureExecutionProvider"
+"""Every build lists it. It runs nothing here: its operators call web services."""
+_FEW = 0.5
+
+
+@dataclass(frozen=True)
+class Providers:
+    names: list[str]
+    options: list[dict[str, str]]
+    cpu_fallback: bool = True
+    required: bool = True
+    """The first must run, or the case is unsupported."""
+
+
+def choose(setup: Setup) -> Providers:
+    given = setup.options["providers"]
+    names = [_full_name(name) for name in ([given] if isinstance(given, str) else given or [])]
+    installed = [name for name in ort.get_available_providers() if name != _REMOTE]
+    names = names or {"cpu": [CPU], "gpu": [CUDA], "gpu_hidden": installed}[setup.device]
+    if setup.device == "gpu" and names[0] in _ON_THE_CPU:
+        raise Unsupported(f"{names[0]} runs on the CPU. Use device=cpu with it.")
+    if setup.device == "cpu" and names[0] in _ON_A_GPU:
+        raise Unsupported(f"{names[0]} needs a GPU, which device=cpu rules out. Use device=gpu with it.")
+    for name in names:
+        _check_installed(name)
+    # Providers differ in how they spell a flag, but all of them read 0 and 1.
+    first = {k: str(int(v) if isinstance(v, bool) else v) for k, v in setup.options["provider_options"].items()}
+    cpu_fallback = setup.device != "gpu" or setup.options["cpu_fallback"] or CPU in names
+    return Providers(names, [first, *({} for _ in names[1:])], cpu_fallback, required=setup.device != "gpu_hidden")
+
+
+def _full_name(name: str) -> str:
+    """`cuda` stands for `CUDAExecutionProvider`."""
+    known = [*ort.get_all_providers(), *ort.get_available_providers()]
+    for each in known:
+        if name.casefold() in (each.casefold(), each.removesuffix(_SUFFIX).casefold()):
+            return str(each)
+    short = [each.removesuffix(_SUFFIX) for each in known]
+    raise Unsupported(f"onnxruntime has no provider {name}. {nearest(name.removesuffix(_SUFFIX), short)}")
+
+
+def _check_installed(name: str) -> None:
+    if name in (available := ort.get_available_providers()):
+        return
+    build = (
+        "onnxruntime-gpu in place of onnxruntime, on a node with an NVIDIA GPU" if name == CUDA else "one that has it"
+    )
+    raise Unsupported(
+        f"This build of onnxruntime lacks {name}; it has {', '.join(available)}. Install {build}, or use device=cpu."
+    )
+
+
+def placement(session: Any, providers: Providers) -> Ran:
+    """Raises `Unsupported` if the provider that was asked for did nothing: the runtime only logs that."""
+    first, started = providers.names[0], session.get_providers()
+    if providers.required and first not in started:
+        raise not_started(first, "the trial's log has the runtime's reason")
+    if started == [CPU]:
+        return Ran(ort.__version__, CPU)
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        raise Unsupported(f"onnxruntime {ort.__version__} cannot show that {first} ran. Use version 1.24 or later.")
+    counts: Counter[str] = Counter()
+    for part in session.get_provider_graph_assignment_info():
+        counts[part.ep_name] += len(part.get_nodes())
+    if providers.required and not counts[first]:
+        raise Unsupported(f"{first} took none of the model's nodes: it would have run on {' and '.join(counts)}.")
+    taken, total = counts.total() - counts[CPU], counts.total()
+    few = f"{first} took {taken} of the model's {total} nodes; the rest ran on the CPU without it."
+    return Ran(
+        ort.__version__,
+        "+".join(name for name in started if counts[name]),
+        accelerator=not _ON_THE_CPU.issuperset(counts),
+        delegated_share=taken / total if taken else None,
+        warnings={"delegation": few} if 0 < taken < _FEW * total else {},
+    )
+
+
+def not_started(provider: str, reason: str) -> Unsupported:
+    return Unsupported(
+        f"{provider} did not start: {reason}. Check its device, driver and libraries, or use device=cpu."
+    )
