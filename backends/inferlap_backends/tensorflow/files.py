@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from inferlap.backend import ModelError, Unsupported
+from inferlap.graph.files import mapped
 from inferlap_backends.tensorflow import INSTALL_HINT, protos
 from inferlap_backends.tensorflow.protos import Message
 
@@ -32,10 +33,11 @@ def meta_graph(folder: Path) -> Message:
 
 
 def _parse(path: Path, kind: Any) -> Message | None:
-    try:
-        return kind.FromString(path.read_bytes())
-    except DecodeError:
-        return None
+    with mapped(path, "a TensorFlow model") as content:
+        try:
+            return kind.FromString(content[:])
+        except DecodeError:
+            return None
 
 
 def export_keras(path: Path, folder: Path) -> None:

@@ -5,6 +5,7 @@ The API is TensorFlow's stable one. That the wheel holds it under this file name
 
 import ctypes
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
@@ -17,11 +18,17 @@ from typing import Any
 from inferlap.backend import ModelError, Unsupported
 from inferlap_backends.tensorflow import INSTALL_HINT, protos
 
+_NODE_DEFINITION = re.compile(r"'\{\{node (\S+)\}\} = .*?' (?=with input)", re.DOTALL)
+
 
 @dataclass(frozen=True)
 class Inferred:
     dtype: int
     shape: tuple[int | None, ...] | None
+
+
+class Rejected(ModelError):
+    """TensorFlow's own words on why it cannot build a graph."""
 
 
 class _Output(ctypes.Structure):
@@ -108,7 +115,8 @@ def infer(graph_def: protos.Message) -> dict[str, list[Inferred]]:
     with _new("Graph") as graph, _new("Status") as status, _new("ImportGraphDefOptions") as options:
         library.TF_GraphImportGraphDef(graph, buffer, options, status)
         if library.TF_GetCode(status):
-            raise ModelError(library.TF_Message(status).decode(errors="replace"))
+            message = library.TF_Message(status).decode(errors="replace")
+            raise Rejected(_NODE_DEFINITION.sub(r"\1 ", message))
         operations = {node.name: library.TF_GraphOperationByName(graph, node.name.encode()) for node in graph_def.node}
         return {
             name: [_inferred(graph, _Output(found, i), status) for i in range(library.TF_OperationNumOutputs(found))]

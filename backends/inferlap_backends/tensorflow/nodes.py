@@ -44,6 +44,9 @@ class Node:
     def attr(self, name: str) -> Message | None:
         return self.source.attr[name] if name in self.source.attr else None  # noqa: SIM401
 
+    def flag(self, name: str) -> bool:
+        return (value := self.attr(name)) is not None and bool(value.b)
+
 
 class FlatGraph:
     def __init__(self, graph_def: Message) -> None:

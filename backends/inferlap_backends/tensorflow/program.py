@@ -31,7 +31,7 @@ class Program:
     @property
     def constant_outputs(self) -> list[str]:
         """The outputs that depend on no input. Constant folding would compute them once, at load time."""
-        varying, fed = _downstream(self.nodes, self.fed), self.fed
+        varying, fed = downstream(self.nodes, self.fed), self.fed
         ports = {name: self.graph.resolve(port, fed) for name, port in self.fetches.items()}
         return [name for name, port in ports.items() if port not in fed and port.node not in varying]
 
@@ -119,7 +119,7 @@ def _sinks(graph: FlatGraph) -> dict[str, Port]:
         for node in graph.top.values()
         if node.name not in read and node.op not in _NEVER_OUTPUTS and graph.has_outputs(node)
     ]
-    varying = _downstream(graph.top, map(Port, _placeholders(graph)))
+    varying = downstream(graph.top, map(Port, _placeholders(graph)))
     if not sinks:
         raise ModelError("The graph has no node that looks like an output. Name one with `outputs: [NAME]`.")
     return {name: Port(name) for name in [name for name in sinks if name in varying] or sinks}
@@ -133,7 +133,7 @@ def readers(nodes: Mapping[str, Node]) -> dict[Port, list[Node]]:
     return found
 
 
-def _downstream(nodes: Mapping[str, Node], ports: Iterable[Port]) -> set[str]:
+def downstream(nodes: Mapping[str, Node], ports: Iterable[Port]) -> set[str]:
     """The nodes whose values depend on those ports."""
     by_port = readers(nodes)
     by_node: dict[str, list[Node]] = {}

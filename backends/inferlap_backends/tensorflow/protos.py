@@ -63,32 +63,9 @@ _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
     "Dim": {"size": (1, "int64")},
 }
 
-# The enumeration DataType, as numpy's name and the bytes of an element.
-_TYPES: dict[int, tuple[str, int | None]] = {
-    1: ("float32", 4),
-    2: ("float64", 8),
-    3: ("int32", 4),
-    4: ("uint8", 1),
-    5: ("int16", 2),
-    6: ("int8", 1),
-    7: ("string", None),
-    8: ("complex64", 8),
-    9: ("int64", 8),
-    10: ("bool", 1),
-    11: ("int8", 1),
-    12: ("uint8", 1),
-    13: ("int32", 4),
-    14: ("bfloat16", 2),
-    15: ("int16", 2),
-    16: ("uint16", 2),
-    17: ("uint16", 2),
-    18: ("complex128", 16),
-    19: ("float16", 2),
-    20: ("resource", 0),
-    21: ("variant", None),
-    22: ("uint32", 4),
-    23: ("uint64", 8),
-}
+# The enumeration DataType, by numpy's names. Quantised types count as the integers that hold them.
+_TYPES = """unknown float32 float64 int32 uint8 int16 int8 string complex64 int64 bool int8 uint8 int32 bfloat16 int16
+    uint16 uint16 complex128 float16 resource variant uint32 uint64""".split()  # noqa: SIM905
 FLOAT32, INT32 = 1, 3
 SCALAR_PLACEHOLDERS_VERSION = 22
 """Older graphs write a placeholder's unknown shape as a scalar's."""
@@ -96,8 +73,8 @@ _REFERENCE = 100
 """What TensorFlow 1 adds to the type of a variable."""
 
 
-def data_type(number: int) -> tuple[str, int | None]:
-    return _TYPES.get(number % _REFERENCE, ("unknown", None))
+def data_type(number: int) -> str:
+    return _TYPES[place if (place := number % _REFERENCE) < len(_TYPES) else 0]
 
 
 def dimensions(shape: Message) -> tuple[int | None, ...] | None:

@@ -15,7 +15,8 @@ from inferlap.graph import Graph, InputSpec
 from inferlap_backends.tensorflow.internals import Call
 from inferlap_backends.tensorflow.loading import load, v1
 from inferlap_backends.tensorflow.specs import Inputs
-from inferlap_backends.tensorflow.trace import BOOKKEEPING, Tracer, device_name
+from inferlap_backends.tensorflow.steps import BOOKKEEPING
+from inferlap_backends.tensorflow.trace import Tracer, device_name
 
 
 class TensorFlowSession(Session):
@@ -28,7 +29,7 @@ class TensorFlowSession(Session):
             )
         with self._explained():
             self._session, self._program = load(setup)
-        self._inputs = Inputs(self._program)
+        self._inputs = Inputs(self._program, setup.request)
 
     def inputs(self) -> Sequence[InputSpec]:
         return self._inputs.specs
@@ -62,7 +63,7 @@ class TensorFlowSession(Session):
             return Counter({"CPU:0": len(self._program.nodes)})
         metadata = v1.RunMetadata.FromString(self._call(output_partition_graphs=True).metadata())
         nodes = (node for part in metadata.partition_graphs for node in part.node)
-        return Counter(device_name(node.device) for node in nodes if node.op not in (*BOOKKEEPING, "Const", "Identity"))
+        return Counter(device_name(node.device) for node in nodes if node.op not in BOOKKEEPING)
 
     def ran(self) -> Ran:
         on_gpu = sum(count for device, count in self._placement.items() if device.startswith("GPU"))

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from inferlap.backend import ModelError
-from inferlap.graph import InputRequest, InputSpec, Shape, Use
+from inferlap.graph import InputRequest, InputSpec, Shape, Use, uses
 from inferlap_backends.tensorflow import protos, shapes
 from inferlap_backends.tensorflow.native import Inferred
 from inferlap_backends.tensorflow.nodes import Node, Port
@@ -24,28 +24,31 @@ _KEEPS_SHAPE = frozenset(
     | {"FusedBatchNorm", "FusedBatchNormV3", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxArgs", "Maximum", "Minimum"}
 )
 _KEEPS_VALUES = frozenset(
-    {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Slice", "Transpose"}
+    {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Slice", "Transpose", "AddV2", "SelectV2"}
 )
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "Conv3D")
 
 
 class Inputs:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, request: InputRequest) -> None:
         self._program = program
         self._readers = readers(program.nodes)
-        self.declared = self._declared()
-        self.specs = [self._spec(name, port) for name, port in program.feeds.items()]
+        self._declared = self._declarations()
+        specs = [self._spec(name, port) for name, port in program.feeds.items()]
+        self._sizes = request.shapes(specs)
+        length = max((size for shape in self._sizes.values() for size in shape[1:2]), default=1)
+        self.specs = [replace(spec, use=self._use(spec, length)) for spec in specs]
 
-    def sized(self, request: InputRequest) -> dict[Port, Inferred]:
+    def sized(self) -> dict[Port, Inferred]:
         """Each fed tensor at the shape that the request gives it."""
-        sizes = request.shapes(self.specs)
-        self.check(sizes)
-        return {port: replace(self.declared[port], shape=sizes[name]) for name, port in self._program.feeds.items()}
+        self.check(self._sizes)
+        feeds = self._program.feeds
+        return {port: replace(self._declared[port], shape=self._sizes[name]) for name, port in feeds.items()}
 
     def check(self, sizes: Mapping[str, Shape]) -> None:
         """A callable checks no shape, and the optimiser trusts the declared ones: a misfit could be timed as a fit."""
         for name, port in self._program.feeds.items():
-            declared, given = self.declared[port].shape, sizes[name]
+            declared, given = self._declared[port].shape, sizes[name]
             if declared is not None and not _fits(given, declared):
                 fixed = [-1 if size is None else size for size in declared]
                 raise ModelError(
@@ -53,7 +56,7 @@ class Inputs:
                     "Export the model with that shape, or with free dimensions."
                 )
 
-    def _declared(self) -> dict[Port, Inferred]:
+    def _declarations(self) -> dict[Port, Inferred]:
         graph, fed = self._program.graph, self._program.feeds.values()
         inner = [port for port in fed if graph.top[port.node].op not in (*PLACEHOLDERS, "PlaceholderWithDefault")]
         found = {port: self._placeholder(graph.top[port.node]) for port in fed if port not in inner}
@@ -70,7 +73,7 @@ class Inputs:
         return Inferred(node.source.attr["dtype"].type, None if old and shape == () else shape)
 
     def _spec(self, name: str, port: Port) -> InputSpec:
-        dtype, shape = protos.data_type(self.declared[port].dtype)[0], self.declared[port].shape
+        dtype, shape = protos.data_type(self._declared[port].dtype), self._declared[port].shape
         wanted, default = self._wanted_shape(port) or (None, None)
         if shape is None:
             shape = wanted
@@ -79,7 +82,7 @@ class Inputs:
         else:
             default = None
         aliases = tuple(alias for alias in dict.fromkeys([port.short, str(port)]) if alias != name)
-        return InputSpec(name, dtype, shape, default, aliases, self._use(port, dtype))
+        return InputSpec(name, dtype, shape, default, aliases)
 
     def _wanted_shape(self, port: Port) -> tuple[Dimensions, Shape] | None:
         """The shape that the first telling reader needs, and sizes for its free dimensions."""
@@ -92,26 +95,25 @@ class Inputs:
                 if (layout := node.attr("data_format")) is not None and layout.s.startswith(b"NC"):
                     return (None, channels, *[None] * sides), (1, channels, *[_IMAGE_SIDE] * sides)
                 return (None, *[None] * sides, channels), (1, *[_IMAGE_SIDE] * sides, channels)
-            if weights and node.op == "MatMul" and not flag(node, "transpose_a"):
-                width = weights[1 if flag(node, "transpose_b") else 0]
+            if weights and node.op == "MatMul" and not node.flag("transpose_a"):
+                width = weights[1 if node.flag("transpose_b") else 0]
                 return (None, width), (1, width)
             if place == 0 and node.op.startswith("Resize"):
                 return (None, None, None, None), (1, _IMAGE_SIDE, _IMAGE_SIDE, 3)
         return None
 
-    def _use(self, port: Port, dtype: str) -> Use | None:
-        for node, place in self._reached(port, _KEEPS_VALUES):
+    def _use(self, spec: InputSpec, sequence_length: int) -> Use | None:
+        found = []
+        for node, place in self._reached(self._program.feeds[spec.name], _KEEPS_VALUES):
             if node.op == "DecodeWav":
                 return Use("audio", value=_noise_wav(node), guessed=True)
             if node.op in ("Gather", "GatherV2", "ResourceGather") and place == 1:
-                table = self._stored_shape(node.inputs[0])
-                return Use(
-                    "index", range=(0, table[0] - 1) if table and _on_first_axis(node, self._program) else (0, 0)
-                )
-            if dtype == "bool" and node.op == "Switch" and place == 1:
+                table = self._stored_shape(node.inputs[0]) if _on_first_axis(node, self._program) else None
+                found.append(uses.index(table[0] if table else 1))
+            elif spec.dtype == "bool" and (node.op, place) in (("Switch", 1), ("If", 0), ("StatelessIf", 0)):
                 # In a frozen graph this is nearly always the switch between training and inference.
-                return Use("condition", value=False, guessed=True)
-        return None
+                found.append(replace(uses.CONDITION, value=False))
+        return uses.settle(spec, self._sizes[spec.name], found, sequence_length)
 
     def _reached(self, port: Port, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
         """Each reader of the value, nearest first, and which of its inputs that is."""
@@ -133,10 +135,6 @@ class Inputs:
         return tuple(
             dim.size for dim in (attr["value"].tensor.tensor_shape if node.op == "Const" else attr["shape"].shape).dim
         )
-
-
-def flag(node: Node, name: str) -> bool:
-    return (value := node.attr(name)) is not None and bool(value.b)
 
 
 def _on_first_axis(gather: Node, program: Program) -> bool:

@@ -1,9 +1,7 @@
-"""TensorFlow's full trace, mapped from the nodes that ran after optimisation to the graph's own operators."""
+"""The time of each node, from TensorFlow's full trace."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -11,13 +9,11 @@ import tensorflow as tf
 from inferlap.backend import Metric, Profile, Profiler, Step
 from inferlap.graph import Graph
 from inferlap_backends.tensorflow.internals import Call
-
-BOOKKEEPING = ("_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv", "NoOp")
+from inferlap_backends.tensorflow.steps import assign
 
 _PENDING_LIMIT_BYTES = 64 << 20
 """Traces wait unparsed up to this size, so that parsing them is seldom inside a timed call."""
 _LABEL = re.compile(r" = (\w+)\(")
-_REWRITTEN = re.compile(r"(?:ArithmeticOptimizer/[A-Za-z0-9]+_|ConstantFolding/)")
 _GPU_KERNELS = "/stream:all"
 
 
@@ -79,43 +75,3 @@ def _step(node: Any, device: str) -> Step:
         scratch_bytes=node.memory_stats.temp_memory_size,
         output_bytes=sum(each.tensor_description.allocation_description.requested_bytes for each in node.output),
     )
-
-
-def assign(nodes: list[Step], graph: Graph | None) -> tuple[list[Step], dict[str, int]]:
-    """The steps, and each node's place among them. Nodes that were made from one operator form one step."""
-    operators = {operator.name: place for place, operator in enumerate(graph.operators)} if graph else {}
-    owners = {node.name: next((operators[n] for n in _origins(node.name) if n in operators), None) for node in nodes}
-    taken = {owner for owner in owners.values() if owner is not None}
-    makers = {tensor: place for place, op in enumerate(graph.operators) for tensor in op.outputs} if graph else {}
-    steps: dict[int | str, Step] = {}
-    for node in nodes:
-        owner = owners[node.name]
-        if graph is None or owner is None:
-            steps[node.name] = node
-            continue
-        fused = _absorbed(graph, makers, owner, taken) if "Fused" in node.op_type and node.op_type[0] == "_" else []
-        earlier = steps.get(owner, replace(node, operators=(owner,)))
-        named = node if node.name == graph.operators[owner].name else earlier
-        steps[owner] = replace(named, operators=tuple(sorted({*earlier.operators, *fused})))
-    places = {key: place for place, key in enumerate(steps)}
-    return list(steps.values()), {name: places[name if owner is None else owner] for name, owner in owners.items()}
-
-
-def _origins(name: str) -> Iterator[str]:
-    """The names that a node may have had, likeliest first: a rewrite or a loop's body adds to the name it came from."""
-    yield name
-    name = _REWRITTEN.sub("", name)
-    while name:
-        yield name
-        name = name.rpartition("/")[0]
-
-
-def _absorbed(graph: Graph, makers: dict[int, int], last: int, taken: set[int]) -> list[int]:
-    """A fused node takes its last operator's name. The others are those before it that left no node of their own."""
-    found = [last]
-    for place in found:
-        for tensor in graph.operators[place].inputs:
-            if (maker := makers.get(tensor)) is not None and maker not in taken and not graph.tensors[tensor].constant:
-                taken.add(maker)
-                found.append(maker)
-    return found

@@ -1,0 +1,93 @@
+"""A program as inferlap's operator graph."""
+
+from collections.abc import Mapping
+
+from inferlap.backend import ModelError
+from inferlap.graph import Graph, InputRequest, Operator, Shape, Tensor, formulas
+from inferlap_backends.tensorflow import costs, native, protos, shapes
+from inferlap_backends.tensorflow.nodes import Node, Port
+from inferlap_backends.tensorflow.program import VARIABLES, Program, downstream
+from inferlap_backends.tensorflow.specs import Inputs
+
+_STORED = ("Const", *VARIABLES)
+_READS = ("Identity", "ReadVariableOp")
+_BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile", "Switch")
+
+
+def read(program: Program, request: InputRequest) -> Graph:
+    inputs = Inputs(program, request)
+    fed = inputs.sized()
+    try:
+        inferred = shapes.infer(program.graph.graph_def, program.nodes, fed)
+    except native.Rejected as error:
+        given = ", ".join(f"{name}: {{shape: {list(fed[port].shape or ())}}}" for name, port in program.feeds.items())
+        raise ModelError(
+            f"The graph does not fit its inputs' shapes: {error} Give other shapes, in place of:\n  inputs: {{{given}}}"
+        ) from None
+    tensors = _Tensors(program, inferred)
+    input_places = tensors.places(*program.feeds.values())
+    unsure = _in_loops_or_branches(program.nodes)
+    operators = [
+        tensors.operator(node, runs_once=node.name not in unsure)
+        for node in program.nodes.values()
+        if not tensors.is_weight(node) and node.op != "NoOp"
+    ]
+    outputs = tensors.places(*(program.graph.resolve(port, program.fed) for port in program.fetches.values()))
+    return Graph(tuple(inputs.specs), tuple(tensors.listed), tuple(operators), input_places, outputs)
+
+
+def _in_loops_or_branches(nodes: Mapping[str, Node]) -> set[str]:
+    """TensorFlow 1 has no node for a loop or a branch: their bodies lie between marker nodes."""
+    starts = [Port(node.name, place) for node in nodes.values() if node.op in ("Switch", "Enter") for place in (0, 1)]
+    return downstream({name: node for name, node in nodes.items() if node.op not in ("Merge", "Exit")}, starts)
+
+
+class _Tensors:
+    """The graph's tensors. A weight is one tensor, however many nodes read it out of its store."""
+
+    def __init__(self, program: Program, inferred: Mapping[Port, native.Inferred]) -> None:
+        self.listed: list[Tensor] = []
+        self._inferred, self._fed = dict(inferred), program.fed
+        self._varying = downstream(program.nodes, program.fed)
+        self._places: dict[Port, int] = {}
+        self._stores: dict[Port, Port] = {}
+        for node in program.nodes.values():
+            if node.op in _STORED:
+                self._stores[Port(node.name)] = Port(node.name)
+            elif node.op in _READS and node.inputs[0] in self._stores:
+                self._stores[Port(node.name)] = self._stores[node.inputs[0]]
+            if node.op == "VarHandleOp":
+                declared = node.source.attr
+                held = native.Inferred(declared["dtype"].type, protos.dimensions(declared["shape"].shape))
+                self._inferred[Port(node.name)] = held
+
+    def is_weight(self, node: Node) -> bool:
+        return Port(node.name) in self._stores
+
+    def places(self, *ports: Port) -> tuple[int, ...]:
+        stored = [self._stores.get(port, port) for port in ports]
+        for port in stored:
+            if port not in self._places:
+                self._places[port] = len(self.listed)
+                self.listed.append(self._tensor(port))
+        return tuple(self._places[port] for port in stored)
+
+    def _tensor(self, port: Port) -> Tensor:
+        if port not in self._inferred:
+            raise ModelError(f"The node {port.node} has no output {port.output}.")
+        dtype, sizes = protos.data_type(self._inferred[port].dtype), self._inferred[port].shape
+        known: Shape = tuple(size for size in sizes or () if size is not None)
+        shape = known if sizes is not None and len(known) == len(sizes) else None
+        constant = port not in self._fed and port.node not in self._varying
+        return Tensor(port.short, dtype, shape, formulas.size_bytes(dtype, shape), constant)
+
+    def operator(self, node: Node, *, runs_once: bool) -> Operator:
+        count = next(place for place in range(len(self._inferred) + 1) if Port(node.name, place) not in self._inferred)
+        # The others are statistics for training.
+        count = 1 if node.op.startswith("FusedBatchNorm") else count
+        inputs, outputs = self.places(*node.inputs), self.places(*(Port(node.name, place) for place in range(count)))
+        first = self.listed[outputs[0]] if outputs else None
+        shaped = costs.Shaped(node, [self.listed[place].shape for place in inputs], first and first.shape)
+        macs, flops = costs.work(shaped, runs_once=runs_once)
+        integer = first is None or not ("float" in first.dtype or "complex" in first.dtype)
+        return Operator(node.name, node.op, inputs, outputs, macs, flops, integer, node.op in _BRANCHES)
