@@ -1,0 +1,170 @@
+"""A logged run as rows of a results folder."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from math import isclose
+from pathlib import PureWindowsPath
+from typing import Any
+
+from inferlap import __version__
+from inferlap.benchmark_model.logs import LoggedRun
+from inferlap.benchmark_model.stats import Stats
+from inferlap.job import OPS, TIMING
+from inferlap.store.tables import FORMAT_VERSION, Metric, Op, Row, Summary
+
+_BACKENDS = {"tflite": "litert", "tensorflow": "tensorflow", None: None}
+_DEVICE_FLAGS = {
+    "use_gpu": "gpu",
+    "use_nnapi": "nnapi",
+    "use_legacy_nnapi": "nnapi",
+    "use_hexagon": "hexagon",
+    "use_coreml": "coreml",
+    "external_delegate_path": "external",
+}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a log cannot tell about a run."""
+
+    host: str
+    model: str | None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    repeat: int = 0
+    """How many equal runs came before it in its log."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The untraced loop. Without `mean_us`, the log does not reach its end."""
+
+    mean_us: float | None = None
+    measured: Stats | None = None
+    warmup: Stats | None = None
+    doubt: str | None = None
+
+
+def timing(run: LoggedRun) -> Timing:
+    """A statistics line does not say which loop it is from. The closing line tells, or else the order of the loops."""
+    plain = [loop.stats for loop in run.loops if not loop.traced]
+    if run.tool == "tensorflow" and len(plain) == 3:
+        plain.pop()
+    warmup = plain[0] if len(plain) == 2 else None
+    if (mean_us := run.timings_us.get("mean")) is not None:
+        # The tool for frozen graphs truncates the mean on its closing line.
+        if agreeing := [each for each in plain if each and isclose(each.mean, mean_us, rel_tol=1e-5, abs_tol=1)]:
+            return Timing(agreeing[-1].mean, agreeing[-1], warmup)
+    by_order = len(plain) == 2 or (len(plain) == 1 and run.loops[-1].traced)
+    if by_order and (measured := plain[-1]) and (mean_us is None or run.timings_may_be_cut):
+        doubt = "The log ends before the tool's closing line. The mean is that of its second loop."
+        return Timing(measured.mean, measured, warmup, doubt)
+    if run.timings_may_be_cut:
+        return Timing(mean_us, doubt="The log ends right after the mean, with no line end: check that it is whole.")
+    if mean_us is not None and by_order and plain[-1]:
+        return Timing(
+            mean_us, doubt="The closing line and the statistics line disagree. The mean is the closing line's."
+        )
+    return Timing(mean_us, warmup=warmup)
+
+
+def model_name(run: LoggedRun) -> str | None:
+    # Windows' paths take both kinds of slash.
+    return PureWindowsPath(run.parameters.get("graph", "")).name or None
+
+
+def fingerprint(run: LoggedRun) -> str:
+    """Equal for one run however its log was saved or named. A log holds no other identity, so the figures are in it."""
+    return repr((run.tool, sorted(run.parameters.items()), timing(run).mean_us, [loop.stats for loop in run.loops]))
+
+
+def rows(run: LoggedRun, labels: Labels, sweep_id: str) -> list[Row]:
+    case_id = hashlib.sha256(repr((fingerprint(run), labels.repeat)).encode()).hexdigest()[:16]
+    ids: dict[str, Any] = {"sweep_id": sweep_id, "host": labels.host, "case_id": case_id}
+    ids["cohort_id"] = uuid.uuid4().hex[:16]
+    found = timing(run)
+    return [replace(row, **ids) for row in (_summary(run, found, labels), *_ops(run), *_metrics(run, found))]
+
+
+def _summary(run: LoggedRun, found: Timing, labels: Labels) -> Summary:
+    threads = run.parameters.get("num_threads", "")
+    whole: dict[str, Any] = {
+        name: int(run.figures[name])
+        for name in ("model_bytes", "model_rss_bytes", "peak_rss_bytes", "flops")
+        if name in run.figures
+    }
+    row = Summary(
+        model=labels.model,
+        backend=_BACKENDS[run.tool],
+        device=_device(run),
+        ran_on=", ".join(dict.fromkeys(run.delegates)) or None,
+        delegated_share=run.figures.get("delegated_share"),
+        threads=int(threads) or None if threads.isdecimal() and len(threads) < 10 else None,
+        settings=json.dumps({"tool": run.tool, "flags": run.parameters}, sort_keys=True),
+        axes="{}",
+        tags=json.dumps(labels.tags, sort_keys=True),
+        source="imported",
+        inferlap_version=__version__,
+        format_version=FORMAT_VERSION,
+        status="ok",
+        warnings=list(_warnings(run, found)),
+        init_us=run.timings_us.get("init", run.figures.get("init_us")),
+        flops_per_s=run.figures.get("flops_per_s"),
+        **whole,
+    )
+    if found.mean_us is None:
+        cause = run.failure or "The log is cut short, or the tool was stopped"
+        return replace(row, status="failed", error=f"The run from line {run.line} has no measured loop. {cause}")
+    row = replace(
+        row,
+        latency_us=found.mean_us,
+        mean_us=found.mean_us,
+        estimate="mean",
+        first_us=run.timings_us.get("first", found.warmup and found.warmup.first) or None,
+        warmup_us=run.timings_us.get("warmup", found.warmup and found.warmup.mean) or None,
+    )
+    if (stats := found.measured) is None:
+        return row
+    median_us = stats.percentiles[1] if stats.percentiles else None
+    return replace(row, count=stats.count, min_us=stats.low, max_us=stats.high, std_us=stats.std, p50_us=median_us)
+
+
+def _device(run: LoggedRun) -> str | None:
+    """The tool for frozen graphs leaves the device to TensorFlow, and does not print it."""
+    asked = [device for flag, device in _DEVICE_FLAGS.items() if run.parameters.get(flag, "") not in ("", "0")]
+    return run.parameters.get("device") or next(iter(asked), "cpu" if run.tool == "tflite" and run.parameters else None)
+
+
+def _warnings(run: LoggedRun, found: Timing) -> Iterator[str]:
+    if found.doubt:
+        yield f"log: {found.doubt}"
+    if run.unused_delegate:
+        yield f"delegate: The {run.unused_delegate} delegate took no operator, so this is the CPU's time."
+    profiled = run.nodes or run.parameters.get("enable_op_profiling") == "1"
+    if profiled and run.tool == "tflite" and "measured_by" not in run.parameters:
+        yield "profiled: The tool profiled operators inside its timed loop, so the latency includes the profiler."
+    if run.nodes and run.node_count is not None and len(run.nodes) < run.node_count:
+        yield f"ops: The log lists {len(run.nodes)} of {run.node_count} operators."
+
+
+def _ops(run: LoggedRun) -> Iterator[Op]:
+    for place, node in enumerate(run.nodes):
+        # The .tflite tool's memory column is always 0.
+        output_bytes = node.memory_bytes if run.tool == "tensorflow" else None
+        yield Op(op_index=place, name=node.name, op_type=node.op_type, time_us=node.time_us, output_bytes=output_bytes)
+
+
+def _metrics(run: LoggedRun, found: Timing) -> Iterator[Metric]:
+    low_us, _, high_us = (found.measured and found.measured.percentiles) or (None, None, None)
+    # Without operator rows there is no ops pass, and a later import would not replace that kind's figures.
+    profile = OPS if run.nodes else TIMING
+    figures = [
+        (TIMING, "p5_us", low_us, "us"),
+        (TIMING, "p95_us", high_us, "us"),
+        (TIMING, "init_rss_bytes", run.figures.get("init_rss_bytes"), "bytes"),
+        (profile, "ops_hooked_us", run.timings_us.get("traced"), "us"),
+        (profile, "ops_sum_us", run.node_sum and run.node_sum.mean, "us"),
+    ]
+    yield from (Metric(kind=k, name=name, value=value, unit=u) for k, name, value, u in figures if value is not None)

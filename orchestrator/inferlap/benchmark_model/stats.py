@@ -1,0 +1,71 @@
+"""The tools' statistics line, `count=N first= curr= min= max= avg= std=`, written and read."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, pstdev
+from typing import Self
+
+NUMBER = r"\d{1,18}(?:\.\d{1,18})?(?:[eE][+-]?\d{1,2})?"
+
+_LINE = re.compile(
+    rf"\bcount=(?P<count>\d{{1,18}})\s+(?:curr=(?P<same>{NUMBER})(?![\d.])|"
+    rf"first=(?P<first>{NUMBER})\s+curr=(?P<last>{NUMBER})\s+min=(?P<low>{NUMBER})\s+max=(?P<high>{NUMBER})\s+"
+    rf"avg=(?P<mean>{NUMBER})\s+std=(?P<std>{NUMBER})?)"
+)
+_PERCENTILES = re.compile(rf"\sp5=({NUMBER})\s+median=({NUMBER})\s+p95=({NUMBER})")
+
+
+@dataclass(frozen=True)
+class Stats:
+    """In microseconds, or in bytes on the memory line."""
+
+    count: int
+    first: float
+    last: float
+    low: float
+    high: float
+    mean: float
+    std: float | None
+    percentiles: tuple[float, ...] | None = None
+    """The 5th, the median and the 95th."""
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        ordered = sorted(values)
+        percentiles = tuple(ordered[len(ordered) * rank // 100] for rank in (5, 50, 95))
+        mean = fmean(values)
+        return cls(len(values), values[0], values[-1], ordered[0], ordered[-1], mean, pstdev(values, mean), percentiles)
+
+    @classmethod
+    def constant(cls, count: int, value: float) -> Self:
+        return cls(count, value, value, value, value, value, 0.0)
+
+    @classmethod
+    def find(cls, line: str, *, whole: bool = True) -> Self | None:
+        """From a line of a log. If the line may be cut short, its last number is not believed."""
+        if (match := _LINE.search(line)) is None:
+            return None
+        if match["same"] is not None:
+            stats = cls.constant(int(match["count"]), float(match["same"]))
+        else:
+            first, last, low, high, mean = (float(match[name]) for name in ("first", "last", "low", "high", "mean"))
+            stats = cls(
+                int(match["count"]), first, last, low, high, mean, float(match["std"]) if match["std"] else None
+            )
+        if not whole and match.end() == len(line):
+            return replace(stats, std=None) if match["same"] is None else None
+        if (ranks := _PERCENTILES.search(line)) and (whole or ranks.end() < len(line)):
+            return replace(stats, percentiles=tuple(map(float, ranks.groups())))
+        return stats
+
+    def line(self) -> str:
+        """Whole numbers apart from the mean, which has six digits."""
+        if self.low == self.high:
+            text = f"count={self.count} curr={self.last:.0f}{'(all same)' if self.count > 1 else ''}"
+        else:
+            text = (
+                f"count={self.count} first={self.first:.0f} curr={self.last:.0f} min={self.low:.0f} "
+                f"max={self.high:.0f} avg={self.mean:g} std={int(self.std or 0)}"
+            )
+        return text + (" p5={:.0f} median={:.0f} p95={:.0f}".format(*self.percentiles) if self.percentiles else "")

@@ -1,0 +1,116 @@
+"""`inferlap import`: logs of the benchmark_model tools into a results folder."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inferlap.benchmark_model.logs import MIB, LoggedRun, runs_in
+from inferlap.cli import FAILED, OK, command_parser
+from inferlap.errors import ConfigError, nearest
+
+LIMIT_BYTES = 64 * MIB
+UNKNOWN_HOST = "unknown"
+_KEYS = ("out", "host", "model", "tags.NAME")
+
+
+@dataclass
+class Request:
+    logs: list[str] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = command_parser("import")
+    parser.add_argument("words", nargs="+", metavar="LOG", help="a log of either tool; - is standard input")
+    parser.usage = "%(prog)s LOG... [out=DIR] [host=NAME] [model=NAME] [tags.NAME=VALUE]..."
+    parser.epilog = f"A log may hold several runs, and up to {LIMIT_BYTES // MIB} MiB."
+    request = _request(parser.parse_args(argv).words)
+    return _store(request, [_runs(log) for log in request.logs])
+
+
+def _request(words: Sequence[str]) -> Request:
+    request = Request()
+    for word in words:
+        key, equals, value = word.lstrip("+").partition("=")
+        if not equals or "/" in key or (key not in _KEYS and Path(word).exists()):
+            request.logs.append(word)
+        elif not value:
+            raise ConfigError(f"{key}= needs a value.")
+        elif key.startswith("tags."):
+            request.tags[key.removeprefix("tags.")] = value
+        elif key == "tags":
+            request.tags |= _tags(value)
+        elif key in _KEYS:
+            request.settings[key] = value
+        else:
+            raise ConfigError(f"{word} is neither a log nor a setting of this command. {nearest(key, _KEYS)}")
+    if not request.logs:
+        raise ConfigError("Name at least one log, as in: inferlap import phone.log host=pixel")
+    return request
+
+
+def _tags(text: str) -> dict[str, str]:
+    """`{a: 1, b: 2}`, as a sweep's override spells a mapping."""
+    pairs = [item.partition(":") for item in text.strip("{} ").split(",")]
+    if not all(name.strip() and colon for name, colon, _ in pairs):
+        raise ConfigError(f"tags={text} is not a mapping. Give each as tags.NAME=VALUE.")
+    return {name.strip(): value.strip(" '\"") for name, _, value in pairs}
+
+
+def _runs(log: str) -> list[LoggedRun]:
+    try:
+        with sys.stdin.buffer if log == "-" else Path(log).expanduser().open("rb") as file:
+            data = file.read(LIMIT_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the log {log}: {error.strerror}.") from None
+    if len(data) > LIMIT_BYTES:
+        raise ConfigError(
+            f"{log} is over {LIMIT_BYTES // MIB} MiB. Split it, or keep the tool's lines: grep tflite LOG"
+        )
+    if not (runs := runs_in(data.decode(json.detect_encoding(data), errors="replace"))):
+        raise ConfigError(
+            f"{log} holds no run of benchmark_model: no line such as `Inference timings in us`. "
+            "The original tools print to standard error, so save their output with 2>&1."
+        )
+    return runs
+
+
+def _store(request: Request, logs: Sequence[Sequence[LoggedRun]]) -> int:
+    import yaml
+
+    from inferlap.benchmark_model import imported
+    from inferlap.report.terminal import print_summary
+    from inferlap.store.encoding import encode
+    from inferlap.store.folder import CONFIG, local_path, new_folder
+    from inferlap.store.reading import load
+    from inferlap.store.tables import Host, Row, Summary
+    from inferlap.store.writing import Writer
+
+    host, model = request.settings.get("host", UNKNOWN_HOST), request.settings.get("model")
+    names = {imported.model_name(run) for runs in logs for run in runs}
+    if model and len(names) > 1 and None not in names:
+        print(f"The logs name {len(names)} models, so each keeps its own name, not {model}.", file=sys.stderr)
+    folder = local_path(request.settings["out"]) if "out" in request.settings else new_folder("imported")
+    # A measured sweep's config stays, so that it can still be resumed from it.
+    kept = folder / CONFIG
+    config = kept.read_text() if kept.is_file() else yaml.safe_dump({"imported": request.logs, "tags": request.tags})
+    with Writer(folder, config) as writer:
+        found: dict[tuple[str, int], list[Row]] = {}
+        for runs in logs:
+            seen: Counter[str] = Counter()
+            for run in runs:
+                name = (model if len(names) == 1 else None) or imported.model_name(run) or model
+                key = imported.fingerprint(run)
+                labels = imported.Labels(host, name, request.tags, seen[key])
+                found[key, seen[key]] = imported.rows(run, labels, writer.sweep_id)
+                seen[key] += 1
+        rows = [row for each in found.values() for row in each]
+        known = load(folder).hosts["host"].to_pylist()
+        writer.commit(encode([*rows, *([] if host in known else [Host(sweep_id=writer.sweep_id, host=host)])]))
+    print_summary(load(folder))
+    print(f"Imported {len(found)} run{'s' * (len(found) != 1)} into {folder}", file=sys.stderr)
+    return FAILED if any(isinstance(row, Summary) and row.status != "ok" for row in rows) else OK
