@@ -152,7 +152,7 @@ def _code(event: str) -> int:
 def _hint(event: str) -> str:
     known = [*_native_events(), *names.PRESETS]
     name = event.rpartition("::")[2].partition(":")[0]
-    if name.upper() in map(str.upper, known):
+    if name.upper() in (each.rpartition("::")[2].upper() for each in known):
         return f"{name} exists, but needs other qualifiers, which `papi_native_avail` lists."
     return names.suggestion(name, known)
 

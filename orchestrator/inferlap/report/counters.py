@@ -1,0 +1,146 @@
+"""Event counts by operator, beside the analytic work, and why the missing ones are missing."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from inferlap.counters.ratios import Ratio, ratios_among
+from inferlap.job import COUNTERS
+from inferlap.report.cases import Case, Cases, Tables, by_case, read_cases
+from inferlap.report.grid import Grid
+from inferlap.report.text import Figure, duration, number, quantity, shortened
+from inferlap.store.tables import Counter, Metric, Op
+
+_NAME_LENGTH = 36
+_LEGEND = (
+    "Counts are per inference, over all threads, less the cost of reading them. Sum adds the operators; Total is the "
+    "model run without hooks. MACs and FLOPs are analytic."
+)
+
+
+@dataclass(frozen=True)
+class _Column:
+    header: str
+    operators: Mapping[int, float]
+    sum: float | None
+    total: float | None
+    show: Callable[[float | None], Figure] = number
+
+
+@dataclass(frozen=True)
+class _Counted:
+    whole: Counter
+    column: _Column
+
+
+def counter_tables(results: Tables, cases: Cases | None = None) -> Iterator[Grid]:
+    """A table per case, and then each reason once."""
+    cases = cases or read_cases(results)
+    counters = by_case(results["counters"], Counter)
+    shown = [case for case in cases.shown if case.key in counters]
+    if not shown:
+        return
+    ops, metrics = by_case(results["ops"], Op), by_case(results["metrics"], Metric)
+    remarks: dict[str, list[str]] = {}
+    for case in shown:
+        own_ops = sorted(ops.get(case.key, []), key=lambda op: op.op_index or 0)
+        own_metrics = [metric for metric in metrics.get(case.key, []) if metric.kind == COUNTERS]
+        yield _grid(f"Counters of {cases.name(case)}", case, counters[case.key], own_ops, own_metrics)
+        for remark in _remarks(counters[case.key], own_ops, own_metrics):
+            remarks.setdefault(remark, []).append(cases.name(case))
+    notes = [text if len(of) == len(shown) else f"{text} ({'; '.join(of)})" for text, of in remarks.items()]
+    yield Grid(notes=[_LEGEND, *notes])
+
+
+def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], metrics: Sequence[Metric]) -> Grid:
+    sets = _by_set(rows)
+    measured = [each.column for events in sets for each in events.values()]
+    derived = [
+        _ratio(ratio, events[ratio.numerator].column, events[ratio.denominator].column)
+        for events in sets
+        for ratio in ratios_among(events)
+        # Counts from two trials of a split set are of different inferences.
+        if events[ratio.numerator].whole.wall_ns == events[ratio.denominator].whole.wall_ns
+    ]
+    analytic = [
+        _summed("FLOPs", {op.op_index: op.flops for op in ops}, case.row.flops),
+        _summed("MACs", {op.op_index: op.macs for op in ops}, case.row.macs),
+    ]
+    # Measured FLOPs go last, next to the analytic ones. An event that two sets share is shown once.
+    ordered = sorted([*measured, *derived], key=lambda column: column.header.endswith("P_OPS"))
+    columns = list({column.header: column for column in [*ordered, *analytic]}.values())
+    body = [_operator_row(op, columns) for op in ops]
+    closing = [["", "Total", "", *(column.show(column.total) for column in columns), ""]]
+    if any(column.sum is not None for column in columns):
+        closing.insert(0, ["", "Sum", "", *(column.show(column.sum) for column in columns), ""])
+    return Grid(
+        title=title,
+        headers=["#", "operator", "type", *(column.header for column in columns), ""],
+        rows=[*body, *closing],
+        keys=3,
+        tail=True,
+        notes=[f"{each.name}: {quantity(each.value, each.unit or '')}" for each in _dram(metrics)],
+        tones={len(body) + place: "total" for place in range(len(closing))},
+    )
+
+
+def _operator_row(op: Op, columns: Sequence[_Column]) -> list[str]:
+    figures = [column.show(column.operators.get(op.op_index or 0)) for column in columns]
+    fused = "" if op.fused_into is None else f"counted in #{op.fused_into}"
+    return [number(op.op_index), shortened(op.name or "", _NAME_LENGTH), op.op_type or "", *figures, fused]
+
+
+def _by_set(rows: Sequence[Counter]) -> list[dict[str, _Counted]]:
+    """Each set's events that have a value."""
+    values: dict[tuple[str | None, str | None], dict[int | None, float | None]] = {}
+    for row in rows:
+        values.setdefault((row.counter_set, row.event), {})[row.op_index] = row.value
+    sets: dict[str | None, dict[str, _Counted]] = {}
+    for row in rows:
+        if row.event and row.op_index is None and row.value is not None:
+            show = _nanoseconds if row.unit == "ns" else number
+            column = _summed(row.event, values[row.counter_set, row.event], row.value, show)
+            sets.setdefault(row.counter_set, {})[row.event] = _Counted(row, column)
+    return list(sets.values())
+
+
+def _summed(
+    header: str,
+    values: Mapping[int | None, float | None],
+    total: float | None,
+    show: Callable[[float | None], Figure] = number,
+) -> _Column:
+    known = {index: value for index, value in values.items() if index is not None and value is not None}
+    return _Column(header, known, sum(known.values()) if known else None, total, show)
+
+
+def _ratio(ratio: Ratio, above: _Column, below: _Column) -> _Column:
+    def divided(numerator: float | None, denominator: float | None) -> float | None:
+        return ratio.scale * numerator / denominator if numerator is not None and denominator else None
+
+    shares = {index: divided(value, below.operators.get(index)) for index, value in above.operators.items()}
+    known = {index: share for index, share in shares.items() if share is not None}
+    return _Column(ratio.name, known, divided(above.sum, below.sum), divided(above.total, below.total))
+
+
+def _nanoseconds(time_ns: float | None) -> Figure:
+    return duration(None if time_ns is None else time_ns / 1000)
+
+
+def _dram(metrics: Sequence[Metric]) -> list[Metric]:
+    return [metric for metric in metrics if metric.value is not None and (metric.name or "").startswith("dram_")]
+
+
+def _remarks(rows: Sequence[Counter], ops: Sequence[Op], metrics: Sequence[Metric]) -> Iterator[str]:
+    yield from _grouped((row.event, row.reason) for row in rows if row.op_index is None)
+    unfused = {op.op_index for op in ops if op.fused_into is None}
+    yield from _grouped((f"#{row.op_index}", row.reason) for row in rows if row.op_index in unfused)
+    yield from _grouped((metric.name, metric.note) for metric in metrics if metric.value is None)
+    yield from _grouped((metric.name, metric.note) for metric in _dram(metrics))
+
+
+def _grouped(said: Iterable[tuple[str | None, str | None]]) -> Iterator[str]:
+    subjects: dict[str, dict[str, None]] = {}
+    for subject, sentence in said:
+        if subject and sentence:
+            subjects.setdefault(sentence, {})[subject] = None
+    return (f"{', '.join(names)}: {sentence}" for sentence, names in subjects.items())
