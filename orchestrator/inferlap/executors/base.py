@@ -56,6 +56,14 @@ class Lost:
 
 
 @dataclass(frozen=True)
+class Aborted:
+    """Its cohort ended without rows, and the worker can take another."""
+
+    worker: Worker
+    reason: str
+
+
+@dataclass(frozen=True)
 class Told:
     worker: Worker
     news: Progress | CaseFailed
@@ -74,15 +82,15 @@ class Notice:
     text: str
 
 
-Event = Joined | Lost | Told | Finished | Notice
+Event = Joined | Lost | Aborted | Told | Finished | Notice
 
 
 class Executor(Protocol):
     retries: int
     """How often a cohort is tried again after a fault that may be its node's."""
 
-    def workers(self) -> list[Worker]:
-        """Those that are there at the start. Later ones come as `Joined`."""
+    def gather(self) -> list[Event]:
+        """What has happened by the time that each node which is there now has joined, or been refused."""
 
     def start(self, worker: Worker, cohort: Cohort, sweep_id: str) -> None: ...
 

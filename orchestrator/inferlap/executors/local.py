@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from inferlap.executors.base import Event, Executor, Finished, Told, Worker, one_per_need, refusals
+from inferlap.executors.base import Event, Executor, Finished, Joined, Told, Worker, one_per_need, refusals
 from inferlap.job import Case, Cohort, Plan
 from inferlap.worker.node import Node
 
@@ -15,8 +15,8 @@ class LocalExecutor:
         self._node, self._cases = node, cases
         self._started: list[tuple[Worker, Cohort, str]] = []
 
-    def workers(self) -> list[Worker]:
-        return [Worker(self._node.host, {}, refusals(self._node, self._cases))]
+    def gather(self) -> list[Event]:
+        return [Joined(Worker(self._node.host, {}, refusals(self._node, self._cases)))]
 
     def start(self, worker: Worker, cohort: Cohort, sweep_id: str) -> None:
         self._started.append((worker, cohort, sweep_id))

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from inferlap.executors.base import Event, Executor, Finished, Joined, Lost, Notice, Told, Worker, needs
+from inferlap.executors.base import Aborted, Event, Executor, Finished, Joined, Lost, Notice, Told, Worker, needs
 from inferlap.executors.jobs import Job, Target, remaining
 from inferlap.executors.placement import Queue
 from inferlap.job import Case, Plan
@@ -38,7 +38,12 @@ class Scheduler:
         self._targets: set[Target] = set()
 
     def run(self) -> None:
-        self._admit(self._executor.workers())
+        # The first nodes are admitted together: a case is unsupported only if none of them can take it.
+        events = self._executor.gather()
+        self._admit([event.worker for event in events if isinstance(event, Joined)])
+        for event in events:
+            if not isinstance(event, Joined):
+                self._handle(event)
         if not self._targets:
             self._add_target(Target())
             self._settle_unsupported()
@@ -67,7 +72,10 @@ class Scheduler:
                 self._admit([worker])
                 self._dispatch(self._queue.workers)
             case Lost(worker, reason) if worker in self._queue.workers:
-                self._lose(worker, reason)
+                self._queue.lose(worker)
+                self._recover(worker, f"{worker.name} was lost: {reason}")
+            case Aborted(worker, reason):
+                self._recover(worker, f"{worker.name} could not measure: {reason}")
             case Notice(text):
                 self._meter.warn(text)
 
@@ -127,13 +135,11 @@ class Scheduler:
         elsewhere = self._queue.best_fit(demands).trust == 0
         return any(each.killed or (each.status == "timeout" and elsewhere) for each in ran.failures)
 
-    def _lose(self, worker: Worker, reason: str) -> None:
-        self._queue.lose(worker)
-        self._meter.warn(f"{worker.name} was lost: {reason}")
+    def _recover(self, worker: Worker, fault: str) -> None:
+        self._meter.warn(fault)
         if (ran := self._running.pop(worker, None)) and not self._retry(ran.job, worker):
-            tries = counted(len(ran.job.lost_on) + 1, "time")
             self._fail(
-                ran.job, worker.host, f"Its cohort was tried {tries}, and at last {worker.name} was lost: {reason}"
+                ran.job, worker.host, f"{fault} The cohort was tried {counted(len(ran.job.lost_on) + 1, 'time')}."
             )
         self._dispatch(self._queue.workers)
 
@@ -157,7 +163,7 @@ class Scheduler:
         if reasons:
             return " ".join(f"On {name}: {reason}" for reason, name in list(reasons.items())[:_REASONS_SHOWN])
         if labels := " ".join(f"--label {key}={value}" for key, value in self._plan.placement.labels.items()):
-            return f"No node has the labels in placement.labels. Start one with `inferlap node {labels}`, and use executor=ray."
+            return f"No node has the labels asked for. Start one with `inferlap node {labels}`, and use executor=ray."
         return "The cluster has no node that can measure. Start one with `inferlap node`."
 
     def _fail(self, job: Job, host: Host, error: str) -> None:

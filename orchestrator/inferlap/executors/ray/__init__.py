@@ -1,0 +1,17 @@
+"""The `ray` executor and its nodes. Ray reads its settings on import, so nothing here imports it early."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from inferlap.executors.base import Executor
+from inferlap.executors.ray.session import session
+from inferlap.job import Plan
+
+
+@contextmanager
+def connect(plan: Plan) -> Iterator[Executor]:
+    with session(plan.executor.address) as remote:
+        from inferlap.executors.ray.cluster import Cluster
+
+        with Cluster(plan, ships=remote) as cluster:
+            yield cluster

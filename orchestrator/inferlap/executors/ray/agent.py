@@ -1,0 +1,76 @@
+"""The Ray actor that holds a node for one sweep."""
+
+import os
+import queue
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import inferlap
+from inferlap.counters.probe import probe
+from inferlap.executors.base import Worker, refusals
+from inferlap.executors.ray import settings
+from inferlap.executors.ray.shipping import Depot
+from inferlap.job import Bundle, Case, Cohort
+from inferlap.store.encoding import Commit
+from inferlap.worker.events import CaseFailed, Progress
+from inferlap.worker.node import Node
+
+POLL_SECS = 5.0
+
+
+class Agent:
+    """It measures in a thread of its own, so that it can answer the driver meanwhile. Silence means that it hangs."""
+
+    def __init__(self) -> None:
+        if home := os.environ.pop(settings.USER_HOME, None):
+            os.environ["HOME"] = home
+        with suppress(PermissionError):
+            os.setpriority(os.PRIO_PROCESS, 0, 0)
+        # Fork servers die with the thread that started them, so it is always this one.
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._news: queue.SimpleQueue[Progress | CaseFailed | Future[Commit]] = queue.SimpleQueue()
+        self._held = ExitStack()
+        self._depot = Depot()
+
+    def version(self) -> str:
+        """Every release must keep this and the constructor as they are, to be refused by name."""
+        return inferlap.__version__
+
+    def nice(self) -> int:
+        return os.nice(0)
+
+    def open(self, name: str, labels: dict[str, str], cases: list[Case], events: list[str]) -> Worker:
+        own = {key: value for key, value in labels.items() if not key.startswith("ray.io/")}
+        self._node = self._thread.submit(lambda: self._held.enter_context(Node(own, name))).result()
+        return Worker(self._node.host, labels, refusals(self._node, cases), _countable(events))
+
+    def lacks(self, bundles: Sequence[Bundle]) -> list[Bundle]:
+        return [each for each in bundles if not self._depot.has(each)]
+
+    def receive(self, bundle: Bundle, file: str, offset: int, piece: bytes) -> None:
+        self._depot.receive(bundle, file, offset, piece)
+
+    def keep(self, bundle: Bundle) -> None:
+        self._depot.keep(bundle)
+
+    def start(self, cohort: Cohort, sweep_id: str, shipped: bool) -> None:
+        here = self._depot.rehomed(cohort) if shipped else cohort
+        self._thread.submit(self._node.measure, here, sweep_id, self._news.put).add_done_callback(self._news.put)
+
+    def news(self) -> Progress | CaseFailed | Commit | None:
+        try:
+            news = self._news.get(timeout=POLL_SECS)
+        except queue.Empty:
+            return None
+        return news.result() if isinstance(news, Future) else news
+
+    def close(self) -> None:
+        self._thread.submit(self._held.close).result()
+
+
+def _countable(events: Sequence[str]) -> frozenset[str]:
+    if not events:
+        return frozenset()
+    chosen = probe([[event] for event in events], (), sorted(os.sched_getaffinity(0)), {}).single.support
+    return frozenset(event for event, support in chosen.items() if support.providers)

@@ -1,0 +1,99 @@
+"""The Ray executor: a link to each node that is there, or that joins later."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import ray
+
+from inferlap.errors import InferlapError
+from inferlap.executors.base import Event, Finished, Notice, Worker, one_per_need
+from inferlap.executors.ray.link import Errand, Link
+from inferlap.job import Cohort, Plan
+
+_LOOK_EVERY_SECS = 3.0
+_HEAD_SILENCE_SECS = 40.0
+"""After 60 s, Ray ends the driver without a word."""
+_GATHER_SECS = 120.0
+_CLOSE_SECS = 5.0
+
+
+class Cluster:
+    def __init__(self, plan: Plan, ships: bool) -> None:
+        self.retries = plan.executor.retries
+        events = {event for case in plan.cases for each in case.counters for group in each.events for event in group}
+        self._errand = Errand(one_per_need(plan.cases), sorted(events), ships)
+        self._labels = plan.placement.labels
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._links: dict[str, Link] = {}
+        self._address_of: dict[str, str] = {}
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._head_seen = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        links = list(self._links.values())
+        for link in links:
+            link.close()
+        deadline = time.monotonic() + _CLOSE_SECS
+        for thread in (*links, self._watcher):
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
+
+    def gather(self) -> list[Event]:
+        self._look()
+        self._watcher.start()
+        if busy := ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0):
+            self._events.put(
+                Notice(f"Other Ray work holds {busy:g} of the cluster's CPUs, and may disturb the timing.")
+            )
+        deadline = time.monotonic() + _GATHER_SECS
+        for link in list(self._links.values()):
+            link.settled.wait(max(0, deadline - time.monotonic()))
+        return [self._events.get() for _ in range(self._events.qsize())]
+
+    def start(self, worker: Worker, cohort: Cohort, sweep_id: str) -> None:
+        for link in list(self._links.values()):
+            if link.worker is worker:
+                link.measure(worker, cohort, sweep_id)
+
+    def wait(self, handle: Callable[[Event], None]) -> None:
+        try:
+            event = self._events.get(timeout=_LOOK_EVERY_SECS)
+        except queue.Empty:
+            event = None
+        # Without the head, every node would seem lost, and the cases would fail for no fault of theirs.
+        if not isinstance(event, Finished) and time.monotonic() - self._head_seen > _HEAD_SILENCE_SECS:
+            raise InferlapError("The Ray head does not answer. Start the cluster again, and resume.")
+        if event:
+            handle(event)
+
+    def _watch(self) -> None:
+        while not self._closing.wait(_LOOK_EVERY_SECS):
+            with suppress(ray.exceptions.RayError):
+                self._look()
+
+    def _look(self) -> None:
+        nodes = ray.nodes()
+        self._head_seen = time.monotonic()
+        # A node with no CPUs, as heads often are, has been kept free of work on purpose.
+        usable = [each for each in nodes if each["Alive"] and each["Resources"].get("CPU")]
+        for node in sorted(usable, key=lambda each: each["NodeManagerAddress"]):
+            wanted = self._labels.items() <= node["Labels"].items()
+            if wanted and node["NodeID"] not in self._links and not self._closing.is_set():
+                link = Link(node["NodeID"], self._host_name(node), node["Labels"], self._errand, self._events.put)
+                self._links[node["NodeID"]] = link
+                link.start()
+
+    def _host_name(self, node: Mapping[str, Any]) -> str:
+        """Boards flashed from one image share a host name, and their rows must stay apart."""
+        address = node["NodeManagerAddress"]
+        name: str = node["NodeManagerHostname"] if node["NodeName"] in ("", address) else node["NodeName"]
+        return name if self._address_of.setdefault(name, address) == address else f"{name}@{address}"

@@ -1,0 +1,150 @@
+"""The driver's thread for one Ray node. It blocks on that node, so that no other waits for it."""
+
+import queue
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import inferlap
+from inferlap.errors import InferlapError
+from inferlap.executors.base import Aborted, Event, Finished, Joined, Lost, Notice, Told, Worker
+from inferlap.executors.ray import settings, shipping
+from inferlap.executors.ray.agent import POLL_SECS, Agent
+from inferlap.job import Case, Cohort
+from inferlap.store.encoding import Commit
+
+SILENCE_SECS = 4 * POLL_SECS
+"""Ray can take minutes to notice a partition, and never notices a stopped worker."""
+_START_SECS = 90.0
+_FAILED_STARTS = 3
+_CLOSE_SECS = 3.0
+
+_AgentActor = ray.remote(num_cpus=0, runtime_env={"env_vars": settings.WORKER})(Agent)
+
+
+@dataclass(frozen=True)
+class Errand:
+    """What every node is told about the sweep."""
+
+    cases: list[Case]
+    events: list[str]
+    ships: bool
+
+
+class Link(threading.Thread):
+    def __init__(
+        self, node_id: str, host: str, labels: Mapping[str, str], errand: Errand, post: Callable[[Event], None]
+    ) -> None:
+        super().__init__(daemon=True)
+        self.host = host
+        self.worker: Worker | None = None
+        self.settled = threading.Event()
+        """Set once the node has first joined, or been refused."""
+        self._node_id, self._labels, self._errand, self._post = node_id, dict(labels), errand, post
+        self._inbox: queue.SimpleQueue[tuple[Worker, Cohort, str] | None] = queue.SimpleQueue()
+        self._actor: Any = None
+        self._busy = False
+        self._closing = False
+
+    def measure(self, worker: Worker, cohort: Cohort, sweep_id: str) -> None:
+        self._inbox.put((worker, cohort, sweep_id))
+
+    def close(self) -> None:
+        """Has the thread end. Killing the actor ends its trials, and any call that waits for it."""
+        self._closing = True
+        self._inbox.put(None)
+        if self._actor and (self._busy or not self.worker):
+            ray.kill(self._actor)
+
+    def run(self) -> None:
+        failed_starts = 0
+        while not self._closing and failed_starts < _FAILED_STARTS:
+            try:
+                self._serve()
+                break
+            except ray.exceptions.RayError as error:
+                if self.worker:
+                    self._post(Lost(self.worker, _cause(error)))
+                    self.worker, failed_starts = None, 0
+                    continue
+                failed_starts += 1
+                if isinstance(error, ray.exceptions.ActorUnschedulableError):
+                    break  # The node itself is gone. If it comes back, it has a new id.
+                if failed_starts == _FAILED_STARTS:
+                    self._refuse(f"inferlap {inferlap.__version__} does not start there: {_cause(error)}")
+            finally:
+                ray.kill(self._actor)
+        self.settled.set()
+
+    def _serve(self) -> None:
+        self._actor = _AgentActor.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self._node_id, soft=False)
+        ).remote()
+        if (version := ray.get(self._actor.version.remote(), timeout=_START_SECS)) != inferlap.__version__:
+            self._refuse(f"it has inferlap {version}, and this is {inferlap.__version__}.")
+            return
+        if nice := self._ask("nice"):
+            self._post(
+                Notice(f"{self.host} measures at nice {nice}, so other processes come first. Use `inferlap node`.")
+            )
+        opened = self._actor.open.remote(self.host, self._labels, self._errand.cases, self._errand.events)
+        self.worker = worker = ray.get(opened, timeout=_START_SECS)
+        self._post(Joined(worker))
+        self.settled.set()
+        while not self._closing:
+            self._next_order(worker)
+        with suppress(ray.exceptions.RayError):
+            ray.get(self._actor.close.remote(), timeout=_CLOSE_SECS)
+
+    def _next_order(self, worker: Worker) -> None:
+        try:
+            order = self._inbox.get(timeout=POLL_SECS)
+        except queue.Empty:
+            self._ask("version")
+            return
+        # An order for this node's earlier worker has been counted as lost.
+        if order is None or order[0] is not worker:
+            return
+        self._busy = True
+        try:
+            outcome: Event = Finished(worker, self._measure(*order))
+        except ray.exceptions.RayTaskError as error:
+            outcome = Aborted(worker, _cause(error))
+        except InferlapError as error:
+            outcome = Aborted(worker, str(error))
+        self._busy = False
+        self._post(outcome)
+
+    def _measure(self, worker: Worker, cohort: Cohort, sweep_id: str) -> Commit:
+        if self._errand.ships:
+            for bundle in self._ask("lacks", shipping.bundles(cohort)):
+                for piece in shipping.pieces(bundle):
+                    self._ask("receive", bundle, *piece)
+                ray.get(self._actor.keep.remote(bundle), timeout=_START_SECS)
+        self._ask("start", cohort, sweep_id, self._errand.ships)
+        while not isinstance(news := self._ask("news"), Commit):
+            if news:
+                self._post(Told(worker, news))
+        return news
+
+    def _ask(self, method: str, *args: object) -> Any:
+        return ray.get(getattr(self._actor, method).remote(*args), timeout=SILENCE_SECS)
+
+    def _refuse(self, reason: str) -> None:
+        self._post(Notice(f"{self.host} is refused: {reason} Install the same version on every node."))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ray.exceptions.GetTimeoutError):
+        return "it does not answer."
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return "it ran out of memory."
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return str(error.cause) if isinstance(error.cause, InferlapError) else repr(error.cause)
+    lines = str(error).strip().splitlines()
+    return next((line for line in reversed(lines) if "Error: " in line), lines[-1])[:300]

@@ -1,0 +1,188 @@
+"""Runs one Ray node for as long as this process lives. `ray stop` would end every Ray process on the machine."""
+
+import ctypes
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from platformdirs import user_config_path
+
+from inferlap.errors import ConfigError, InferlapError
+from inferlap.executors.ray import settings
+from inferlap.executors.ray.session import check_answers, scratch_folder
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_STOP_SECS = 10.0
+_REJOIN_SECS = 2.0
+_READY = "Ray runtime started"
+_OUTPUT_LINES = 40
+
+
+@dataclass(frozen=True)
+class Traits:
+    name: str | None
+    labels: Mapping[str, str]
+    ip: str | None
+    measures: bool
+
+
+def serve_head(traits: Traits, port: int, dashboard: bool, say: Callable[[str], None]) -> None:
+    ip = traits.ip or _own_address()
+    _check_free(ip, port)
+    token, export = _head_token()
+    words = ["--head", f"--port={port}", f"--node-ip-address={ip}", f"--include-dashboard={dashboard}", "--no-monitor"]
+    with scratch_folder() as home:
+        variables = {"RAY_AUTH_TOKEN": token, **settings.own_home(Path(home))}
+        if ip == "127.0.0.1":
+            variables |= settings.LOOPBACK_ONLY
+        with _ray_node([*words, *_ray_words(traits)], variables) as ended:
+            say(
+                f"The head is up at {ip}:{port}. Ctrl-C or SIGTERM stops it.\n"
+                f"Nodes and sweeps need its token:  {export}\n"
+                f"Add a node:   inferlap node --address {ip}:{port}\n"
+                f"Run a sweep:  inferlap run SWEEP.yaml executor=ray executor.address={ip}:{port}"
+            )
+            raise InferlapError(f"The head has died:\n{ended()}")
+
+
+def serve_worker(traits: Traits, address: str, say: Callable[[str], None]) -> None:
+    """Joins again whenever Ray gives the node up, as it does after a partition."""
+    if not settings.given_token():
+        raise ConfigError(
+            "A node needs its cluster's token. Copy the file that the head names, and set RAY_AUTH_TOKEN_PATH to it."
+        )
+    variables = {"RAY_AUTH_TOKEN": _given_token()}
+    words = [f"--address={address}", *([f"--node-ip-address={traits.ip}"] if traits.ip else []), *_ray_words(traits)]
+    joined = False
+    while True:
+        try:
+            check_answers(address)
+            with _ray_node(words, variables) as ended:
+                joined = True
+                say(f"This node has joined {address}. Ctrl-C or SIGTERM stops it.")
+                ended()
+            say(f"Ray has stopped on this node. It joins again once {address} answers.")
+        except ConfigError:
+            if not joined:
+                raise
+            time.sleep(_REJOIN_SECS)
+
+
+def _ray_words(traits: Traits) -> list[str]:
+    return [
+        f"--num-cpus={int(traits.measures)}",
+        "--num-gpus=0",
+        f"--object-store-memory={settings.OBJECT_STORE_BYTES}",
+        "--include-log-monitor=false",
+        "--labels=" + ",".join(f"{key}={value}" for key, value in traits.labels.items()),
+        *([f"--node-name={traits.name}"] if traits.name else []),
+    ]
+
+
+@contextmanager
+def _ray_node(words: Sequence[str], variables: Mapping[str, str]) -> Iterator[Callable[[], str]]:
+    """Yields, once Ray is up, a function that waits for its end and returns its last output."""
+    prctl = ctypes.CDLL(None).prctl
+    # What Ray orphans when it crashes becomes this process's child, and so can be ended.
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    ray = subprocess.Popen(
+        [sys.executable, "-u", "-P", "-m", "ray.scripts.scripts", "start", "--block", "--log-style=pretty", *words],
+        env={**os.environ, **settings.NODE, "RAY_AUTH_MODE": "token", **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+    )
+    output: deque[str] = deque(maxlen=_OUTPUT_LINES)
+
+    def read_until(text: str) -> bool:
+        for line in ray.stdout or ():
+            output.append(re.sub(r"\x1b\[[0-9;]*m", "", line.rstrip()))
+            if text in line:
+                return True
+        return False
+
+    def ended() -> str:
+        output.clear()
+        read_until("Remaining processes will be killed")
+        return "\n".join(output)
+
+    try:
+        if not read_until(_READY):
+            raise ConfigError(_why_not_started(output))
+        yield ended
+    finally:
+        _stop(ray)
+
+
+def _why_not_started(output: Sequence[str]) -> str:
+    if any("authentication" in line.casefold() for line in output):
+        return "The head refuses this node's token. Give it the head's, in RAY_AUTH_TOKEN_PATH or RAY_AUTH_TOKEN."
+    said = [line for line in output if line and not line.startswith(("Traceback", "  "))]
+    return "Ray did not start:\n" + "\n".join(said[-5:])
+
+
+def _stop(ray: subprocess.Popen[str]) -> None:
+    try:
+        ray.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            ray.wait(_STOP_SECS)
+    finally:
+        while left := psutil.Process().children(recursive=True):
+            for process in left:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(left, timeout=1)
+
+
+def _given_token() -> str:
+    if token := os.environ.get("RAY_AUTH_TOKEN"):
+        return token
+    path = os.environ["RAY_AUTH_TOKEN_PATH"]
+    try:
+        token = Path(path).read_text().strip()
+    except OSError as error:
+        raise ConfigError(f"RAY_AUTH_TOKEN_PATH names {path}, which cannot be read: {error.strerror}.") from error
+    if not token:
+        raise ConfigError(f"RAY_AUTH_TOKEN_PATH names {path}, which is empty.")
+    return token
+
+
+def _head_token() -> tuple[str, str]:
+    """With how to hand it on. It lasts over restarts, so that nodes can join again."""
+    if settings.given_token():
+        return _given_token(), "the one in this command's environment"
+    path = user_config_path("inferlap", ensure_exists=True) / "token"
+    if not path.exists() or not path.read_text().strip():
+        path.touch(mode=0o600)
+        path.write_text(secrets.token_hex(32))
+    return path.read_text().strip(), f"export RAY_AUTH_TOKEN_PATH={path}"
+
+
+def _own_address() -> str:
+    """Ray would look for a route to a public DNS server."""
+    up = {name for name, state in psutil.net_if_stats().items() if state.isup}
+    addresses = (each for name, found in psutil.net_if_addrs().items() if name in up for each in found)
+    usable = (each.address for each in addresses if each.family == socket.AF_INET)
+    return next((each for each in usable if not each.startswith(("127.", "169.254."))), "127.0.0.1")
+
+
+def _check_free(ip: str, port: int) -> None:
+    try:
+        socket.create_server((ip, port)).close()
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"A head cannot listen on {ip}:{port}: {error}. Choose another --port or --ip.") from error
