@@ -1,6 +1,7 @@
 """LiteRT, and tflite-runtime, which is the same interpreter under its earlier name."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 from inferlap.backend import Backend, Option, Session, Setup
@@ -10,7 +11,9 @@ _INTERPRETER_OPTIONS = {
     "xnnpack": Option(
         bool, True, "Run the operators that XNNPACK supports through it, as the runtime does by default."
     ),
-    "delegate": Option(str | None, None, "An external delegate: a path, or a library's name for the loader to find."),
+    "delegate": Option(
+        Path | str | None, None, "An external delegate: a path, or a library's name for the loader to find."
+    ),
     "delegate_options": Option(dict[str, str | int | float | bool], {}, "Passed to the external delegate, as text."),
 }
 
@@ -50,6 +53,7 @@ class LiteRT(_Interpreted):
 
 
 class TFLiteRuntime(_Interpreted):
+    own_environment = True
     preload = ("tflite_runtime.interpreter", "inferlap_backends.litert.session")
     install_hint = (
         "It needs Python 3.11 and numpy<2, so give it an environment of its own: python3.11 -m venv DIR && "

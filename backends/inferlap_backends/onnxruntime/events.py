@@ -9,18 +9,6 @@ _KERNEL, _EXECUTE, _RUN = "_kernel_time", "SequentialExecutor::Execute", "model_
 
 
 @dataclass(frozen=True)
-class Overhead:
-    """What the profiler adds to a node's span."""
-
-    node_us: float
-    """It is net of the half microsecond that a span loses, on average, by being rounded down."""
-    tensor_us: float
-    """For each of the node's inputs and outputs."""
-    least_us: float
-    """What a node that does next to nothing takes without the profiler. No node is given less."""
-
-
-@dataclass(frozen=True)
 class Span:
     """A node's kernel, or one pass over a graph."""
 
@@ -33,18 +21,13 @@ class Span:
     children: list["Span"] = field(default_factory=list)
 
     @property
-    def tensors(self) -> int:
-        """How many the profiler describes, which it does inside the span."""
-        return len(self.args.get("input_type_shape", ())) + len(self.args.get("output_type_shape", ()))
+    def index(self) -> int:
+        return int(self.args["node_index"])
 
-    def time_us(self, overhead: Overhead) -> float:
-        """Without the profiler's own work. A subgraph counts as the sum of its nodes, inside the node that ran it."""
-        inside_us = sum(child.time_us(overhead) for child in self.children)
-        if not self.args:
-            return inside_us
-        added_us = overhead.node_us * (1 + len(self.children)) + overhead.tensor_us * self.tensors
-        own_us = self.duration_us - added_us - sum(child.duration_us for child in self.children)
-        return inside_us + max(own_us, overhead.least_us)
+    @property
+    def tensors(self) -> int:
+        """The inputs and outputs that the profiler describes."""
+        return len(self.args.get("input_type_shape", ())) + len(self.args.get("output_type_shape", ()))
 
 
 def inferences(lines: Iterable[str]) -> Iterator[list[Span]]:

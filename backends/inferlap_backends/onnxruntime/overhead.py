@@ -1,69 +1,50 @@
-"""Measures what the profiler adds to each node's time, on a model whose nodes do next to nothing."""
+"""Takes the profiler's own work out of each node's time.
 
-from pathlib import Path
-from statistics import fmean
-from timeit import repeat
+The profiler works on both sides of the clock reads that bound a node. The outer part shows as the gap between one node
+and the next, where a plain inference spends next to nothing. It is the yardstick for the inner part, and because it
+comes from the same inference it follows the machine's speed at that moment. The plain time is not used, so the sum of
+the nodes remains a check against it.
+"""
 
-import numpy as np
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean, median
 
-from inferlap.backend import Setup
-from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField
-from inferlap_backends.onnxruntime.events import Overhead, inferences
-from inferlap_backends.onnxruntime.loading import bind, load, session_options
-from inferlap_backends.onnxruntime.providers import CPU, Providers
+from inferlap_backends.onnxruntime.events import Span
 
-_NODES, _RUNS = 16, 24
-_FEW_INPUTS, _MANY_INPUTS = 2, 8
-
-
-def measure_overhead(setup: Setup, folder: Path) -> Overhead:
-    """Nothing here looks at the user's model, so the sum of its operators remains a check against its plain time."""
-    (few_us, least_us), (many_us, _) = (_measure(setup, folder, inputs) for inputs in (_FEW_INPUTS, _MANY_INPUTS))
-    tensor_us = min(max(many_us - few_us, 0.0) / (_MANY_INPUTS - _FEW_INPUTS), few_us / (_FEW_INPUTS + 1))
-    return Overhead(few_us - tensor_us * (_FEW_INPUTS + 1), tensor_us, least_us)
+# The inner part, in gaps: it grows with the tensors whose shapes are written out. Fitted on onnxruntime 1.32 on x86-64.
+_GAPS_PER_NODE, _GAPS_PER_TENSOR = 0.7, 0.1
+_ROUNDING_US = 0.5
+"""Times are rounded down to whole microseconds, so on average a span reads this much short, and a gap this much long."""
+_LEAST_US = 0.1
+"""No node is given less: one that ran took some time, however far under the profile's resolution."""
 
 
-def _measure(setup: Setup, folder: Path, inputs: int) -> tuple[float, float]:
-    """The time that profiling adds to a node, and the node's plain time: each from the least disturbed inference."""
-    sessions = []
-    for profiled in (False, True):
-        options = session_options(setup)
-        # The case's threads matter, because the profiler describes the pool in each span; spinning would disturb.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_profiling, options.profile_file_prefix = profiled, str(folder / f"overhead{inputs}")
-        sessions.append(load(_chain(inputs), options, Providers([CPU], [{}])))
-    arrays = {"0": np.zeros((1, 1, 1, 1), np.float32)}
-    plain, traced = (bind(session, arrays, [str(_NODES)]).run for session in sessions)
-    plain_us = min(repeat(plain, number=1, repeat=_RUNS)) * 1e6 / _NODES
-    for _ in range(_RUNS):
-        traced()
-    with Path(sessions[1].end_profiling()).open(encoding="utf-8") as lines:
-        traced_us = min(fmean(node.duration_us for node in nodes) for nodes in inferences(lines))
-    return max(traced_us - plain_us, 0.0), plain_us
+@dataclass(frozen=True)
+class Overhead:
+    gap_us: float
+
+    @classmethod
+    def of(cls, nodes: Sequence[Span]) -> "Overhead":
+        gaps_us = list(_gaps_us(nodes))
+        if not gaps_us:
+            return cls(0.0)
+        # The mean sees through the rounding, and the cap keeps an interrupt out of it.
+        cap_us = 2 * median(gaps_us) + 1
+        return cls(max(fmean(min(gap_us, cap_us) for gap_us in gaps_us) - _ROUNDING_US, 0.0))
+
+    def time_us(self, node: Span) -> float:
+        """A subgraph counts as the sum of its nodes, inside the node that ran it."""
+        added_us = self.gap_us * (_GAPS_PER_NODE + _GAPS_PER_TENSOR * node.tensors + len(node.children))
+        own_us = node.duration_us + _ROUNDING_US - added_us - sum(each.duration_us for each in node.children)
+        return max(own_us, _LEAST_US) + sum(self.time_us(inner) for each in node.children for inner in each.children)
 
 
-def _chain(inputs: int) -> bytes:
-    """Sums of single numbers, one after another, encoded here because a trial does not import `onnx`."""
-    nodes = [
-        _field(NodeField.INPUTS, b"%d" % place) * inputs
-        + _field(NodeField.OUTPUTS, b"%d" % (place + 1))
-        + _field(NodeField.OP_TYPE, b"Sum")
-        for place in range(_NODES)
-    ]
-    float_tensor = _field(2, _field(1, _field(1, 1)))  # ValueInfoProto.type.tensor_type.elem_type
-    graph = (
-        b"".join(_field(GraphField.NODES, node) for node in nodes)
-        + _field(GraphField.INPUTS, _field(1, b"0") + float_tensor)
-        + _field(GraphField.OUTPUTS, _field(1, b"%d" % _NODES) + float_tensor)
-    )
-    return _field(ModelField.IR_VERSION, 7) + _field(ModelField.OPSETS, _field(2, 13)) + _field(ModelField.GRAPH, graph)
-
-
-def _field(number: int, value: int | bytes) -> bytes:
-    if isinstance(value, int):
-        return _varint(number << 3) + _varint(value)
-    return _varint(number << 3 | 2) + _varint(len(value)) + value
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+def _gaps_us(nodes: Sequence[Span]) -> Iterator[int]:
+    for before, after in pairwise(nodes):
+        if before.thread == after.thread:
+            yield after.start_us - before.start_us - before.duration_us
+    for node in nodes:
+        for subgraph in node.children:
+            yield from _gaps_us(subgraph.children)

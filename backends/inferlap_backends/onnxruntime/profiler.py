@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -12,7 +13,7 @@ from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField, TensorFi
 from inferlap_backends.onnxruntime.events import Span, inferences
 from inferlap_backends.onnxruntime.loading import Arrays, bind, load, session_options
 from inferlap_backends.onnxruntime.mapping import Node, operators_of
-from inferlap_backends.onnxruntime.overhead import measure_overhead
+from inferlap_backends.onnxruntime.overhead import Overhead
 from inferlap_backends.onnxruntime.providers import Providers
 
 _ERRORS_ONLY = 3
@@ -50,22 +51,22 @@ class SessionProfiler(Profiler):
         self._run()
 
     def finish(self) -> Profile:
-        with self._temporary:
-            overhead = measure_overhead(self._setup, self._folder)
-            last: dict[int, Span] = {}
-            times_ns = []
-            with Path(self._session.end_profiling()).open(encoding="utf-8", errors="replace") as lines:
-                for spans in inferences(lines):
-                    by_index = {int(span.args["node_index"]): span for span in spans}
-                    last.update(by_index)
-                    times_ns.append({i: 1000 * span.time_us(overhead) for i, span in by_index.items()})
+        last: dict[int, Span] = {}
+        times_ns, removed_us = [], []
+        with self._temporary, Path(self._session.end_profiling()).open(encoding="utf-8", errors="replace") as lines:
+            for spans in inferences(lines):
+                overhead = Overhead.of(spans)
+                last.update({span.index: span for span in spans})
+                times_ns.append({span.index: 1000 * overhead.time_us(span) for span in spans})
+                removed_us.append(sum(span.duration_us for span in spans) - sum(times_ns[-1].values()) / 1000)
             steps = self._steps(list(last.values()))
         places = {index: place for place, index in enumerate(last)}
+        removed = [Metric("profiler_overhead_us", median(removed_us), "us")] if removed_us else []
         lost = self._runs - len(times_ns)
         return Profile(
             steps,
             [{places[index]: time for index, time in each.items()} for each in times_ns] + [{}] * lost,
-            metrics=[Metric("profiler_overhead_us", overhead.node_us, "us"), *_memory(list(last.values()))],
+            metrics=[*removed, *_memory(list(last.values()))],
             warnings=_warnings(lost, self._runs),
         )
 
@@ -100,7 +101,7 @@ def _nodes(spans: Sequence[Span], optimised: Path | None) -> tuple[list[Node], s
         op_type = span.args["op_name"]
         # The profile makes up a name for a node that has none. Such nodes are saved in the order that they run.
         saved = tensors[span.name, op_type] or tensors["", op_type]
-        nodes.append(Node(span.name, op_type, int(span.args["node_index"]), *(saved.popleft() if saved else ())))
+        nodes.append(Node(span.name, op_type, span.index, *(saved.popleft() if saved else ())))
     return nodes, constants
 
 
