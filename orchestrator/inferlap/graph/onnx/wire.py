@@ -44,7 +44,7 @@ class TensorField:
     DIMS, TYPE, FLOATS, INT32S, INT64S, NAME, RAW, DOUBLES, UINT64S, EXTERNAL = 1, 2, 4, 5, 7, 8, 9, 10, 11, 13
 
 
-def _varint(content: mmap, at: int, end: int) -> tuple[int, int]:
+def _varint(content: mmap | bytes, at: int, end: int) -> tuple[int, int]:
     """A number, and the place after it."""
     value = shift = 0
     while at < end and shift < 70:
@@ -64,7 +64,7 @@ def _signed(value: int) -> int:
 class Message:
     """Its accessors take a field's number. A missing field reads as empty or 0."""
 
-    def __init__(self, content: mmap, start: int, end: int, depth: int = 0) -> None:
+    def __init__(self, content: mmap | bytes, start: int, end: int, depth: int = 0) -> None:
         if depth > MAX_DEPTH:
             raise Corrupt(f"its parts are nested over {MAX_DEPTH} deep")
         self._content, self._span, self._depth = content, slice(start, end), depth
@@ -95,16 +95,13 @@ class Message:
         return (Message(self._content, span.start, span.stop, self._depth + 1) for span in self._spans(number))
 
     def message(self, number: int) -> "Message":
-        return next(self.messages(number), None) or Message(self._content, 0, 0)
+        return next(self.messages(number), None) or Message(b"", 0, 0)
 
     def texts(self, number: int) -> list[str]:
         return [self._content[span].decode(errors="replace") for span in self._spans(number)]
 
     def text(self, number: int) -> str:
         return (self.texts(number) or [""])[-1]
-
-    def size_bytes(self, number: int) -> int:
-        return sum(span.stop - span.start for span in self._spans(number))
 
     def raw(self, number: int) -> bytes:
         """The bytes of a field, or of all its fixed-width numbers, packed or not."""

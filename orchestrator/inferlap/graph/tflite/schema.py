@@ -1,9 +1,6 @@
 """What the reader needs of TensorFlow Lite's schema.fbs. LiteRT's generated classes would load the runtime."""
 
-
-def words(text: str) -> list[str]:
-    return text.split()
-
+from inferlap.graph.rules import words
 
 TENSOR_TYPES = words("""
     float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64 resource variant uint32
@@ -37,3 +34,68 @@ OPERATOR_TYPES = words("""
     DILATE STABLEHLO_RNG_BIT_GENERATOR REDUCE_WINDOW STABLEHLO_COMPOSITE STABLEHLO_SHIFT_LEFT STABLEHLO_CBRT
     STABLEHLO_CASE
 """)
+
+
+# Each table's fields, by their place in it.
+class ModelField:
+    OPERATOR_CODES, SUBGRAPHS, BUFFERS, SIGNATURES = 1, 2, 4, 7
+
+
+class SubgraphField:
+    TENSORS, INPUTS, OUTPUTS, OPERATORS = 0, 1, 2, 3
+
+
+class TensorField:
+    SHAPE, TYPE, BUFFER, NAME, SPARSITY, SHAPE_SIGNATURE, HAS_RANK, EXTERNAL_BUFFER = 0, 1, 2, 3, 6, 7, 8, 10
+
+
+class OperatorField:
+    CODE, INPUTS, OUTPUTS, OPTIONS_TYPE, OPTIONS, CUSTOM_OPTIONS, OPTIONS_2 = 0, 1, 2, 3, 4, 5, 12
+
+
+class CodeField:
+    OLD_BUILTIN, CUSTOM, BUILTIN = 0, 1, 3
+
+
+class BufferField:
+    DATA, OFFSET, SIZE = 0, 1, 2
+
+
+class SignatureField:
+    INPUTS, OUTPUTS, KEY, SUBGRAPH = 0, 1, 2, 4
+
+
+class PortField:
+    NAME, TENSOR = 0, 1
+
+
+_OPTIONS = {
+    "CONV_2D": "valid:b stride_w:i stride_h:i fused_activation:b dilation_w:i dilation_h:i",
+    "DEPTHWISE_CONV_2D": "valid:b stride_w:i stride_h:i - fused_activation:b dilation_w:i dilation_h:i",
+    "CONV_3D CONV_3D_TRANSPOSE": (
+        "valid:b stride_d:i stride_w:i stride_h:i fused_activation:b dilation_d:i dilation_w:i dilation_h:i"
+    ),
+    "TRANSPOSE_CONV": "- - - fused_activation:b",
+    "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": "valid:b stride_w:i stride_h:i filter_w:i filter_h:i fused_activation:b",
+    "FULLY_CONNECTED": "fused_activation:b - keep_dims:b",
+    "BATCH_MATMUL": "flip_left:b flip_right:b",
+    "ADD SUB MUL DIV": "fused_activation:b",
+    "GATHER": "axis:i batch_dims:i",
+    "CONCATENATION ONE_HOT": "axis:i",
+    "PACK UNPACK": "- axis:i",
+    "RESHAPE": "new_shape:[i",
+    "SQUEEZE": "axes:[i",
+    "STRIDED_SLICE": "begin_mask:i end_mask:i ellipsis_mask:i new_axis_mask:i shrink_mask:i end_is_offset:b",
+    "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL": "keep_dims:b",
+    "SPACE_TO_DEPTH DEPTH_TO_SPACE": "block:i",
+    "SVDF": "rank:i",
+    "LSTM": "- - - basic_kernel:b",
+    "BIDIRECTIONAL_SEQUENCE_LSTM": "- - - merge_outputs:b",
+    "BIDIRECTIONAL_SEQUENCE_RNN": "- - merge_outputs:b",
+    "IF WHILE": "first_body:i second_body:i",
+    "STABLEHLO_COMPOSITE": "- first_body:i",
+    "STABLEHLO_DOT_GENERAL": "left_batch:[q right_batch:[q left_inner:[q right_inner:[q",
+    "STABLEHLO_CONVOLUTION": "- - - - - - - - - kernel_output_axis:q",
+}
+OPTIONS = {op_type: words(fields) for op_types, fields in _OPTIONS.items() for op_type in words(op_types)}
+"""The fields of an operator's options in order, as `name:type`. `[` marks a list, and `-` a field that is not needed."""

@@ -1,0 +1,100 @@
+"""From a reader's program to the graph at the requested shapes."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from inferlap.graph import uses
+from inferlap.graph.formulas import DTYPE_BITS, size_bytes
+from inferlap.graph.inputs import InputRequest, InputSpec, Shape
+from inferlap.graph.model import Graph, Operator, Tensor
+from inferlap.graph.program import NUMPY_DTYPES, Array, Body, Known, is_small
+from inferlap.graph.tracer import Trace, Traced, Tracer
+
+
+def assemble(body: Body, specs: Sequence[InputSpec], request: InputRequest) -> Graph:
+    """`specs` are in the order of the body's inputs, and have no `use` yet."""
+    shapes = request.shapes(specs)
+    inputs = [
+        Known(spec.name, spec.dtype, shapes[spec.name], origins=frozenset({(place, 0)}))
+        for place, spec in enumerate(specs)
+    ]
+    tracer = Tracer()
+    trace = tracer.model(body, inputs)
+    steps = _sequence_length(specs, shapes)
+    specs = [
+        replace(spec, use=uses.settle(spec, shapes[spec.name], tracer.uses[place], steps))
+        for place, spec in enumerate(specs)
+    ]
+    # Only the first pass tells which inputs are shapes or conditions, and so what values they will be given.
+    values = [_fed_value(spec, shapes[spec.name], request) for spec in specs]
+    if any(value is not None for value in values):
+        inputs = [replace(known, data=value) for known, value in zip(inputs, values, strict=True)]
+        trace = Tracer().model(body, inputs)
+    return _graph(specs, inputs, trace)
+
+
+def _sequence_length(specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> int:
+    """The size of the first free dimension that is not a leading one."""
+    for spec in specs:
+        for dim, size in zip((spec.shape or ())[1:], shapes[spec.name][1:], strict=False):
+            if not isinstance(dim, int):
+                return size
+    return 1
+
+
+def _fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Array | None:
+    """The values that the trials will feed, for an input on which shapes can depend."""
+    setting = request.setting(spec)
+    value = setting.value
+    if setting == type(setting)(shape=setting.shape) and spec.use and spec.use.role in uses.SHAPING_ROLES:
+        value = spec.use.value
+    if value is not None and spec.dtype in NUMPY_DTYPES and is_small(shape):
+        # A value that does not fit is reported where the inputs are made.
+        with suppress(ValueError, TypeError, OverflowError):
+            return np.broadcast_to(np.asarray(value, spec.dtype), shape)
+    return None
+
+
+def _is_integer(traced: Traced) -> bool:
+    """Runtimes fuse an operator between a dequantise and a quantise into an integer kernel."""
+    narrow = any(
+        each.dequantized or ("int" in each.dtype and DTYPE_BITS.get(each.dtype, 64) <= 16)
+        for each in (*traced.call.inputs, *traced.inner)
+        if each
+    )
+    return narrow or not any("float" in each.dtype or "complex" in each.dtype for each in traced.call.outputs)
+
+
+def _graph(specs: Sequence[InputSpec], inputs: Sequence[Known], trace: Trace) -> Graph:
+    places: dict[Known, int] = {}
+
+    def locate(tensors: Sequence[Known | None]) -> tuple[int, ...]:
+        return tuple(places.setdefault(each, len(places)) for each in tensors if each)
+
+    input_places = locate(inputs)
+    operators = []
+    for traced in trace.nodes:
+        call, node = traced.call, traced.call.node
+        written = [each for key, each in zip(node.outputs, call.outputs, strict=True) if key is not None]
+        operator = Operator(
+            node.name or (written[0].name if written else node.op_type),
+            node.op_type,
+            locate([*call.inputs, *traced.inner]),
+            locate(written),
+            traced.macs,
+            traced.flops,
+            integer=_is_integer(traced),
+            control_flow=traced.control_flow,
+        )
+        operators.append(operator)
+    output_places = locate(trace.outputs)
+    tensors = tuple(
+        Tensor(
+            each.name, each.dtype, each.shape, each.stored_bytes or size_bytes(each.dtype, each.shape), each.constant
+        )
+        for each in places
+    )
+    return Graph(tuple(specs), tensors, tuple(operators), input_places, output_places)

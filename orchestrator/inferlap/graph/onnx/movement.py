@@ -1,0 +1,165 @@
+"""ONNX's operators that make, select or rearrange values and do no arithmetic."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from inferlap.graph import formulas, rules, uses
+from inferlap.graph.formulas import Cost
+from inferlap.graph.inputs import Shape, Use
+from inferlap.graph.onnx.layers import typed
+from inferlap.graph.onnx.tensors import dtype_name
+from inferlap.graph.program import Call, Found, Known, Rule, Unknown
+from inferlap.graph.rules import free, moving, needs
+
+
+def listed(call: Call, name: str, place: int) -> list[int] | None:
+    """A list that older opsets give as an attribute, and newer ones as an input."""
+    return call.ints(place) if call.has(place) else call.attr(name)
+
+
+def _constant(call: Call) -> Known:
+    (value,) = call.node.attributes.values()
+    if isinstance(value, Known):
+        return value
+    data = np.array(value)
+    dtype = {"i": "int64", "f": "float32"}.get(data.dtype.kind, "string")
+    return Known("", dtype, data.shape, data)
+
+
+def _constant_shape(call: Call) -> Found:
+    value = _constant(call)
+    return value.shape if value.data is None else value.data
+
+
+def _filling(call: Call) -> Known:
+    value = call.attr("value")
+    return value if isinstance(value, Known) else Known("", "float32", (), np.zeros(()))
+
+
+def _fill(call: Call) -> Found:
+    value = _filling(call).data
+    return tuple(call.ints(0)) if value is None else call.fold(call.ints(0), lambda shape: np.full(shape, value.item()))
+
+
+def _reshape(call: Call) -> Found:
+    sizes = listed(call, "shape", 1) or []
+    if not call.attr("allowzero"):
+        sizes = [size or call.shape()[axis] for axis, size in enumerate(sizes)]
+    return call.view(lambda data: data.reshape(sizes))
+
+
+def _flatten(call: Call) -> Found:
+    shape, axis = call.shape(), call.attr("axis", 1)
+    return call.view(lambda data: data.reshape(prod(shape[:axis]), prod(shape[axis:])))
+
+
+def _slice(call: Call) -> Found:
+    starts, ends = listed(call, "starts", 1) or [], listed(call, "ends", 2) or []
+    axes, steps = listed(call, "axes", 3) or range(len(starts)), listed(call, "steps", 4) or [1] * len(starts)
+    index = [slice(None)] * len(call.shape())
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        index[axis] = slice(start, end, step)
+    return call.view(lambda data: data[tuple(index)])
+
+
+def _split(call: Call) -> list[Found]:
+    axis, parts = call.attr("axis", 0), len(call.node.outputs)
+    size = call.shape()[axis]
+    each = -(-size // parts)
+    return rules.split(call, 0, axis, listed(call, "split", 1) or [*[each] * (parts - 1), size - each * (parts - 1)])
+
+
+def _pad(call: Call) -> Shape:
+    shape, pads = list(call.shape()), listed(call, "pads", 1) or []
+    axes = listed(call, "axes", 3) or range(len(shape))
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        shape[axis] += before + after
+    return tuple(shape)
+
+
+def _resize(call: Call) -> Shape:
+    shape = list(call.shape())
+    axes = call.attr("axes") or range(len(shape))
+    if call.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unknown
+    if call.has(3) and prod(call.shape(3)):
+        sizes = call.ints(3)
+    else:
+        scales = call.attr("scales") or call.data(2 if len(call.inputs) > 2 else 1)
+        sizes = [int(np.float32(shape[axis]) * np.float32(scale)) for axis, scale in zip(axes, scales, strict=True)]
+    for axis, size in zip(axes, sizes, strict=True):
+        shape[axis] = size
+    return tuple(shape)
+
+
+def _resize_cost(call: Call) -> Cost:
+    interpolates = call.attr("mode", "nearest") != "nearest"
+    return formulas.elementwise(call.output(), formulas.INTERPOLATE_FLOPS * interpolates)
+
+
+def _resize_uses(call: Call) -> Mapping[int, Use]:
+    return {2 if len(call.inputs) > 2 else 1: uses.shape(1), 3: uses.shape(list(call.shape()))}
+
+
+def _depth_to_space(call: Call) -> Shape:
+    (batch, channels, height, width), block = call.shape(), call.attr("blocksize")
+    return batch, channels // block**2, height * block, width * block
+
+
+def _space_to_depth(call: Call) -> Shape:
+    (batch, channels, height, width), block = call.shape(), call.attr("blocksize")
+    return batch, channels * block**2, height // block, width // block
+
+
+def _axes(call: Call) -> Any:
+    axes = listed(call, "axes", 1)
+    return tuple(axes) if axes else None
+
+
+def indexes_axis(call: Call) -> Mapping[int, Use]:
+    return {1: rules.indexes(call, 0, [call.attr("axis", 0)])}
+
+
+MOVEMENT = {
+    "Constant": Rule(_constant_shape, free, dtypes=lambda call: [_constant(call).dtype]),
+    "ConstantOfShape": Rule(_fill, free, dtypes=lambda call: [_filling(call).dtype], uses=needs(0, uses.shape(1))),
+    "Shape": Rule(
+        lambda call: np.array(call.shape()[call.attr("start") : call.attr("end")], np.int64),
+        free,
+        dtypes=typed("int64"),
+    ),
+    "Size": Rule(lambda call: np.array(prod(call.shape())), free, dtypes=typed("int64")),
+    "Range": rules.RANGE,
+    "Identity": rules.IDENTITY,
+    "Dropout": moving(lambda call: [call.shape()] * 2, dtypes=typed(0, "bool")),
+    "Cast": moving(rules.unchanged, dtypes=lambda call: [dtype_name(call.attr("to"))]),
+    "CastLike": moving(rules.unchanged, dtypes=typed(1)),
+    "Reshape": moving(_reshape, uses=rules.reshapes),
+    "Flatten": moving(_flatten),
+    "Squeeze": moving(lambda call: call.view(lambda data: data.squeeze(_axes(call)))),
+    "Unsqueeze": moving(lambda call: call.view(lambda data: np.expand_dims(data, _axes(call)))),
+    "Transpose": moving(lambda call: call.view(lambda data: data.transpose(call.attr("perm")))),
+    "Slice": moving(_slice, uses=lambda _: {1: uses.shape(0), 2: uses.shape(1), 4: uses.shape(1)}),
+    "Concat": moving(lambda call: rules.concatenated(call, call.attr("axis", 1), call.places), origins=rules.carried()),
+    "Split": moving(_split),
+    "Gather": moving(lambda call: rules.gathered(call, call.attr("axis", 0)), uses=indexes_axis),
+    "GatherElements": moving(lambda call: call.shape(1), uses=indexes_axis),
+    "GatherND": rules.GATHER_ND,
+    "Scatter ScatterElements": moving(rules.same_shape, uses=indexes_axis),
+    "ScatterND": moving(rules.same_shape, uses=rules.indexes_nd),
+    "TensorScatter": moving(rules.same_shape, uses=needs(2, uses.index(1))),
+    "Trilu ReverseSequence": moving(rules.same_shape),
+    "Expand": rules.EXPAND,
+    "Tile": rules.TILE,
+    "Pad": moving(_pad, uses=needs(1, uses.shape(0))),
+    "Resize Upsample": Rule(_resize, _resize_cost, uses=_resize_uses),
+    "DepthToSpace": moving(_depth_to_space),
+    "SpaceToDepth": moving(_space_to_depth),
+    "OneHot": Rule(None, free, uses=lambda call: {0: uses.index(call.ints(1)[0])}),
+    """EyeLike BitCast CenterCropPad Col2Im MaxUnpool Optional OptionalGetElement OptionalHasElement SequenceAt
+    SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence ConcatFromSequence
+    HannWindow HammingWindow BlackmanWindow MelWeightMatrix""": Rule(None, free),
+}

@@ -1,0 +1,145 @@
+"""Reads an .onnx file into a graph. Weights stay on disk."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from inferlap.errors import ModelError
+from inferlap.graph.assembly import assemble
+from inferlap.graph.files import Corrupt
+from inferlap.graph.inputs import InputRequest, InputSpec
+from inferlap.graph.model import Graph
+from inferlap.graph.onnx import tensors
+from inferlap.graph.onnx.contrib import CONTRIB_RULES
+from inferlap.graph.onnx.inference import infer
+from inferlap.graph.onnx.operators import RULES
+from inferlap.graph.onnx.wire import (
+    AttributeField,
+    FunctionField,
+    GraphField,
+    Message,
+    ModelField,
+    NodeField,
+    open_model,
+)
+from inferlap.graph.program import Body, Declaration, Flow, Key, Node
+from inferlap.graph.rules import OPAQUE
+from inferlap.graph.tracer import MAX_CALLS
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+_RULES_BY_DOMAIN = {
+    **dict.fromkeys(_STANDARD_DOMAINS, RULES),
+    "com.microsoft": CONTRIB_RULES,
+}
+_MAX_DEPTH = 32
+
+
+def read(path: Path, request: InputRequest) -> Graph:
+    if request.signature is not None:
+        raise ModelError(f"{path.name} is an ONNX model, and those have no signatures. Remove `signature`.")
+    with open_model(path) as model:
+        body = _File(model, path.parent).graph(model.message(ModelField.GRAPH), _Caller())
+        if not body.outputs:
+            raise Corrupt("its graph has no outputs")
+        declared = [body.declared[key] for key in body.inputs]
+        specs = [InputSpec(each.name, each.dtype or "unknown", each.shape) for each in declared]
+        return assemble(body, specs, request)
+
+
+@dataclass(frozen=True)
+class _Caller:
+    """What the nodes of a function take from the node that calls it."""
+
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    left_out: frozenset[str] = frozenset()
+    depth: int = 0
+
+
+class _File:
+    def __init__(self, model: Message, folder: Path) -> None:
+        self._folder, self._nodes = folder, 0
+        versions = {opset.text(1): opset.integer(2) for opset in model.messages(ModelField.OPSETS)}
+        # The list of opsets follows the graph, so this also finds a file that was cut right between them.
+        if not versions and model.integer(ModelField.IR_VERSION) >= 3:
+            raise Corrupt("it names no opset")
+        self._opset = max(versions.get(domain, 1) for domain in _STANDARD_DOMAINS)
+        self._functions = {
+            (each.text(FunctionField.DOMAIN), each.text(FunctionField.NAME), each.text(FunctionField.OVERLOAD)): each
+            for each in model.messages(ModelField.FUNCTIONS)
+        }
+
+    def graph(self, graph: Message, caller: _Caller) -> Body:
+        weights = [tensors.stored(each, self._folder) for each in graph.messages(GraphField.INITIALIZERS)]
+        weights += map(tensors.sparse, graph.messages(GraphField.SPARSE_INITIALIZERS))
+        stored = {each.name: each for each in weights}
+        inner, outputs, inputs = (
+            list(map(tensors.declaration, graph.messages(number)))
+            for number in (GraphField.VALUE_INFOS, GraphField.OUTPUTS, GraphField.INPUTS)
+        )
+        declared: dict[Key, Declaration] = {each.name: each for each in (*inner, *outputs, *inputs)}
+        return Body(
+            # Up to IR version 3, every initialiser had to be listed as an input too.
+            [each.name for each in inputs if each.name not in stored],
+            [each.name for each in outputs],
+            [self._node(node, caller) for node in graph.messages(GraphField.NODES)],
+            dict(stored.items()),
+            declared,
+        )
+
+    def _function(self, function: Message, node: Node, depth: int) -> Body:
+        if depth > _MAX_DEPTH:
+            raise Corrupt(f"its functions call each other over {_MAX_DEPTH} deep")
+        formal = function.texts(FunctionField.INPUTS)
+        given = {name for name, key in zip(formal, node.inputs, strict=False) if key is not None}
+        defaults = self._attributes(list(function.messages(FunctionField.DEFAULTS)), _Caller())
+        caller = _Caller({**defaults, **node.attributes}, frozenset(formal) - given, depth)
+        nodes = [self._node(each, caller) for each in function.messages(FunctionField.NODES)]
+        return Body(formal, function.texts(FunctionField.OUTPUTS), nodes, {}, {})
+
+    def _attributes(self, attributes: Sequence[Message], caller: _Caller) -> dict[str, Any]:
+        values = {
+            each.text(AttributeField.NAME): caller.attributes.get(each.text(AttributeField.REFERENCE))
+            if each.text(AttributeField.REFERENCE)
+            else tensors.attribute_value(each, self._folder)
+            for each in attributes
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _node(self, message: Message, caller: _Caller) -> Node:
+        self._nodes += 1
+        if self._nodes > MAX_CALLS:
+            raise Corrupt(f"it unfolds into over {MAX_CALLS:,} operators")
+        domain, op_type = message.text(NodeField.DOMAIN), message.text(NodeField.OP_TYPE)
+        attributes = list(message.messages(NodeField.ATTRIBUTES))
+        node = Node(
+            message.text(NodeField.NAME),
+            op_type,
+            [name if name and name not in caller.left_out else None for name in message.texts(NodeField.INPUTS)],
+            [name or None for name in message.texts(NodeField.OUTPUTS)],
+            _RULES_BY_DOMAIN.get(domain, {}).get(op_type, OPAQUE),
+            self._attributes(attributes, caller),
+        )
+        if function := self._functions.get((domain, op_type, message.text(NodeField.OVERLOAD))):
+            return replace(node, rule=OPAQUE, flow=Flow("call", [self._function(function, node, caller.depth + 1)]))
+        inside = replace(caller, depth=caller.depth + 1)
+        bodies = {
+            each.text(AttributeField.NAME): self.graph(each.message(AttributeField.GRAPH), inside)
+            for each in attributes
+            if AttributeField.GRAPH in each
+        }
+        if bodies:
+            return replace(node, flow=_flow(op_type, bodies))
+        if node.rule.shapes is None and domain in _STANDARD_DOMAINS:
+            return replace(node, last_resort=partial(infer, message, self._opset))
+        return node
+
+
+def _flow(op_type: str, bodies: Mapping[str, Body]) -> Flow:
+    if op_type == "If" and bodies.keys() == {"then_branch", "else_branch"}:
+        return Flow("branch", [bodies["then_branch"], bodies["else_branch"]])
+    if op_type == "Loop" and "body" in bodies:
+        # The body's first output is the condition, and the node's first two inputs are the count and the condition.
+        return Flow("loop", [replace(bodies["body"], outputs=bodies["body"].outputs[1:])], state_from=2)
+    return Flow("other", list(bodies.values()))

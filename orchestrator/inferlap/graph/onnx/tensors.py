@@ -1,0 +1,100 @@
+"""ONNX's stored tensors, declared types and attributes."""
+
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inferlap.graph.files import Corrupt
+from inferlap.graph.onnx.wire import AttributeField, Message, TensorField, external_data, leaves_folder
+from inferlap.graph.program import NUMPY_DTYPES, Array, Declaration, Known, is_small
+from inferlap.graph.rules import words
+
+DTYPES = words("""
+    unknown float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
+    bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu uint2
+    int2
+""")
+"""In the order of `TensorProto.DataType`."""
+
+_MAX_RANK = 32
+
+
+def dtype_name(number: int) -> str:
+    return DTYPES[number] if 0 <= number < len(DTYPES) else "unknown"
+
+
+def declaration(value_info: Message) -> Declaration:
+    name, kind = value_info.text(1), value_info.message(2)
+    optional, tensor_type = 9, 1
+    tensor = (kind.message(optional).message(1) if optional in kind else kind).message(tensor_type)
+    dims = [_dimension(dim) for dim in tensor.message(2).messages(1)]
+    return Declaration(
+        name, dtype_name(tensor.integer(1)) if 1 in tensor else None, tuple(dims) if 2 in tensor else None
+    )
+
+
+def _dimension(dim: Message) -> int | str | None:
+    # Some exporters write -1 for a free dimension.
+    return dim.integer(1) if 1 in dim and dim.integer(1) >= 0 else dim.text(2) or None
+
+
+def _shape(message: Message, number: int, name: str) -> tuple[int, ...]:
+    shape = tuple(message.integers(number))
+    if len(shape) > _MAX_RANK or min(shape, default=0) < 0:
+        raise Corrupt(f"the tensor {name} has an impossible shape")
+    return shape
+
+
+def stored(tensor: Message, folder: Path) -> Known:
+    name, dtype = tensor.text(TensorField.NAME), dtype_name(tensor.integer(TensorField.TYPE))
+    shape, data = _shape(tensor, TensorField.DIMS, name), None
+    if dtype in NUMPY_DTYPES and is_small(shape):
+        # Values that cannot be had only leave some shapes unknown. The runtime reports them.
+        with suppress(ValueError, OverflowError, OSError):
+            data = _values(tensor, np.dtype(dtype), prod(shape), folder).reshape(shape)
+    return Known(name, dtype, shape, data, constant=True)
+
+
+def sparse(tensor: Message) -> Known:
+    """As if it were dense."""
+    values = tensor.message(1)
+    name = values.text(TensorField.NAME)
+    return Known(name, dtype_name(values.integer(TensorField.TYPE)), _shape(tensor, 3, name), constant=True)
+
+
+def _values(tensor: Message, dtype: np.dtype[Any], count: int, folder: Path) -> Array:
+    external = external_data(tensor)
+    if "location" in external and not leaves_folder(external["location"]):
+        return np.fromfile(folder / external["location"], dtype, count, offset=int(external.get("offset", 0)))
+    for field in (TensorField.RAW, TensorField.FLOATS, TensorField.DOUBLES):
+        if field in tensor:
+            return np.frombuffer(tensor.raw(field), dtype)
+    fields = TensorField.INT32S, TensorField.INT64S, TensorField.UINT64S
+    numbers = np.array([number for field in fields for number in tensor.integers(field)], np.int64)
+    return numbers.astype(np.uint16).view(dtype) if dtype == np.float16 else numbers.astype(dtype)
+
+
+def attribute_value(attribute: Message, folder: Path) -> Any:
+    """None for a graph, and for the kinds that no rule reads."""
+    kind = attribute.integer(AttributeField.TYPE)
+    if AttributeField.TENSOR in attribute:
+        return stored(attribute.message(AttributeField.TENSOR), folder)
+    if AttributeField.SPARSE in attribute:
+        return sparse(attribute.message(AttributeField.SPARSE))
+    # A zero or an empty list need not be written, and then only the kind tells what it is.
+    if AttributeField.INTS in attribute or kind == 7:
+        return attribute.integers(AttributeField.INTS)
+    if AttributeField.FLOATS in attribute or kind == 6:
+        return _floats(attribute.raw(AttributeField.FLOATS))
+    if AttributeField.INT in attribute or kind == 2:
+        return attribute.integer(AttributeField.INT)
+    if AttributeField.FLOAT in attribute or kind == 1:
+        return (_floats(attribute.raw(AttributeField.FLOAT)) or [0.0])[-1]
+    return attribute.text(AttributeField.TEXT) if AttributeField.TEXT in attribute else None
+
+
+def _floats(packed: bytes) -> list[float]:
+    return list(np.frombuffer(packed, np.float32, len(packed) // 4).tolist())

@@ -1,0 +1,170 @@
+"""A model as its reader hands it to the tracer: nodes, each with the rule that tells its shapes and its work."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferlap.graph.formulas import Cost
+from inferlap.graph.inputs import Shape, Use
+
+MAX_VALUES = 1024
+"""Only tensors up to this many elements are read or computed: enough for any shape, axis list or padding."""
+
+NUMPY_DTYPES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")
+
+Key = Hashable
+"""Names a tensor within a body and the bodies around it."""
+Declared = tuple[int | str | None, ...]
+Array = NDArray[Any]
+Found = Shape | Array | None
+"""What a rule found of one output: its values, or only its shape, or nothing."""
+Origins = frozenset[tuple[int, float]]
+"""The model's inputs whose values a tensor still holds, each with the constant that was added on the way."""
+
+
+class Unknown(Exception):
+    """A rule needs a shape or a value that is known only at run time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """What is known of a tensor without running the model."""
+
+    name: str
+    dtype: str
+    shape: Shape | None = None
+    data: Array | None = None
+    constant: bool = False
+    stored_bytes: int | None = None
+    """For a weight that the model widens from a narrower type: its size in the file."""
+    dequantized: bool = False
+    origins: Origins = frozenset()
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the file says of a tensor. It can be stale, so it is the second choice."""
+
+    name: str
+    dtype: str | None = None
+    shape: Declared | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """All that is known of one kind of operator. Each function may raise `Unknown`."""
+
+    shapes: Callable[["Call"], Found | list[Found]] | None = None
+    """A list, for several outputs."""
+    cost: Callable[["Call"], Cost] | None = None
+    multiplies: bool = False
+    """It does MACs, so where `cost` fails their number is unknown, and not 0."""
+    dtypes: Callable[["Call"], Sequence[str]] | None = None
+    """Where the file declares none. The last stands for all later outputs; the default is the first input's."""
+    uses: Callable[["Call"], Mapping[int, Use]] | None = None
+    """The values that are valid for its inputs, by their place."""
+    origins: Callable[["Call"], Origins] | None = None
+    dequantizes: bool = False
+    varies: bool = False
+    """Its outputs are no constants even if its inputs are."""
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """The model's main function, a branch, a loop's body or a called function."""
+
+    inputs: Sequence[Key]
+    outputs: Sequence[Key]
+    nodes: Sequence["Node"]
+    stored: Mapping[Key, Known]
+    """The tensors that exist before any node runs: weights, and state that is kept between runs."""
+    declared: Mapping[Key, Declaration]
+
+
+@dataclass(frozen=True)
+class Flow:
+    """How a node runs its bodies, whose inputs are its own last inputs."""
+
+    kind: Literal["call", "branch", "loop", "other"]
+    bodies: Sequence[Body]
+    """For a branch, then and else. For a loop, the last is the one whose outputs start with the next state."""
+    state_from: int = 0
+    """For a loop, the place of the first input that is state."""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    op_type: str
+    inputs: Sequence[Key | None]
+    """None for an optional one that is left out."""
+    outputs: Sequence[Key | None]
+    rule: Rule
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    flow: Flow | None = None
+    last_resort: Callable[["Call"], Sequence[Declaration]] | None = None
+    """A slow way to the outputs, taken when neither the rule nor the file tells them."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node with what is known of its tensors. Rules read it by the inputs' places."""
+
+    node: Node
+    inputs: Sequence[Known | None]
+    outputs: Sequence[Known] = ()
+    """Empty until their shapes are settled."""
+
+    @property
+    def places(self) -> list[int]:
+        return [place for place, each in enumerate(self.inputs) if each is not None]
+
+    def has(self, place: int) -> bool:
+        return place < len(self.inputs) and self.inputs[place] is not None
+
+    def input(self, place: int) -> Known:
+        if (known := self.inputs[place]) is None:
+            raise Unknown
+        return known
+
+    def shape(self, place: int = 0) -> Shape:
+        if (shape := self.input(place).shape) is None:
+            raise Unknown
+        return shape
+
+    def output(self, place: int = 0) -> Shape:
+        if (shape := self.outputs[place].shape) is None:
+            raise Unknown
+        return shape
+
+    def data(self, place: int = 0) -> Array:
+        if (data := self.input(place).data) is None:
+            raise Unknown
+        return data
+
+    def ints(self, place: int) -> list[int]:
+        return [int(each) for each in self.data(place).flat]
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        return self.node.attributes.get(name, default)
+
+    def fold(self, shape: Sequence[int], compute: Callable[..., Any], *places: int) -> Found:
+        """`compute` of these inputs' values (by default all), if they are known and the result is small; else `shape`."""
+        arrays = [self.input(place).data for place in places or self.places]
+        if not is_small(shape) or any(each is None for each in arrays):
+            return tuple(shape)
+        return np.asarray(compute(*arrays))
+
+    def view(self, change: Callable[[Array], Any]) -> Found:
+        """For a numpy operation that copies nothing: its result on the first input's values, or else on its shape."""
+        if (data := self.input(0).data) is not None:
+            return np.asarray(change(data))
+        return tuple(np.shape(change(np.broadcast_to(False, self.shape()))))
+
+
+def is_small(shape: Sequence[int]) -> bool:
+    return prod(max(size, 1) for size in shape) <= MAX_VALUES

@@ -1,0 +1,148 @@
+"""TensorFlow Lite's convolutions, matrix products, pools and recurrent layers. Images are NHWC."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from inferlap.graph import formulas, rules
+from inferlap.graph.formulas import Cost
+from inferlap.graph.inputs import Shape
+from inferlap.graph.program import Call, Found, Rule, Unknown
+
+
+def _windowed(call: Call, kernel: Sequence[int], channels: int) -> Shape:
+    batch, *sides, _ = call.shape()
+    padding = 0 if call.attr("valid") else None
+    return (
+        batch,
+        *(
+            rules.windows(side, reach, call.attr(f"stride_{axis}"), call.attr(f"dilation_{axis}", 1), padding)
+            for side, reach, axis in zip(sides, kernel, "dhw"[-len(kernel) :], strict=True)
+        ),
+        channels,
+    )
+
+
+def _bias_and_activation(call: Call, bias: int) -> Cost:
+    return formulas.elementwise(call.output(), call.has(bias) + bool(call.attr("fused_activation")))
+
+
+def _convolution(window: slice, output_axis: int) -> Rule:
+    """The arguments locate the window's sides and the output channels in the kernel's shape."""
+
+    def cost(call: Call) -> Cost:
+        kernel = call.shape(1)
+        return formulas.convolution(call.output(), kernel, kernel[output_axis]) + _bias_and_activation(call, 2)
+
+    return rules.multiplying(lambda call: _windowed(call, call.shape(1)[window], call.shape(1)[output_axis]), cost)
+
+
+def _transposed_shape(call: Call) -> Shape:
+    # The batch of a stored output shape is stale after a resize, and XNNPACK ignores it.
+    return (call.shape(2)[0], *call.ints(0)[1:])
+
+
+def _transposed_cost(call: Call, source: int = 2, bias: int = 3) -> Cost:
+    shape = call.shape(source)
+    return formulas.transposed_convolution(shape, call.shape(1), shape[-1]) + _bias_and_activation(call, bias)
+
+
+def _mediapipe_transposed_shape(call: Call) -> Shape:
+    (batch, *sides, _), (channels, *kernel, _) = call.shape(), call.shape(1)
+    strides = call.attr("stride_h"), call.attr("stride_w")
+    grown = (
+        (side - 1) * stride + (reach if call.attr("valid") else stride)
+        for side, reach, stride in zip(sides, kernel, strides, strict=True)
+    )
+    return (batch, *grown, channels)
+
+
+def _dense_shape(call: Call) -> Shape:
+    units, inner = call.shape(1)
+    rows, rest = divmod(prod(call.shape()), inner)
+    if rest:
+        raise Unknown
+    return (*call.shape()[:-1], units) if call.attr("keep_dims") else (rows, units)
+
+
+def _dense_cost(call: Call) -> Cost:
+    return formulas.matrix_product(call.output(), call.shape(1)[-1]) + _bias_and_activation(call, 2)
+
+
+def _operands(call: Call) -> tuple[Shape, Shape]:
+    return rules.flipped(call.shape(), call.attr("flip_left")), rules.flipped(call.shape(1), call.attr("flip_right"))
+
+
+def _dot_shape(call: Call) -> Shape:
+    def outer(place: int, side: str) -> list[int]:
+        taken = (*call.attr(f"{side}_batch", ()), *call.attr(f"{side}_inner", ()))
+        return [size for axis, size in enumerate(call.shape(place)) if axis not in taken]
+
+    return (*(call.shape()[axis] for axis in call.attr("left_batch", ())), *outer(0, "left"), *outer(1, "right"))
+
+
+def _dot_cost(call: Call) -> Cost:
+    return formulas.matrix_product(call.output(), prod(call.shape()[axis] for axis in call.attr("left_inner", ())))
+
+
+def _stablehlo_convolution_cost(call: Call) -> Cost:
+    return formulas.convolution(call.output(), call.shape(1), call.shape(1)[call.attr("kernel_output_axis", 0)])
+
+
+def _filter(call: Call) -> tuple[int, int]:
+    return call.attr("filter_h"), call.attr("filter_w")
+
+
+def _recurrent(matrices: Iterable[int], recurrences: Sequence[int], flops_each: int) -> Rule:
+    """The arguments are places of inputs: every weight matrix, and for each direction one that is [units, outputs]."""
+
+    def shapes(call: Call) -> list[Found]:
+        widths = [call.shape(place)[1] for place in recurrences]
+        return [(*call.shape()[:-1], width) for width in ([sum(widths)] if call.attr("merge_outputs") else widths)]
+
+    def cost(call: Call) -> Cost:
+        units = sum(call.shape(place)[0] for place in recurrences)
+        present = [call.shape(place) for place in matrices if call.has(place)]
+        return formulas.recurrent(prod(call.shape()[:-1]), present, units, flops_each)
+
+    return rules.multiplying(shapes, cost)
+
+
+_LSTM_MATRICES = (*range(1, 9), 16)
+_LSTM = _recurrent(_LSTM_MATRICES, [8], formulas.LSTM_FLOPS)
+
+BASIC_LSTM = rules.multiplying(
+    lambda call: [call.shape(1), call.shape(4)],
+    lambda call: formulas.recurrent(prod(call.shape()[:-1]), [call.shape(2)], call.shape(1)[-1], formulas.LSTM_FLOPS),
+)
+"""The older kernel of LSTM, with all gates in one matrix."""
+
+LAYERS = {
+    "CONV_2D": _convolution(slice(1, 3), 0),
+    "DEPTHWISE_CONV_2D": _convolution(slice(1, 3), 3),
+    "CONV_3D": _convolution(slice(0, 3), 4),
+    "TRANSPOSE_CONV CONV_3D_TRANSPOSE": rules.multiplying(_transposed_shape, _transposed_cost),
+    "Convolution2DTransposeBias": rules.multiplying(
+        _mediapipe_transposed_shape, lambda call: _transposed_cost(call, source=0, bias=2)
+    ),
+    "STABLEHLO_CONVOLUTION": rules.multiplying(None, _stablehlo_convolution_cost),
+    "FULLY_CONNECTED": rules.multiplying(_dense_shape, _dense_cost),
+    "BATCH_MATMUL": rules.matmul(_operands, lambda _: 0),
+    "STABLEHLO_DOT_GENERAL": rules.multiplying(_dot_shape, _dot_cost),
+    "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": Rule(
+        lambda call: _windowed(call, _filter(call), call.shape()[-1]),
+        lambda call: formulas.elementwise(call.output(), prod(_filter(call))),
+    ),
+    "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM": _LSTM,
+    # The forward weights, the backward ones, and those of the auxiliary input.
+    "BIDIRECTIONAL_SEQUENCE_LSTM": _recurrent(
+        (*_LSTM_MATRICES, *(place + 17 for place in _LSTM_MATRICES), *range(40, 48)), [8, 25], formulas.LSTM_FLOPS
+    ),
+    "RNN UNIDIRECTIONAL_SEQUENCE_RNN": _recurrent((1, 2), [2], formulas.RNN_FLOPS),
+    "BIDIRECTIONAL_SEQUENCE_RNN": _recurrent((1, 2, 5, 6, 10, 11), [2, 6], formulas.RNN_FLOPS),
+    "SVDF": rules.multiplying(
+        lambda call: (call.shape()[0], call.shape(1)[0] // call.attr("rank")),
+        lambda call: formulas.recurrent(
+            call.shape()[0], [call.shape(1), call.shape(2)], call.output()[-1], formulas.RNN_FLOPS
+        ),
+    ),
+}

@@ -1,0 +1,101 @@
+"""Valid values for an input, from what the operators that read it need and from its name."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from inferlap.graph.inputs import InputSpec, Shape, Use
+
+MASK = Use("mask", value=1)
+CONDITION = Use("condition", value=True, guessed=True)
+COUNT = Use("count", value=10, guessed=True)
+POSITIVE = Use("positive", range=(1, 2))
+"""For a divisor, and the argument of a root or a logarithm."""
+
+SHAPING_ROLES = ("shape", "count", "choice", "condition")
+"""The roles whose value can decide later shapes."""
+
+_PRECEDENCE = ("shape", "position", "index", "mask", "length", "count", "choice", "condition", "positive")
+_SAMPLE_RATE_HZ = 16_000
+
+
+def index(rows: int) -> Use:
+    return Use("index", range=(0, max(rows - 1, 0)))
+
+
+def position(rows: int) -> Use:
+    return Use("position", range=index(rows).range)
+
+
+def shape(value: Any) -> Use:
+    return Use("shape", value=value, guessed=True)
+
+
+def length(value: int) -> Use:
+    return Use("length", value=value)
+
+
+def choice(value: Any) -> Use:
+    return Use("choice", value=value, guessed=True)
+
+
+def before_shift(use: Use, offset: float) -> Use | None:
+    """The use of a value to which `offset` is added before an operator with that use reads it."""
+    if not offset:
+        return use
+    if use.role not in ("index", "position") or use.range is None:
+        return None
+    low, high = max(use.range[0] - offset, 0), use.range[1] - offset
+    return Use(use.role, range=(int(low), int(high))) if low <= high < 2**31 else None
+
+
+def settle(spec: InputSpec, given: Shape, found: Sequence[Use], sequence_length: int) -> Use | None:
+    """The one use that suits all readers of an input of that shape. `sequence_length` is the main input's."""
+    fitting = sorted((use for use in found if _fits(use, given)), key=lambda use: _PRECEDENCE.index(use.role))
+    ranges = [use.range for use in fitting if use.role in ("index", "position") and use.range]
+    # `attention_mask:0`, `attentionMask` and `serving_default_attention_mask` all hold the word `mask`.
+    words = {word.lower() for name in (spec.name, *spec.aliases) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)}
+    integer = "int" in spec.dtype
+    if ranges and fitting[0].role != "shape":
+        low, high = max(each[0] for each in ranges), min(each[1] for each in ranges)
+        if fitting[0].role == "position" or words & {"position", "positions", "pos"}:
+            return _positions(given, int(low), int(high))
+        return Use("index", range=(min(low, high), high))
+    if fitting and fitting[0].role in ("shape", "length", "count"):
+        return fitting[0]
+    if words & {"mask", "masks"}:
+        # A padding mask marks what is to be ignored, and ignoring everything gives NaNs.
+        return Use("mask", value=0) if words & {"padding", "pad"} else MASK
+    named = _named(words, given, sequence_length) if integer else None
+    if fitting and (named is None or fitting[0].role == "choice"):
+        return fitting[0]
+    return named
+
+
+def _fits(use: Use, given: Shape) -> bool:
+    with suppress(ValueError):
+        return use.value is None or np.broadcast_shapes(np.shape(use.value), given) == given
+    return False
+
+
+def _positions(given: Shape, low: int, high: int) -> Use:
+    count = given[-1] if given else 1
+    if not 1 < count <= 2**20:
+        return Use("position", value=min(low, high))
+    return Use("position", value=np.minimum(np.arange(low, low + count), high).tolist())
+
+
+def _named(words: set[str], given: Shape, sequence_length: int) -> Use | None:
+    """For integers whose readers ask for nothing."""
+    if words & {"position", "positions", "pos"}:
+        return _positions(given, 0, 2**31 - 1)
+    if {"token", "type"} <= words or words & {"segment", "segments"}:
+        return Use("token type", value=0)
+    if len(given) <= 1 and ("sr" in words or "rate" in words):
+        return Use("sample rate", value=_SAMPLE_RATE_HZ)
+    if len(given) <= 1 and words & {"length", "lengths", "len", "lens"}:
+        return Use("length", value=sequence_length, guessed=True)
+    return None
