@@ -1,13 +1,8 @@
 """A model on LiteRT's GPU accelerator, which only `CompiledModel` reaches."""
 
 import math
-import os
-import re
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from tempfile import TemporaryFile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ai_edge_litert.compiled_model import CompiledModel, GpuOptions, HardwareAccelerator, Options
@@ -16,113 +11,82 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Hooks, ModelError, Ran, Session, Setup, Unsupported
 from inferlap.graph import Graph, InputSpec
-from inferlap_backends.litert.failures import REFUSALS, load_failure
+from inferlap_backends.litert.failures import REFUSALS, load_failure, run_failure
+from inferlap_backends.litert.gpu_log import CompileLog, logged
 from inferlap_backends.litert.model import Arrays, Model, Runtime
 from inferlap_backends.litert.placement import few_operators
-
-
-@dataclass
-class _Log:
-    """What the accelerator printed while it compiled. LiteRT tells the adapter and its refusals nowhere else."""
-
-    text: str = ""
-
-    @property
-    def adapter(self) -> str | None:
-        found = re.search(r"Selected adapter: (.+?), arch=", self.text)
-        return found[1] if found else None
-
-    @property
-    def software(self) -> bool:
-        return "adapterType=CPU" in self.text
-
-    @property
-    def refused(self) -> str:
-        found = re.search(r"(?s)not supported by GPU delegate:\n(.*?)\n(?:\d+|No) operations will run", self.text)
-        return "; ".join(line.strip(". ") for line in found[1].splitlines()) if found else "it does not say which"
-
-    @property
-    def counts(self) -> tuple[int, int] | None:
-        """The operators on the GPU, and those left to the CPU."""
-        found = re.search(r"(\d+|No) operations will run on the GPU, and \D+(\d+) operations", self.text)
-        return (int(found[1].replace("No", "0")), int(found[2])) if found else None
-
-
-@contextmanager
-def _logged(log: _Log) -> Iterator[None]:
-    """Copies what native code writes to standard error."""
-    saved = os.dup(2)
-    with TemporaryFile("w+", errors="replace") as file:
-        os.dup2(file.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-            file.seek(0)
-            log.text = file.read()
-            sys.stderr.write(log.text)
 
 
 class GpuSession(Session):
     def __init__(self, runtime: Runtime, setup: Setup) -> None:
         if setup.options["delegate"]:
             raise Unsupported("An external delegate brings its own device. Use backend.delegate without device=gpu.")
-        self._runtime, self._setup, self._log = runtime, setup, _Log()
+        self._runtime, self._setup, self._log = runtime, setup, CompileLog()
         try:
-            # It allocates nothing, and gives the names and shapes that the CPU's cases have.
-            self._described = Model(runtime, setup)
+            # It never runs. It gives the names that the CPU's cases have, and works out the shapes.
+            self._described = Model(runtime, replace(setup, options={**setup.options, "xnnpack": False}))
         except REFUSALS as error:
             raise load_failure(runtime, setup, error) from None
-        self._compiled = self._compile()
-        self._whole = self._compiled.is_fully_accelerated() and self._log.counts is None
-        taken = self._log.counts[0] if self._log.counts else self._whole
-        # With the CPU allowed, LiteRT calls a model fully accelerated even if only XNNPACK took it.
-        if setup.options["cpu_fallback"] and not (self._log.adapter and taken):
-            raise Unsupported(f"The GPU took none of the operators of {setup.path.name}: {self._log.refused}.")
-        function = self._described.function
-        self._signature = function.signature or self._compiled.get_signature_by_index(0)["key"]
 
-    def _compile(self) -> Any:
+    def inputs(self) -> Sequence[InputSpec]:
+        return list(self._described.inputs.values())
+
+    def _reshaped(self, arrays: Arrays) -> bytes:
+        """The model's file with other shapes in it: the accelerator compiles for those, and cannot resize."""
+        from ai_edge_litert import schema_py_generated as schema
+
+        try:
+            self._described.feed(arrays)
+        except REFUSALS as error:
+            setup = replace(self._setup, options={**self._setup.options, "xnnpack": False})
+            raise run_failure(self._runtime, setup, self._described, arrays, error) from None
+        content, function = bytearray(self._setup.path.read_bytes()), self._described.function
+        subgraph = schema.Model.GetRootAs(content).Subgraphs(function.index)
+        for index in range(subgraph.TensorsLength()):
+            if rank := subgraph.Tensors(index).ShapeLength():
+                if len(shape := function.details(index)["shape"]) != rank:
+                    raise ModelError(f"On the GPU, the inputs of {self._setup.path.name} must keep their rank.")
+                subgraph.Tensors(index).ShapeAsNumpy()[:] = shape
+        return bytes(content)
+
+    def _compile(self, arrays: Arrays) -> Any:
         setup, accelerators = self._setup, HardwareAccelerator.GPU
         if setup.options["cpu_fallback"]:
             accelerators |= HardwareAccelerator.CPU
         options = Options(
             accelerators, CpuOptions(num_threads=setup.threads), GpuOptions(enforce_f32=not setup.options["fp16"])
         )
+        self._content = self._reshaped(arrays) if self._described.resized(arrays) else None
         try:
-            with _logged(self._log):
+            with logged(self._log):
+                if self._content:
+                    return CompiledModel.from_buffer(self._content, options=options)
                 return CompiledModel.from_file(str(setup.path), options=options)
         except RuntimeError as error:
             raise self._refusal(error) from None
 
     def _refusal(self, error: RuntimeError) -> Exception:
-        name = self._setup.path.name
-        if "Failed to load model" not in str(error) and not self._log.adapter:
-            lack = "libvulkan.so.1" if "Couldn't load Vulkan" in self._log.text else "a Vulkan device"
+        name, log = self._setup.path.name, self._log
+        if "Failed to load model" not in str(error) and not log.adapter:
+            lack = "libvulkan.so.1" if log.lacks_loader else "a Vulkan device"
             return Unsupported(
                 f"LiteRT found no GPU: its accelerator needs {lack}. "
                 "Install the Vulkan loader and the GPU's Vulkan driver, or use device=cpu."
             )
-        if counts := self._log.counts:
-            way_out = "backend.cpu_fallback=true leaves them to the CPU." if counts[0] else "Use device=cpu."
+        if log.counts and not self._setup.options["cpu_fallback"]:
+            way_out = "backend.cpu_fallback=true leaves them to the CPU." if log.counts[0] else "Use device=cpu."
             return Unsupported(
-                f"LiteRT's GPU accelerator cannot run {counts[1]} of the {sum(counts)} operators of {name} "
-                f"({self._log.refused}). {way_out}"
+                f"LiteRT's GPU accelerator cannot run {log.counts[1]} of the {sum(log.counts)} operators of {name} "
+                f"({log.refused}). {way_out}"
             )
-        said = re.findall(r"(?m)^ERROR: (?:\[\S+\] )?(.+)", self._log.text) or [str(error)]
-        return ModelError(f"LiteRT cannot compile {name} for the GPU: {said[0].rstrip('.')}. Use device=cpu.")
-
-    def inputs(self) -> Sequence[InputSpec]:
-        return list(self._described.inputs.values())
+        return ModelError(f"LiteRT cannot compile {name} for the GPU: {log.first_error or error}. Use device=cpu.")
 
     def feed(self, arrays: Arrays) -> None:
-        for spec in self._described.resized(arrays).values():
-            raise ModelError(
-                f"LiteRT compiles a model for the GPU at the shapes in its file: {spec.name} is "
-                f"{list(spec.default_shape or ())}, not {list(arrays[spec.name].shape)}. Convert it for that shape."
-            )
-        compiled, signature = self._compiled, self._signature
+        # Without the CPU in the options, a model compiles only if the GPU takes all of it.
+        compiled = self._compiled = self._compile(arrays)
+        if self._setup.options["cpu_fallback"] and not self._log.gpu_kept_work:
+            raise Unsupported(f"The GPU took no operator of {self._setup.path.name} ({self._log.refused}).")
+        signature = self._described.function.signature or compiled.get_signature_by_index(0)["key"]
         self._index = compiled.get_signature_index(signature)
         names = compiled.get_signature_by_index(self._index)
         inputs, outputs = compiled.get_input_tensor_details(signature), compiled.get_output_tensor_details(signature)

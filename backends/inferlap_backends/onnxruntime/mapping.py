@@ -112,7 +112,8 @@ class _Matcher:
         stored = {name for node in self.nodes for name in (*node.inputs, *node.outputs)}
         remaining = sorted(self.computed - self.node_of.keys())
         for operator in remaining:
-            if self.operators[operator].op_type not in _FUSES_FORWARD:
+            # A convolution or a product starts a fused node: it is never the tail of one.
+            if self.operators[operator].macs == 0 and self.operators[operator].op_type not in _FUSES_FORWARD:
                 writers = [self.writer.get(name) for name in self._inputs(operator) if name not in stored]
                 if before := [self.node_of[each] for each in writers if each in self.node_of]:
                     self.node_of[operator] = max(before)

@@ -16,7 +16,7 @@ from inferlap_backends.onnxruntime.events import Span
 # The inner part, in gaps: it grows with the tensors whose shapes are written out. Fitted on onnxruntime 1.32 on x86-64.
 _GAPS_PER_NODE, _GAPS_PER_TENSOR = 0.7, 0.1
 _ROUNDING_US = 0.5
-"""Times are rounded down to whole microseconds, so on average a span reads this much short, and a gap this much long."""
+"""Times are rounded down to microseconds: on average a span reads this much short, and a gap this much long."""
 _LEAST_US = 0.1
 """No node is given less: one that ran took some time, however far under the profile's resolution."""
 
