@@ -34,7 +34,7 @@ def read(setup: Setup) -> Imported:
 
 
 def _converted(builder: Any, place: int, op_type: str, convert: Callable[[], Any]) -> Any:
-    with blamed(f"TVM cannot import operator {place} ({op_type})", advice="Another backend may run it."):
+    with blamed(f"TVM cannot import the operator {op_type}", advice="Another backend may run it."):
         return origins.mark(builder, convert(), place)
 
 
@@ -81,6 +81,18 @@ def _tflite(setup: Setup) -> Imported:
                     op_type: partial(self._marked, op_type, convert) for op_type, convert in self.convert_map.items()
                 }
 
+        def get_op_code_str(self, op: Any) -> str:
+            """TVM refuses a custom operator without naming it."""
+            try:
+                return str(super().get_op_code_str(op))
+            except NotImplementedError:
+                code = model.OperatorCodes(op.OpcodeIndex())
+                return str((code.CustomCode() or b"").decode() or f"builtin {code.BuiltinCode()}")
+
+        def convert_pool2d(self, op: Any, pool_type: str) -> Any:
+            result = super().convert_pool2d(op, pool_type)
+            return _rounded_mean(result) if pool_type == "average" and self.is_quantized(op) else result
+
         def _marked(self, op_type: str, convert: Callable[..., Any], op: Any) -> Any:
             return _converted(self.bb, next(places), op_type, partial(convert, op=op))
 
@@ -92,6 +104,15 @@ def _tflite(setup: Setup) -> Imported:
         tuple(by_name[frontend.get_tensor_name(subgraph, tensor)] for tensor in subgraph.InputsAsNumpy()),
         tuple(frontend.get_tensor_name(subgraph, tensor) for tensor in subgraph.OutputsAsNumpy()),
     )
+
+
+def _rounded_mean(call: Any) -> Any:
+    """TVM truncates a quantised average, where TensorFlow Lite rounds it. That shifts a classifier's every logit."""
+    first, *rest = call.args
+    if call.op.name != "relax.nn.avg_pool2d":
+        return relax.Call(call.op, [_rounded_mean(first), *rest], call.attrs)
+    mean = relax.Call(call.op, [relax.op.astype(first, "float32")], call.attrs)
+    return mean + relax.op.sign(mean) * relax.const(0.5)
 
 
 def _tflite_function(setup: Setup) -> Any:

@@ -1,8 +1,10 @@
 """Loop schedules by rule, with no search. TVM's default for a CPU is serial, scalar code."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tvm import ir, s_tir, tirx
@@ -11,6 +13,8 @@ from tvm.target import codegen
 
 # Below this many loop iterations, waking the pool costs more than sharing the work saves.
 _PARALLEL_ITERATIONS = 32_768
+# Enough independent sums to hide the latency of a multiply-add.
+_MOST_UNROLLED = 8
 _SPATIAL, _REDUCING = tirx.IterVar.DataPar, tirx.IterVar.CommReduce
 
 
@@ -24,17 +28,39 @@ class _Registers:
 
 
 def apply(module: Any, target: Any) -> Any:
-    if target.kind.name != "llvm":
-        gpu = dlight.gpu
-        rules = gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()
-        return dlight.ApplyDefaultSchedule(*rules)(module)
-    registers = _registers(target)
+    if target.kind.name == "llvm":
+        return _for_each_function(module, partial(_for_cpu, registers=_registers(target)))
+    gpu = dlight.gpu
+    rules = gpu.GEMV(), gpu.Matmul(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()
+    module = _for_each_function(module, partial(_for_single_terms, work_items=int(target.attrs["max_num_threads"])))
+    return dlight.ApplyDefaultSchedule(*rules)(module)
+
+
+def _for_each_function(module: Any, rule: Callable[[Any], bool]) -> Any:
     for name, function in list(module.functions_items()):
         if isinstance(function, tirx.PrimFunc) and isinstance(function.body, s_tir.SBlockRealize):
-            # A function that the rules do not fit is still right without them.
+            schedule = s_tir.Schedule(function, error_render_level="none")
+            # A function that a rule does not fit is left as it was.
             with suppress(s_tir.ScheduleError):
-                module[name] = _scheduled(function, registers)
+                if rule(schedule):
+                    module[name] = (
+                        schedule.mod["main"].without_attr("global_symbol").with_attr("tirx.is_scheduled", True)
+                    )
     return module
+
+
+def _for_single_terms(schedule: Any, work_items: int) -> bool:
+    """A work item for each result. TVM's GPU rules take a sum of one term for no sum, and apply its bias twice."""
+    sums = ([_extent(schedule, loop) for loop in _loops(schedule, block, _REDUCING)] for block in _blocks(schedule))
+    if not any(set(extents) == {1} for extents in sums):
+        return False
+    _inline(schedule)
+    for block in _blocks(schedule):
+        spatial = _loops(schedule, block, _SPATIAL) or [schedule.add_unit_loop(schedule.get_loops(block)[0])]
+        groups, items = schedule.split(schedule.fuse(*spatial), [None, work_items])
+        schedule.bind(groups, "blockIdx.x")
+        schedule.bind(items, "threadIdx.x")
+    return True
 
 
 def _registers(target: Any) -> _Registers:
@@ -45,12 +71,8 @@ def _registers(target: Any) -> _Registers:
     return _Registers(lanes=8 if codegen.llvm_cpu_has_features("avx", target) else 4, count=12, per_row=2)
 
 
-def _scheduled(function: Any, registers: _Registers) -> Any:
-    schedule = s_tir.Schedule(function, error_render_level="none")
-    for block in _blocks(schedule):
-        if _worth_inlining(schedule, block):
-            with suppress(s_tir.ScheduleError):
-                schedule.compute_inline(block)
+def _for_cpu(schedule: Any, registers: _Registers) -> bool:
+    _inline(schedule)
     for block in [block for block in _blocks(schedule) if _loops(schedule, block, _REDUCING)]:
         _tile(schedule, block, registers)
     # LLVM vectorises the innermost loop of what is left.
@@ -59,7 +81,7 @@ def _scheduled(function: Any, registers: _Registers) -> Any:
         if outer and _iterations(schedule, block) >= _PARALLEL_ITERATIONS:
             with suppress(s_tir.ScheduleError):
                 schedule.parallel(schedule.fuse(*outer))
-    return schedule.mod["main"].without_attr("global_symbol")
+    return True
 
 
 def _blocks(schedule: Any) -> list[Any]:
@@ -93,6 +115,13 @@ def _iterations(schedule: Any, block: Any) -> int:
     return math.prod(_extent(schedule, loop) for loop in schedule.get_loops(block))
 
 
+def _inline(schedule: Any) -> None:
+    for block in _blocks(schedule):
+        if _worth_inlining(schedule, block):
+            with suppress(s_tir.ScheduleError):
+                schedule.compute_inline(block)
+
+
 def _worth_inlining(schedule: Any, block: Any) -> bool:
     """A plain copy is; so is a value that is used once. Padding is not, since its test would run for every product."""
     consumers = schedule.get_consumers(block)
@@ -111,31 +140,35 @@ def _tile(schedule: Any, block: Any, registers: _Registers) -> None:
     if not wide or len(schedule.get(block).writes) > 1:
         return
     parallel = _iterations(schedule, block) >= _PARALLEL_ITERATIONS
-    tiled = wide[-2:]
-    sizes = _tile_sizes([_extent(schedule, loop) for loop in tiled], registers)
+    *row_loop, column_loop = wide[-2:]
+    rows, vectors, lanes = _tile_shape([_extent(schedule, loop) for loop in wide[-2:]], registers)
     finish = _write_through_registers(schedule, block)
-    halves = [schedule.split(loop, [None, size]) for loop, size in zip(tiled, sizes, strict=True)]
+    panel, *unrolled, vector = schedule.split(column_loop, [None, vectors, lanes])
     # Columns go outside rows, so that a panel of the weights stays in the cache while every row uses it.
-    outer = [loop for loop in spatial if loop not in tiled] + [pair[0] for pair in reversed(halves)]
-    *rows, columns = (pair[1] for pair in halves)
-    schedule.reorder(*outer, *reducing, *rows, columns)
-    schedule.reverse_compute_at(finish, outer[-1], preserve_unit_loops=False)
-    if sizes[-1] > 1:
-        schedule.vectorize(schedule.get_loops(finish)[-1])
+    outer = [loop for loop in spatial if loop not in wide[-2:]] + [panel]
+    if row_loop:
+        band, row = schedule.split(row_loop[0], [None, rows])
+        outer, unrolled = [*outer, band], [row, *unrolled]
+    schedule.reorder(*outer, *reducing, *unrolled, vector)
+    schedule.reverse_compute_at(finish, outer[-1])
+    if lanes > 1:
+        schedule.vectorize(schedule.split(schedule.get_loops(finish)[-1], [None, lanes])[1])
     if parallel:
         schedule.parallel(schedule.fuse(*outer))
-    for loop in rows:
+    for loop in unrolled:
         schedule.unroll(loop)
-    schedule.vectorize(columns)
+    schedule.vectorize(vector)
     schedule.decompose_reduction(block, reducing[0])
 
 
-def _tile_sizes(extents: list[int], registers: _Registers) -> list[int]:
-    """For the columns alone, or for rows and columns. Each divides its loop, so that no tile needs a test."""
-    if len(extents) == 1:
-        return [_divisor(extents[0], registers.lanes * 8)]
-    columns = _divisor(extents[1], registers.lanes * registers.per_row)
-    return [_divisor(extents[0], min(12, registers.count // math.ceil(columns / registers.lanes))), columns]
+def _tile_shape(extents: list[int], registers: _Registers) -> tuple[int, int, int]:
+    """Rows, vectors in a row, and lanes in a vector. Each divides its loop, so that no tile needs a test."""
+    *height, width = extents
+    # LLVM falls back to scalars for a vector whose length is not a power of two.
+    lanes = math.gcd(width, registers.lanes)
+    vectors = _divisor(width // lanes, registers.per_row if height else _MOST_UNROLLED)
+    rows = _divisor(height[0], min(_MOST_UNROLLED, registers.count // vectors)) if height else 1
+    return rows, vectors, lanes
 
 
 def _divisor(number: int, most: int) -> int:
