@@ -1,9 +1,10 @@
 """Expands the config groups. What is left of a sweep then is a list of plain grids."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import get_args
 
 from inferlap import plugins
 from inferlap.errors import Unsupported, nearest
@@ -50,6 +51,7 @@ class Expander:
         value = setting.value
         if len(seen) > MAX_DEPTH:
             raise setting.error(f"{group} entries build on each other beyond the limit of {MAX_DEPTH} levels.")
+        steps: Iterable[Settings]
         if isinstance(value, list):
             steps = self._items(settings, setting)
         elif isinstance(value, Mapping):
@@ -61,7 +63,8 @@ class Expander:
             steps = [{**settings, group: replace(setting, value=parsed, whole=True)}]
         elif (path := self._catalog.find(group, str(value))) and path not in seen:
             seen = (*seen, path)
-            steps = [_with_own(settings, replace(setting, entry=setting.entry or path.stem), self._own(path, setting))]
+            own = self._own(path, setting, len(seen))
+            steps = [_with_own(settings, replace(setting, entry=setting.entry or path.stem), own)]
         else:
             yield {**settings, group: setting.with_value(self._checked(setting))}
             return
@@ -69,7 +72,7 @@ class Expander:
             yield from self._choose(step, group, seen)
 
     @staticmethod
-    def _items(settings: Settings, setting: Setting) -> Iterator[Settings] | list[Settings]:
+    def _items(settings: Settings, setting: Setting) -> Iterator[Settings]:
         items = [each for each in setting.value if each is not None]
         if not items and setting.key == "model":
             raise setting.error("the list of models is empty.")
@@ -82,17 +85,12 @@ class Expander:
         listed = isinstance(text, str) and ("," in text or grammar.is_call(text))
         return listed and not setting.whole and not setting.origin.holds(text)
 
-    def _own(self, path: Path, setting: Setting) -> list[Setting]:
+    def _own(self, path: Path, setting: Setting, depth: int) -> list[Setting]:
+        group = setting.key
         if (path, setting) not in self._entries:
-            document = self._catalog.entry(setting.key, path)
-            own = flatten_entry(setting.key, document, setting.origin, setting.rank_below)
-            if not any(each.key == setting.key for each in own):
-                key = keys.declared(setting.key)
-                if not key or setting.key in ("model", "backend"):
-                    base = None if setting.key == "model" or path.stem not in plugins.names() else path.stem
-                else:
-                    base = path.stem if path.stem in key.type.__args__ else key.default
-                own.append(replace(setting, value=base))
+            own = flatten_entry(group, self._catalog.entry(group, path), setting.origin, setting.rank_below(depth))
+            if group != "model" and not any(each.key == group for each in own):
+                own.append(setting.with_value(path.stem if path.stem in _choices(group) else keys.key(group).default))
             self._entries[path, setting] = own
         return self._entries[path, setting]
 
@@ -100,9 +98,7 @@ class Expander:
         text = validation.as_text(setting.value).strip()
         if setting.key == "model":
             return text
-        key = keys.declared(setting.key)
-        assert key
-        names = [keys.AUTO, *plugins.names()] if setting.key == "backend" else key.type.__args__
+        names = _choices(setting.key)
         name: str | None = next((each for each in names if each.casefold() == text.casefold()), None)
         if name is None:
             advice = nearest(text, [*names, *self._catalog.entries(setting.key)])
@@ -115,12 +111,16 @@ class Expander:
         return name
 
 
+def _choices(group: str) -> Sequence[str]:
+    return [keys.AUTO, *plugins.names()] if group == "backend" else get_args(keys.key(group).type)
+
+
 def _with_own(settings: Settings, setting: Setting, own: Sequence[Setting]) -> Settings:
     """The group's value becomes what its mapping or entry says that it is, and the rest joins the settings."""
     group = setting.key
     base = next((each for each in own if each.key == group and each.value is not None), None)
-    if base is None and (group == "model" or setting.entry):
-        raise setting.error(f"the {group} {setting.entry or 'mapping'} needs a {keys.GROUPS[group]}.")
+    if base is None and group == "model":
+        raise setting.error(f"the model {setting.entry or 'mapping'} needs a path, as in `path: a.onnx`.")
     own = [replace(each, interpolated=True) for each in own] if setting.interpolated and not setting.entry else own
     chosen = replace(base, rank=setting.rank, entry=setting.entry) if base else setting.with_value(None)
     return overlay(settings, (each for each in own if each.key != group)) | {group: chosen}

@@ -10,8 +10,9 @@ from typing import Any
 from inferlap import plugins
 from inferlap.graph import InputRequest, InputSetting
 from inferlap.job import ALL_THREADS, Bundle, Case, MemoryTarget, Protocol
-from inferlap.sweep import keys, models, passes, validation
+from inferlap.sweep import keys, passes, validation
 from inferlap.sweep.blocks import Block
+from inferlap.sweep.bundles import bundle
 from inferlap.sweep.catalog import Catalog
 from inferlap.sweep.points import Point, axes_of, group_value
 
@@ -46,13 +47,13 @@ class CaseMaker:
         if path not in self._bundles:
             if not path.is_file():
                 raise block[f"model.inputs.{name}.file"].error(f"there is no file {path} for the input {name}.")
-            self._bundles[path] = models.bundle(path)
+            self._bundles[path] = bundle(path)
         return self._bundles[path]
 
 
 def labels(block: Block, catalog: Catalog) -> dict[str, Any]:
     """The fields of a case that are no part of its id."""
-    profile = keys.declared("profile")
+    profile = keys.key("profile")
     sections = _sections(
         {name: validation.single(block, name) for name in block if name.startswith(("tags.", "budget."))}
     )
@@ -135,7 +136,7 @@ def _distinguishing(grids: Sequence[Mapping[str, Any]], known: Sequence[str]) ->
 
 
 def _value_text(point: Point, name: str) -> str | None:
-    key = keys.option(point.backend, name) if keys.is_option(name) else keys.declared(name)
+    key = keys.for_backend(point.backend, name)
     if key is None:
         return None
     value = point.values.get(name, key.default)

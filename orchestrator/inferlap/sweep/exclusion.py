@@ -60,7 +60,7 @@ def _checked(condition: Setting, catalog: Catalog) -> Setting:
 
 def _holds(condition: Setting, block: Block, model: Model, backend: str, values: Mapping[str, Any]) -> bool:
     name = condition.key
-    key = keys.option(backend, name) if keys.is_option(name) else keys.declared(name)
+    key = keys.for_backend(backend, name)
     if key is None:
         return False
     if name not in keys.GROUPS:

@@ -172,6 +172,17 @@ def declared(name: str) -> Key | None:
     return next(filter(None, (option(each, name) for each in plugins.backends())), None) if is_option(name) else None
 
 
+def key(name: str) -> Key:
+    found = declared(name)
+    assert found, name
+    return found
+
+
+def for_backend(backend: str, name: str) -> Key | None:
+    """None for an option that this backend lacks."""
+    return option(backend, name) if is_option(name) else declared(name)
+
+
 @cache
 def canonical(name: str) -> str:
     """In the declared letter case, and without the optional `matrix.`."""

@@ -1,10 +1,8 @@
 """From what a user calls a model to its files, their format and their hash."""
 
 import glob
-import hashlib
 import os
 import tempfile
-from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -12,8 +10,9 @@ from inferlap import __version__, plugins
 from inferlap.cache import cache_folder
 from inferlap.errors import ConfigError, ModelError, Unsupported, nearest
 from inferlap.graph import ONNX, TFLITE, Format
-from inferlap.job import Bundle, Model
+from inferlap.job import Model
 from inferlap.sweep import hub
+from inferlap.sweep.bundles import bundle
 from inferlap.sweep.documents import Origin
 
 BUILTINS = ("mlp", "mobilenet_v1")
@@ -57,26 +56,6 @@ def builtin(name: str, format: Format) -> Model:
             format.write_builtin(name, Path(scratch, path.name))
             Path(scratch, path.name).replace(path)
     return Model(name, format.name, bundle(path))
-
-
-def bundle(path: Path, companions: Sequence[str] = ()) -> Bundle:
-    """A folder's hash covers its files' names within it, but not its own name."""
-    root = path.parent
-    try:
-        if path.is_dir():
-            within = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-            files = sorted(each for each in within if each.is_file() and not each.name.startswith("."))
-            names = [str(each.relative_to(path)) for each in files]
-        else:
-            names = ["", *sorted(set(companions))]
-            files = [path, *(root / name for name in names[1:])]
-        hashes = [_sha256(each) for each in files]
-    except OSError as error:
-        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    listing = os.fsencode("".join(f"{digest} {name}\n" for digest, name in zip(hashes, names, strict=True)))
-    sha256 = hashes[0] if names == [""] else hashlib.sha256(listing).hexdigest()
-    relative = tuple(str(each.relative_to(root)) for each in files)
-    return Bundle(root, path.name, relative, sha256, sum(each.stat().st_size for each in files))
 
 
 def looks_like_model(path: Path) -> bool:
@@ -170,11 +149,6 @@ def _head(path: Path) -> bytes:
             return file.read(_HEAD_BYTES)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _kinds() -> str:

@@ -41,16 +41,14 @@ def source(setting: Setting) -> str:
 
 
 def group_value(block: Block, group: str) -> str:
-    key = keys.declared(group)
-    assert key
-    return str(block[group].value if group in block else key.default)
+    return str(block[group].value if group in block else keys.key(group).default)
 
 
 def axes_of(block: Block, backend: str) -> dict[str, tuple[Any, ...]]:
     """An option multiplies only the backends that declare it."""
     found = {}
     for name, setting in block.items():
-        key = keys.option(backend, name) if keys.is_option(name) else keys.declared(name)
+        key = keys.for_backend(backend, name)
         if key and key.role == "axis" and name not in keys.GROUPS:
             found[name] = validation.values(setting, key)
     if "backend.python" in found:

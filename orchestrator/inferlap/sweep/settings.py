@@ -34,10 +34,12 @@ class Setting:
     def with_value(self, value: Any) -> "Setting":
         return replace(self, value=value)
 
-    @property
-    def rank_below(self) -> tuple[int, ...]:
-        """For a config entry that this names: it yields to the settings beside this one, but to no earlier file."""
-        return (*self.rank[:-1], -1, 0)
+    def rank_below(self, depth: int) -> tuple[int, ...]:
+        """For a config entry that this names, or at a greater depth one which that builds on.
+
+        It yields to the settings beside this one, but to no earlier file.
+        """
+        return (*self.rank[:-1], -depth, 0)
 
     @property
     def rank_above(self) -> tuple[int, ...]:

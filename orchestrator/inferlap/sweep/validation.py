@@ -37,8 +37,7 @@ def values(setting: Setting, key: Key) -> tuple[Any, ...]:
 
 def single(settings: Mapping[str, Setting], name: str) -> Any:
     """The value of a key that is no axis, or its default."""
-    key = keys.declared(name)
-    assert key, name
+    key = keys.key(name)
     return values(settings[name], key)[0] if name in settings else key.default
 
 

@@ -12,11 +12,6 @@ from inferlap.sweep import documents, keys, models
 
 Word = str | os.PathLike[str] | Mapping[str, Any]
 
-HELP = """\
-A sweep is a YAML file, overrides, or both; the overrides win. Commas make an axis:
-  model=a.tflite,b.onnx threads=1,2 backend.xnnpack=true,false protocol=quick out=DIR
-Hydra's --config-dir DIR, --config-name NAME and --multirun work too."""
-
 _OVERRIDE = re.compile(r"(\+{0,2}[\w$][^=]*?)\s*=(.*)|(~[A-Za-z_][\w.]*)(?:=.*)?", re.DOTALL)
 _FOLDER_FLAGS = ("--config-dir", "-cd", "--config-path", "-cp")
 _NAME_FLAGS = ("--config-name", "-cn")

@@ -1,0 +1,51 @@
+"""`inferlap compare`: a verdict for each case against its baseline, and an exit status for CI."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from inferlap.cli import FAILED, INCONCLUSIVE, OK
+from inferlap.cli.sweep_words import sweep_parser
+
+if TYPE_CHECKING:
+    from inferlap.comparison.outcome import Comparison
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = sweep_parser("compare", "[--json | --markdown]\n       %(prog)s BEFORE AFTER [compare.margin=SHARE]")
+    parser.description = (
+        "Times each case against the first value of the swept axis, or compares two results folders.\n"
+        "Exits with 0 if all pass, 1 on a regression or a failed case, and 3 if a verdict is inconclusive."
+    )
+    parser.add_argument("--unlike-hosts", action="store_true", help="compare results folders from different hardware")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the verdicts as JSON")
+    form.add_argument("--markdown", action="store_true", help="print them as Markdown, for a pull request")
+    args, words = parser.parse_known_args(argv)
+    if args.cfg:
+        from inferlap.sweep.pairing import pair
+
+        sys.stdout.write(pair(words).plan.config)
+        return OK
+
+    from inferlap.comparison.sources import judge_words
+
+    outcome = judge_words(words, unlike_hosts=args.unlike_hosts, progress=True, command=["inferlap", "compare", *argv])
+
+    from inferlap.report import exports, terminal, text, verdicts
+
+    if args.json:
+        exports.write_json(map(asdict, outcome.comparisons), sys.stdout)
+        sys.stderr.writelines(f"{text.plain(note)}\n" for note in outcome.left_out)
+    elif args.markdown:
+        exports.write_markdown(verdicts.verdict_grids(outcome), sys.stdout)
+    else:
+        terminal.print_all(verdicts.verdict_grids(outcome))
+    return _status(outcome.comparisons)
+
+
+def _status(comparisons: Sequence["Comparison"]) -> int:
+    if any(each.verdict == "regression" or each.status != "ok" or each.within_budget is False for each in comparisons):
+        return FAILED
+    return OK if all(each.verdict == "pass" for each in comparisons) else INCONCLUSIVE

@@ -1,0 +1,30 @@
+"""What the commands that take a sweep have in common."""
+
+import argparse
+
+from inferlap.cli import command_parser
+
+_EPILOG = """\
+A sweep is a YAML file, overrides, or both; the overrides win. Commas make an axis:
+  inferlap {command} model=a.tflite,b.onnx threads=1,2 protocol=quick out=results/first
+
+keys:
+  model=FILE|FOLDER|GLOB|hf://OWNER/REPO/FILE|mlp|mobilenet_v1   model.dims.NAME=  model.inputs.NAME.shape=[...]
+  backend=auto|NAME   backend.OPTION=   backend.python=   device=cpu|gpu|gpu_hidden|opencl
+  threads=N|all   cores=auto|big|little|4-7   batch=N   seed=N   env.NAME=
+  protocol=default|quick|sustained|tflite|tensorflow   protocol.rounds=N   protocol.timeout_secs=N
+  profile=true|false   counters=SET|EVENT   memory=host|NAME   budget.COLUMN=LIMIT   tags.NAME=
+  executor=local|ray   executor.address=   placement.each=host|kind   placement.labels.NAME=
+  compare.by=KEY   compare.margin=2%   compare.max_secs=N   name=   out=FOLDER
+
+Hydra's --config-dir FOLDER, --config-name NAME and --multirun work too."""
+
+
+def sweep_parser(command: str, usage: str) -> argparse.ArgumentParser:
+    """Use its `parse_known_args`: the words that are left over are the sweep."""
+    parser = command_parser(command)
+    parser.usage = f"%(prog)s [SWEEP.yaml] [KEY=VALUE ...] {usage}"
+    parser.epilog = _EPILOG.format(command=command)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("--cfg", choices=["job", "all"], help="print the resolved config, and do nothing else")
+    return parser

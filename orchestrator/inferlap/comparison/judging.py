@@ -1,0 +1,88 @@
+"""From two rows of `summary` to a comparison."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from inferlap.analysis.verdict import judge
+from inferlap.comparison import operators
+from inferlap.comparison.outcome import INCONCLUSIVE, Comparison, OperatorChange
+from inferlap.report.cases import Key, key_of
+from inferlap.store.tables import Op, Summary
+
+_STALE = "The results folder holds this case from a run with another baseline or margin. Give a new out=."
+
+
+@dataclass(frozen=True)
+class _Finding:
+    verdict: str
+    reason: str
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Judge:
+    margin: float
+    ops: Mapping[Key, list[Op]]
+    names: Mapping[Key, str]
+
+    def compare(self, baseline: Summary, row: Summary, why_unpaired: str | None) -> Comparison:
+        broken = next((each for each in (baseline, row) if each.status != "ok"), None)
+        if broken:
+            found = _Finding(INCONCLUSIVE, f"{self.names[key_of(broken)]}: {broken.status}: {broken.error}")
+        else:
+            found = self._unpaired(baseline, row, why_unpaired) if why_unpaired else self._paired(baseline, row)
+        same_run = not why_unpaired and row.baseline_id == baseline.case_id
+        budgets = [each.within_budget for each in (baseline, row) if each.within_budget is not None]
+        return Comparison(
+            name=self.names[key_of(row)],
+            baseline_name=self.names[key_of(baseline)],
+            model=row.model,
+            case_id=row.case_id,
+            baseline_id=baseline.case_id,
+            host=row.host,
+            status=(broken or row).status,
+            verdict=found.verdict,
+            reason=found.reason,
+            paired=not why_unpaired,
+            margin=self.margin,
+            ratio=found.ratio,
+            ratio_low=found.low,
+            ratio_high=found.high,
+            latency_us=row.latency_us,
+            baseline_latency_us=baseline.latency_us,
+            model_rss_bytes=row.model_rss_bytes,
+            baseline_model_rss_bytes=baseline.model_rss_bytes,
+            output_error=row.output_error if same_run else None,
+            outputs_match=row.outputs_match if same_run else None,
+            within_budget=all(budgets) if budgets else None,
+            warnings=tuple(dict.fromkeys([*(baseline.warnings or ()), *(row.warnings or ())])),
+            operators=self._operators(baseline, row, found),
+        )
+
+    def _paired(self, baseline: Summary, row: Summary) -> _Finding:
+        """The node gave the verdict, since only it knows how often it looked. A resumed folder may hold an old one."""
+        if row.baseline_id not in (None, baseline.case_id) or (row.ratio is not None and row.verdict is None):
+            return _Finding(INCONCLUSIVE, _STALE)
+        if row.ratio is None or row.ratio_low is None or row.ratio_high is None:
+            return _Finding(INCONCLUSIVE, row.verdict_reason or "The two were not timed in the same rounds.", row.ratio)
+        ratios = (row.ratio, row.ratio_low, row.ratio_high)
+        if row.verdict not in (INCONCLUSIVE, judge(row.ratio_low, row.ratio_high, self.margin)[0]):
+            return _Finding(INCONCLUSIVE, _STALE, *ratios)
+        return _Finding(row.verdict or INCONCLUSIVE, row.verdict_reason or "", *ratios)
+
+    def _unpaired(self, baseline: Summary, row: Summary, why: str) -> _Finding:
+        """The interval spans the far ends of both latencies' intervals."""
+        ratio = row.latency_us / baseline.latency_us if row.latency_us and baseline.latency_us else None
+        if not (row.latency_low_us and row.latency_high_us and baseline.latency_low_us and baseline.latency_high_us):
+            return _Finding(INCONCLUSIVE, f"Unpaired, since {why}, and one side's latency has no interval.", ratio)
+        low, high = row.latency_low_us / baseline.latency_high_us, row.latency_high_us / baseline.latency_low_us
+        verdict, reason = judge(low, high, self.margin)
+        return _Finding(verdict, f"Unpaired, since {why}. {reason}", ratio, low, high)
+
+    def _operators(self, baseline: Summary, row: Summary, found: _Finding) -> tuple[OperatorChange, ...]:
+        if not (found.ratio and found.low and found.high and baseline.latency_us) or found.low <= 1 <= found.high:
+            return ()
+        before, after = (self.ops.get(key_of(each), []) for each in (baseline, row))
+        return tuple(operators.changes(before, after, baseline.latency_us, found.ratio))

@@ -1,0 +1,42 @@
+"""Measures a sweep's cases against their baselines."""
+
+from collections.abc import Sequence
+
+from inferlap.comparison.outcome import Outcome
+from inferlap.driver import execute
+from inferlap.job import Case
+from inferlap.sweep.pairing import pair
+from inferlap.sweep.words import Word
+
+
+def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str]) -> Outcome:
+    pairing = pair(words)
+    results = execute(pairing.plan, retry_failed=True, progress=progress, command=command)
+
+    from inferlap.comparison.judging import Judge
+    from inferlap.report.cases import by_case, key_of, rows_of
+    from inferlap.store.tables import Op, Summary
+
+    planned = {case.case_id: case for case in pairing.plan.cases}
+    rows: dict[str, list[Summary]] = {}
+    for row in rows_of(results["summary"], Summary):
+        if row.case_id in planned:
+            rows.setdefault(row.case_id, []).append(row)
+    names = {
+        key_of(row): _name(planned[case_id]) + (f" host={row.host}" if len(found) > 1 else "")
+        for case_id, found in rows.items()
+        for row in found
+    }
+    judge = Judge(pairing.plan.gate.margin, by_case(results["ops"], Op), names)
+    comparisons = []
+    for each in pairing.pairs:
+        baselines = rows[each.baseline.case_id]
+        for row in rows[each.candidate.case_id]:
+            baseline = max(baselines, key=lambda one: (one.host == row.host, one.host_kind == row.host_kind))
+            comparisons.append(judge.compare(baseline, row, each.why_unpaired))
+    left_out = [f"{_name(case)} has no counterpart, and was not measured." for case in pairing.unmatched]
+    return Outcome(comparisons, [*left_out, *(each.reason for each in pairing.plan.skipped)], results.folders)
+
+
+def _name(case: Case) -> str:
+    return " ".join([case.model.name, *(f"{key}={value}" for key, value in case.axes.items() if key != "model")])

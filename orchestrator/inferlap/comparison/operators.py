@@ -1,0 +1,42 @@
+"""Which operators account for a difference in latency."""
+
+from collections.abc import Mapping, Sequence
+
+from inferlap.comparison.outcome import OperatorChange
+from inferlap.store.tables import Op
+
+_MOST = 5
+_LEAST_SHARE = 0.05
+"""Of the difference: smaller changes are mostly the profile's noise."""
+
+_Shares = Mapping[tuple[str | None, str], float]
+
+
+def changes(baseline: Sequence[Op], candidate: Sequence[Op], baseline_us: float, ratio: float) -> list[OperatorChange]:
+    """The largest changes in the ratio's direction.
+
+    The two profiles were not taken together, so only each operator's share of its own profile is trusted. The shares
+    are applied to the paired times, and all changes then sum to the paired difference.
+    """
+    before, after = _shares(baseline, by_name=True), _shares(candidate, by_name=True)
+    if not before or not after:
+        return []
+    if min(sum(shares[key] for key in before.keys() & after.keys()) for shares in (before, after)) < 0.5:
+        before, after = _shares(baseline, by_name=False), _shares(candidate, by_name=False)
+    difference_us = baseline_us * (ratio - 1)
+    found = [
+        OperatorChange(*key, before.get(key, 0) * baseline_us, after.get(key, 0) * baseline_us * ratio)
+        for key in {**before, **after}
+    ]
+    found.sort(key=lambda each: -each.change_us / difference_us)
+    return [each for each in found[:_MOST] if each.change_us / difference_us >= _LEAST_SHARE]
+
+
+def _shares(ops: Sequence[Op], by_name: bool) -> _Shares:
+    total_us = sum(op.time_us or 0 for op in ops)
+    shares: dict[tuple[str | None, str], float] = {}
+    for op in ops:
+        if op.time_us:
+            key = (op.name if by_name else None, op.op_type or "")
+            shares[key] = shares.get(key, 0) + op.time_us / total_us
+    return shares

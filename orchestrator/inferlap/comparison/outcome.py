@@ -1,0 +1,64 @@
+"""What `compare` finds. The fields of `Comparison` are the keys of its JSON."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class OperatorChange:
+    """An operator's part of each side's latency."""
+
+    name: str | None
+    """None for all operators of a type, where the two sides' graphs differ."""
+    op_type: str
+    baseline_us: float
+    time_us: float
+
+    @property
+    def change_us(self) -> float:
+        return self.time_us - self.baseline_us
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """One case against its baseline."""
+
+    name: str
+    """The model, and whatever else sets the case apart."""
+    baseline_name: str
+    model: str | None
+    case_id: str | None
+    baseline_id: str | None
+    host: str | None
+    status: str | None
+    """`ok`, or else the status of whichever of the two was not measured."""
+    verdict: str
+    """`pass`, `regression` or `inconclusive`."""
+    reason: str
+    paired: bool
+    """Whether the two were timed in alternating turns. If not, the ratio holds whatever changed in between."""
+    margin: float
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+    latency_us: float | None
+    baseline_latency_us: float | None
+    model_rss_bytes: int | None
+    baseline_model_rss_bytes: int | None
+    output_error: float | None
+    outputs_match: bool | None
+    within_budget: bool | None
+    warnings: tuple[str, ...]
+    operators: tuple[OperatorChange, ...]
+    """Those that account for most of a difference. Empty if the interval holds 1, or without the ops pass."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    comparisons: Sequence[Comparison]
+    left_out: Sequence[str]
+    """A sentence for each thing that was named but not compared."""
+    folders: Sequence[Path]

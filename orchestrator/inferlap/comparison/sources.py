@@ -1,0 +1,34 @@
+"""Tells a sweep to measure from results folders to read."""
+
+from collections.abc import Sequence
+
+from inferlap.comparison.outcome import Outcome
+from inferlap.errors import ConfigError
+from inferlap.store.folder import is_sweep
+from inferlap.sweep import keys, validation
+from inferlap.sweep.composition import compose
+from inferlap.sweep.words import Word, command_line, read
+
+
+def judge_words(
+    words: Sequence[Word], *, unlike_hosts: bool = False, progress: bool = False, command: Sequence[str] = ()
+) -> Outcome:
+    request = read(words)
+    folders = [command_line().path(each) for each in request.models]
+    if not any(map(is_sweep, folders)):
+        from inferlap.comparison.measured import compare_sweep
+
+        return compare_sweep(words, progress, command)
+
+    from inferlap.comparison.stored import compare_folders
+
+    if len(folders) != 2 or request.sweep:
+        raise ConfigError("Give two results folders, the baseline first, and no sweep file.")
+    for folder in folders:
+        if not is_sweep(folder):
+            raise ConfigError(f"{folder} is not a results folder. Name one that `inferlap run` wrote.")
+    for key, _ in request.overrides:
+        if keys.canonical(key.lstrip("+")) != "compare.margin":
+            raise ConfigError(f"{key} cannot apply to stored results. Only compare.margin does.")
+    margin = validation.single(compose(request).variants[0], "compare.margin")
+    return compare_folders(folders[0], folders[1], margin, unlike_hosts)

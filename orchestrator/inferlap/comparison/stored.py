@@ -1,0 +1,97 @@
+"""Compares two results folders, whose cases were not timed together."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from inferlap.comparison.judging import Judge
+from inferlap.comparison.outcome import Outcome
+from inferlap.errors import ConfigError
+from inferlap.report.cases import Case, by_case, read_cases
+from inferlap.store.reading import load
+from inferlap.store.tables import Op
+from inferlap.sweep.cases import PASS_SETTINGS
+
+_INCIDENTAL = ("model.sha256", "protocol.timeout_secs", "protocol.build_timeout_secs", *PASS_SETTINGS)
+
+
+def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool) -> Outcome:
+    results = [load(before), load(after)]
+    old, new = map(read_cases, results)
+    labels = (before.name, after.name) if before.name != after.name else (str(before), str(after))
+    names = {
+        case.key: f"{cases.name(case)} in {label}"
+        for cases, label in zip((old, new), labels, strict=True)
+        for case in cases.shown
+    }
+    pairs = _pairs(old.shown, new.shown)
+    if not pairs:
+        raise ConfigError(
+            f"No case of {after} has the model name and settings of one in {before}."
+            + _nearest_miss(old.shown, new.shown)
+        )
+    for baseline, case in pairs:
+        if not _alike(baseline, case) and not unlike_hosts:
+            raise ConfigError(
+                f"{before} was measured on {_host(baseline)} and {after} on {_host(case)}, so a ratio would compare "
+                "the machines too. If that is what you want, add --unlike-hosts."
+            )
+    judge = Judge(margin, {key: ops for each in results for key, ops in by_case(each["ops"], Op).items()}, names)
+    comparisons = [
+        judge.compare(
+            baseline.row, case.row, "they ran at other times" + " on unlike hosts" * (not _alike(baseline, case))
+        )
+        for baseline, case in pairs
+    ]
+    used = {case.key for each in pairs for case in each}
+    return Outcome(comparisons, [f"{name} has no counterpart." for key, name in names.items() if key not in used], ())
+
+
+def _pairs(old: Sequence[Case], new: Sequence[Case]) -> list[tuple[Case, Case]]:
+    baselines: dict[str, list[Case]] = {}
+    for case in old:
+        baselines.setdefault(json.dumps(_settings(case), sort_keys=True), []).append(case)
+    found = ((baselines.get(json.dumps(_settings(case), sort_keys=True)), case) for case in new)
+    return [(max(alike, key=lambda each: _closeness(each, case)), case) for alike, case in found if alike]
+
+
+def _closeness(baseline: Case, case: Case) -> tuple[Any, ...]:
+    """A resumed folder may hold several versions of a model. The latest counts."""
+    old, new = baseline.row, case.row
+    same_label = baseline.axes.get("model") == case.axes.get("model")
+    return _alike(baseline, case), old.host == new.host, same_label, old.started_at.timestamp() if old.started_at else 0
+
+
+def _settings(case: Case) -> Mapping[str, Any]:
+    columns = {
+        "model.name": case.row.model,
+        "backend.name": case.row.backend,
+        "device": case.row.device,
+        "threads": case.row.threads,
+    }
+    return {
+        name: value
+        for name, value in {**columns, **case.settings}.items()
+        if value is not None and name not in _INCIDENTAL and not name.startswith("tags.")
+    }
+
+
+def _nearest_miss(old: Sequence[Case], new: Sequence[Case]) -> str:
+    if not old or not new:
+        return " One of them has no case."
+    wanted = _settings(new[0])
+    differences = (
+        [name for name in {**each, **wanted} if each.get(name) != wanted.get(name)] for each in map(_settings, old)
+    )
+    return f" The closest two differ in {', '.join(min(differences, key=len))}."
+
+
+def _alike(baseline: Case, case: Case) -> bool:
+    """An imported log has no kind of host, only the name that it was given."""
+    old, new = baseline.row, case.row
+    return old.host_kind == new.host_kind and (new.host_kind is not None or old.host == new.host)
+
+
+def _host(case: Case) -> str:
+    return f"{case.row.host} ({case.row.host_kind or 'of unknown kind'})"
