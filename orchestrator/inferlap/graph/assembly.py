@@ -88,6 +88,7 @@ def _graph(specs: Sequence[InputSpec], inputs: Sequence[Known], trace: Trace) ->
             traced.flops,
             integer=_is_integer(traced),
             control_flow=traced.control_flow,
+            access=node.rule.access,
         )
         operators.append(operator)
     output_places = locate(trace.outputs)

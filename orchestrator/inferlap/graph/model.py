@@ -1,8 +1,12 @@
 """The operator graph that every format is read into."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from inferlap.graph.inputs import InputSpec, Shape
+
+Access = Literal["all", "part", "none"]
+"""How much of its tensors an operator must touch: `part` reads no more than it writes; `none` can copy nothing."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Operator:
     integer: bool = False
     """It computes in integers, so the floating-point roof says nothing about it."""
     control_flow: bool = False
+    access: Access = "all"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
+from inferlap.graph.model import Access
 
 MAX_VALUES = 1024
 """Only tensors up to this many elements are read or computed: enough for any shape, axis list or padding."""
@@ -68,6 +69,7 @@ class Rule:
     uses: Callable[["Call"], Mapping[int, Use]] | None = None
     """The values that are valid for its inputs, by their place."""
     origins: Callable[["Call"], Origins] | None = None
+    access: Access = "all"
     dequantizes: bool = False
     varies: bool = False
     """Its outputs are no constants even if its inputs are."""

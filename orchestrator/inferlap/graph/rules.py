@@ -87,6 +87,16 @@ def moving(shapes: Shapes | None, **others: Any) -> Rule:
     return Rule(shapes, free, **{"origins": carried(0), **others})
 
 
+def viewing(shapes: Shapes, **others: Any) -> Rule:
+    """An operator whose output can share its input's memory."""
+    return moving(shapes, access="none", **others)
+
+
+def picking(shapes: Shapes, **others: Any) -> Rule:
+    """An operator that copies a part of its input."""
+    return moving(shapes, access="part", **others)
+
+
 def multiplying(shapes: Shapes | None, cost: Callable[[Call], Cost], **others: Any) -> Rule:
     return Rule(shapes, cost, multiplies=True, **others)
 
@@ -213,11 +223,10 @@ def fourier(shape: Shape, points: int) -> Cost:
     return formulas.elementwise(shape, 5 * (points - 1).bit_length())
 
 
-IDENTITY = moving(unchanged)
 DEQUANTIZE = unary(formulas.SCALE_SHIFT_FLOPS, dequantizes=True)
 TILE = moving(tiled, uses=needs(1, uses.shape(1)))
 EXPAND = moving(expanded, uses=needs(1, uses.shape(1)))
-GATHER_ND = moving(gathered_nd, uses=indexes_nd)
+GATHER_ND = picking(gathered_nd, uses=indexes_nd)
 RANGE = Rule(counted_up, free, uses=lambda _: {0: uses.shape(0), 1: uses.COUNT, 2: uses.shape(1)})
 ADD = pointwise(np.add, origins=shifted(1))
 SUBTRACT = pointwise(np.subtract, origins=shifted(-1))

@@ -12,7 +12,7 @@ from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.onnx.layers import typed
 from inferlap.graph.onnx.tensors import dtype_name
 from inferlap.graph.program import Call, Found, Known, Rule, Unknown
-from inferlap.graph.rules import free, moving, needs
+from inferlap.graph.rules import free, moving, needs, picking, viewing
 
 
 def listed(call: Call, name: str, place: int) -> list[int] | None:
@@ -129,28 +129,29 @@ MOVEMENT = {
     "Shape": Rule(
         lambda call: np.array(call.shape()[call.attr("start") : call.attr("end")], np.int64),
         free,
+        access="none",
         dtypes=typed("int64"),
     ),
-    "Size": Rule(lambda call: np.array(prod(call.shape())), free, dtypes=typed("int64")),
+    "Size": Rule(lambda call: np.array(prod(call.shape())), free, access="none", dtypes=typed("int64")),
     "Range": rules.RANGE,
-    "Identity": rules.IDENTITY,
-    "Dropout": moving(lambda call: [call.shape()] * 2, dtypes=typed(0, "bool")),
+    "Identity": viewing(rules.unchanged),
+    "Dropout": viewing(lambda call: [call.shape()] * 2, dtypes=typed(0, "bool")),
     "Cast": moving(rules.unchanged, dtypes=lambda call: [dtype_name(call.attr("to"))]),
     "CastLike": moving(rules.unchanged, dtypes=typed(1)),
-    "Reshape": moving(_reshape, uses=rules.reshapes),
-    "Flatten": moving(_flatten),
-    "Squeeze": moving(lambda call: call.view(lambda data: data.squeeze(_axes(call)))),
-    "Unsqueeze": moving(lambda call: call.view(lambda data: np.expand_dims(data, _axes(call)))),
+    "Reshape": viewing(_reshape, uses=rules.reshapes),
+    "Flatten": viewing(_flatten),
+    "Squeeze": viewing(lambda call: call.view(lambda data: data.squeeze(_axes(call)))),
+    "Unsqueeze": viewing(lambda call: call.view(lambda data: np.expand_dims(data, _axes(call)))),
     "Transpose": moving(lambda call: call.view(lambda data: data.transpose(call.attr("perm")))),
-    "Slice": moving(_slice, uses=lambda _: {1: uses.shape(0), 2: uses.shape(1), 4: uses.shape(1)}),
+    "Slice": picking(_slice, uses=lambda _: {1: uses.shape(0), 2: uses.shape(1), 4: uses.shape(1)}),
     "Concat": moving(lambda call: rules.concatenated(call, call.attr("axis", 1), call.places), origins=rules.carried()),
     "Split": moving(_split),
-    "Gather": moving(lambda call: rules.gathered(call, call.attr("axis", 0)), uses=indexes_axis),
-    "GatherElements": moving(lambda call: call.shape(1), uses=indexes_axis),
+    "Gather": picking(lambda call: rules.gathered(call, call.attr("axis", 0)), uses=indexes_axis),
+    "GatherElements": picking(lambda call: call.shape(1), uses=indexes_axis),
     "GatherND": rules.GATHER_ND,
     "Scatter ScatterElements": moving(rules.same_shape, uses=indexes_axis),
     "ScatterND": moving(rules.same_shape, uses=rules.indexes_nd),
-    "TensorScatter": moving(rules.same_shape, uses=needs(2, uses.index(1))),
+    "TensorScatter": viewing(rules.same_shape, uses=needs(2, uses.index(1))),
     "Trilu ReverseSequence": moving(rules.same_shape),
     "Expand": rules.EXPAND,
     "Tile": rules.TILE,

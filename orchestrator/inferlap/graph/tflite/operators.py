@@ -9,7 +9,18 @@ import numpy as np
 from inferlap.graph import formulas, rules, uses
 from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.program import Call, Found, Rule
-from inferlap.graph.rules import free, moving, needs, per_input, per_output, pointwise, unary, with_size
+from inferlap.graph.rules import (
+    free,
+    moving,
+    needs,
+    per_input,
+    per_output,
+    picking,
+    pointwise,
+    unary,
+    viewing,
+    with_size,
+)
 from inferlap.graph.tflite.layers import LAYERS
 
 
@@ -185,15 +196,15 @@ _ARITHMETIC = {
 }
 
 _MOVEMENT = {
-    "CAST STABLEHLO_CONVERT": rules.IDENTITY,
+    "CAST STABLEHLO_CONVERT": moving(rules.unchanged),
     "DENSIFY REVERSE_V2 REVERSE_SEQUENCE MATRIX_SET_DIAG": moving(rules.same_shape),
-    "DYNAMIC_UPDATE_SLICE STABLEHLO_DYNAMIC_UPDATE_SLICE": moving(rules.same_shape, uses=needs(2, uses.index(1))),
-    "RESHAPE": moving(_reshape, uses=rules.reshapes),
-    "SQUEEZE": moving(lambda call: call.view(lambda data: data.squeeze(call.attr("axes") or None))),
-    "EXPAND_DIMS": moving(lambda call: call.view(lambda data: np.expand_dims(data, call.ints(1)))),
+    "DYNAMIC_UPDATE_SLICE STABLEHLO_DYNAMIC_UPDATE_SLICE": viewing(rules.same_shape, uses=needs(2, uses.index(1))),
+    "RESHAPE": viewing(_reshape, uses=rules.reshapes),
+    "SQUEEZE": viewing(lambda call: call.view(lambda data: data.squeeze(call.attr("axes") or None))),
+    "EXPAND_DIMS": viewing(lambda call: call.view(lambda data: np.expand_dims(data, call.ints(1)))),
     "TRANSPOSE": moving(lambda call: call.view(lambda data: data.transpose(call.ints(1)))),
-    "STRIDED_SLICE": moving(_strided_slice),
-    "SLICE": moving(_slice, uses=lambda _: {1: uses.shape(0), 2: uses.shape(1)}),
+    "STRIDED_SLICE": picking(_strided_slice),
+    "SLICE": picking(_slice, uses=lambda _: {1: uses.shape(0), 2: uses.shape(1)}),
     "CONCATENATION": moving(
         lambda call: rules.concatenated(call, call.attr("axis", 0), call.places), origins=rules.carried()
     ),
@@ -201,10 +212,13 @@ _MOVEMENT = {
     "UNPACK": moving(_unpack),
     "SPLIT": moving(_split_evenly, origins=rules.carried(1)),
     "SPLIT_V": moving(_split_by_sizes),
-    "GATHER": moving(_gather, uses=lambda call: {1: rules.indexes(call, 0, [call.attr("axis", 0)])}),
+    "GATHER": picking(_gather, uses=lambda call: {1: rules.indexes(call, 0, [call.attr("axis", 0)])}),
     "GATHER_ND": rules.GATHER_ND,
     "EMBEDDING_LOOKUP": Rule(
-        lambda call: (*call.shape(), *call.shape(1)[1:]), free, uses=lambda call: {0: rules.indexes(call, 1, [0])}
+        lambda call: (*call.shape(), *call.shape(1)[1:]),
+        free,
+        uses=lambda call: {0: rules.indexes(call, 1, [0])},
+        access="part",
     ),
     "ONE_HOT": Rule(_one_hot, free, uses=lambda call: {0: uses.index(call.ints(1)[0])}),
     "SCATTER_ND": Rule(
@@ -220,8 +234,8 @@ _MOVEMENT = {
     "DEPTH_TO_SPACE": moving(_depth_to_space),
     "RESIZE_NEAREST_NEIGHBOR": moving(_resize, uses=_keeps_size),
     "MATRIX_DIAG": moving(lambda call: (*call.shape(), call.shape()[-1])),
-    "SHAPE": Rule(lambda call: np.array(call.shape(), np.int64), free),
-    "RANK": Rule(lambda call: np.array(len(call.shape())), free),
+    "SHAPE": Rule(lambda call: np.array(call.shape(), np.int64), free, access="none"),
+    "RANK": Rule(lambda call: np.array(len(call.shape())), free, access="none"),
     "BROADCAST_ARGS": Rule(lambda call: np.array(np.broadcast_shapes(call.ints(0), call.ints(1))), free),
     "ZEROS_LIKE": Rule(lambda call: call.fold(call.shape(), np.zeros_like), free),
     "FILL": Rule(_fill, free, uses=needs(0, uses.shape(1))),
@@ -230,7 +244,7 @@ _MOVEMENT = {
     """BITCAST DILATE STABLEHLO_RESHAPE STABLEHLO_CONCATENATE STABLEHLO_BROADCAST_IN_DIM STABLEHLO_SLICE STABLEHLO_PAD
     STABLEHLO_DYNAMIC_SLICE STABLEHLO_GATHER STABLEHLO_SCATTER STABLEHLO_TRANSPOSE STABLEHLO_IOTA""": Rule(None, free),
     """VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE CALL_ONCE HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE
-    HASHTABLE_LOOKUP""": Rule(None, free, varies=True),
+    HASHTABLE_LOOKUP""": Rule(None, free, access="none", varies=True),
 }
 
 _VALUE_DEPENDENT = {

@@ -1,0 +1,69 @@
+"""How near each operator comes to the least time that the machine's arithmetic and memory allow."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from inferlap.analysis.operators import touched_bytes, weights
+from inferlap.graph import Graph, Operator
+from inferlap.store.tables import Op
+
+_MAX_SHARE = 1.1
+"""The roof is itself measured, so a kernel can pass it a little. Beyond this it did other work than was counted."""
+
+
+@dataclass(frozen=True)
+class Roof:
+    flops_per_s: float
+    bytes_per_s: float
+    """From main memory."""
+    cached: tuple[tuple[int, float], ...] = ()
+    """Pairs of a working set's bytes and its bytes per second, smallest first."""
+
+    def bandwidth(self, working_set_bytes: int) -> float:
+        """The most that a working set of that size can get: the best from the next smaller measured size upwards."""
+        start = max((size for size, _ in self.cached if size <= working_set_bytes), default=0)
+        return max([self.bytes_per_s, *(rate for size, rate in self.cached if size >= start)])
+
+
+def place(rows: Sequence[Op], graph: Graph, roof: Roof) -> list[Op]:
+    """Fills `roof_share` and `bound` where there is a time. Fused operators count with the one that has their time."""
+    steps = defaultdict(list)
+    for row in rows:
+        if row.op_index is not None and row.op_index < len(graph.operators):
+            steps[row.op_index if row.fused_into is None else row.fused_into].append(graph.operators[row.op_index])
+    # Every inference reads all the weights, so each comes from the level that holds them all.
+    weight_bandwidth = roof.bandwidth(_weights_read_bytes(graph))
+    least = {index: _least_secs(graph, operators, roof, weight_bandwidth) for index, operators in steps.items()}
+    return [row if row.op_index is None else _placed(row, least.get(row.op_index, {})) for row in rows]
+
+
+def _placed(row: Op, least_secs: Mapping[str, float]) -> Op:
+    if not least_secs or not row.time_us:
+        return row
+    bound = max(least_secs, key=least_secs.__getitem__)
+    share = least_secs[bound] * 1e6 / row.time_us
+    return replace(row, roof_share=share, bound=bound if share <= _MAX_SHARE else None)
+
+
+def _weights_read_bytes(graph: Graph) -> int:
+    """An embedding table counts only with the rows that are looked up."""
+    read: dict[int, int] = {}
+    for operator in graph.operators:
+        for place, size_bytes in (touched_bytes(graph, [operator]) or {}).items():
+            read[place] = max(read.get(place, 0), size_bytes)
+    return sum(read.get(place, 0) for place in weights(graph))
+
+
+def _least_secs(graph: Graph, operators: Sequence[Operator], roof: Roof, weight_bandwidth: float) -> dict[str, float]:
+    """By what would limit the step. Empty for one that the floating-point roof says nothing about."""
+    working = [each for each in operators if not all(graph.tensors[place].constant for place in each.outputs)]
+    touched = touched_bytes(graph, working)
+    if not touched or any(each.integer or each.flops is None for each in working):
+        return {}
+    total_bytes = sum(touched.values())
+    weight_bytes = sum(size for place, size in touched.items() if graph.tensors[place].constant)
+    return {
+        "memory": max(total_bytes / roof.bandwidth(total_bytes), weight_bytes / weight_bandwidth),
+        "compute": sum(each.flops or 0 for each in working) / roof.flops_per_s,
+    }

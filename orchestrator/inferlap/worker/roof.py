@@ -1,0 +1,119 @@
+"""The peak arithmetic and bandwidth of some cores, measured in a process of its own and then kept on disk."""
+
+import hashlib
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from inferlap.analysis.roofline import Roof
+from inferlap.cache import cache_folder
+from inferlap.errors import Unsupported
+
+_MATRIX_SIDE = 384
+_CACHED_BYTES = tuple(2**power for power in range(14, 25, 2))
+"""Each core's working sets: 16 KiB to 16 MiB."""
+_MAIN_BYTES = 2**27
+"""The least that all cores together stream from main memory."""
+_REPEAT_BYTES = 2**24
+_PASSES = 5
+_TIMEOUT_SECS = 120
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+Kernel = tuple[Callable[[], object], int]
+"""A call that releases the GIL, and the FLOPs or bytes that it gets through."""
+
+
+def measure(cpus: Sequence[int]) -> Roof:
+    """The caller holds these cores. Raises `Unsupported` if the measurement fails."""
+    cpus = sorted(set(cpus))
+    path = cache_folder("roof") / f"{_machine_key(cpus)}.json"
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return _parsed(path.read_text())
+    command = [sys.executable, "-P", "-m", __name__, *map(str, cpus)]
+    try:
+        done = subprocess.run(
+            command, env=os.environ | _ONE_THREAD, capture_output=True, text=True, timeout=_TIMEOUT_SECS, check=True
+        )
+    except subprocess.SubprocessError as error:
+        raise Unsupported(f"The roof of cores {cpus} could not be measured: {error}") from None
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as scratch:
+        scratch.write(done.stdout)
+    Path(scratch.name).replace(path)
+    return _parsed(done.stdout)
+
+
+def _machine_key(cpus: Sequence[int]) -> str:
+    """Nodes may share a home folder, and a virtual machine may move to another processor."""
+    described = Path("/proc/cpuinfo").read_text().splitlines()
+    models = sorted({line for line in described if line.startswith(("model name", "CPU part"))})
+    return hashlib.sha256(repr((platform.node(), models, cpus)).encode()).hexdigest()[:16]
+
+
+def _parsed(text: str) -> Roof:
+    fields = json.loads(text)
+    cached = tuple((int(size), float(rate)) for size, rate in fields["cached"])
+    return Roof(float(fields["flops_per_s"]), float(fields["bytes_per_s"]), cached)
+
+
+def _streams(memory: "np.ndarray[tuple[int], np.dtype[np.float32]]") -> list[Kernel]:
+    """A read and a copy of this memory, each repeated inside one call so that Python's overhead does not show."""
+    repeats = max(_REPEAT_BYTES // memory.nbytes, 1)
+    one, other = (
+        np.lib.stride_tricks.as_strided(half, (repeats, len(half)), (0, half.itemsize)) for half in np.split(memory, 2)
+    )
+    read, copy = partial(np.matmul, one[:, None, :], other[:, :, None]), partial(np.copyto, one, other)
+    return [(read, repeats * memory.nbytes), (copy, repeats * memory.nbytes)]
+
+
+def _on_core(cpu: int, main_bytes: int, barrier: threading.Barrier) -> list[list[tuple[float, float, int]]]:
+    """For each kernel and repeat: the start, the end and the work. All cores run the same kernel at once."""
+    try:
+        os.sched_setaffinity(0, {cpu})
+        left, right, product = np.ones((3, _MATRIX_SIDE, _MATRIX_SIDE), np.float32)
+        memory = np.ones(main_bytes // 4, np.float32)
+        groups = [[(partial(np.matmul, left, right, out=product), 2 * _MATRIX_SIDE**3)] * 4]
+        groups += [_streams(memory[: size // 4]) for size in (*_CACHED_BYTES, main_bytes)]
+        runs: list[list[tuple[float, float, int]]] = [[] for _ in groups]
+        # The passes spread each kernel's repeats in time, so that a noisy moment cannot spoil them all.
+        for _ in range(_PASSES):
+            for group, timed in zip(groups, runs, strict=True):
+                for kernel, work in group:
+                    barrier.wait()
+                    start = time.perf_counter()
+                    kernel()
+                    timed.append((start, time.perf_counter(), work))
+    except Exception:
+        barrier.abort()
+        raise
+    return runs
+
+
+def _measure_here(cpus: Sequence[int]) -> Roof:
+    main_bytes = max(_MAIN_BYTES // len(cpus) // 8 * 8, 2 * _CACHED_BYTES[-1])
+    with ThreadPoolExecutor(len(cpus)) as pool:
+        cores = list(pool.map(partial(_on_core, main_bytes=main_bytes, barrier=threading.Barrier(len(cpus))), cpus))
+    flops_per_s, *rates = (max(map(_joint_rate, zip(*kernel, strict=True))) for kernel in zip(*cores, strict=True))
+    sizes = (size * len(cpus) for size in (*_CACHED_BYTES, main_bytes))
+    return Roof(flops_per_s, rates[-1], tuple(zip(sizes, rates, strict=True)))
+
+
+def _joint_rate(runs: Sequence[tuple[float, float, int]]) -> float:
+    """The cores' rates add up, so that a slow core does not hold back a fast one."""
+    return sum(work / (end - start) for start, end, work in runs)
+
+
+if __name__ == "__main__":
+    json.dump(asdict(_measure_here([int(word) for word in sys.argv[1:]])), sys.stdout)
