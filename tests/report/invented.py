@@ -26,6 +26,7 @@ def case(model="net.tflite", latency_us=300.0, threads=1, **columns):
         "device": "cpu",
         "status": "ok",
         "estimate": "quiet",
+        "count": 4800,
         "warnings": [],
         "settings": json.dumps({"model": model, "threads": threads}),
         "axes": json.dumps({"model": model, "threads": str(threads)}),

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from inferlap.report import text
-from inferlap.report.cases import Case, Cases
+from inferlap.report.cases import Case, Cases, grouped
 
 
 def budget_lines(cases: Cases) -> list[str]:
     """A sentence per model, host and sweep: a time says nothing about another machine, or another month's model."""
-    groups: dict[tuple[str | None, ...], list[Case]] = {}
-    for case in cases.shown:
-        if case.row.budget not in (None, "{}"):
-            groups.setdefault((case.row.sweep_id, case.row.host, case.row.model), []).append(case)
+    limited = [case for case in cases.shown if case.row.budget not in (None, "{}")]
+    groups = grouped(limited, lambda case: (case.row.sweep_id, case.row.host, case.row.model))
     return [_verdict(cases, group) for group in groups.values()]
 
 

@@ -1,7 +1,7 @@
 """The summary's rows, each named by what sets it apart from the others."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,11 +14,14 @@ if TYPE_CHECKING:
 
 Tables = Mapping[str, "pa.Table"]
 Key = tuple[str | None, str | None, str | None]
+Item = TypeVar("Item")
+Name = TypeVar("Name")
 AnyRow = TypeVar("AnyRow", bound=Row)
 AnyCaseRow = TypeVar("AnyCaseRow", bound=CaseRow)
 
 COLUMNS = tuple(each.name for each in fields(Summary))
 _ALWAYS_TOLD = ("backend", "device", "threads")
+_MEASURED = ("model.", "backend.", "env.", "cores", "seed", "protocol.loop")
 
 
 def key_of(row: CaseRow) -> Key:
@@ -31,10 +34,15 @@ def rows_of(table: "pa.Table", kind: type[AnyRow]) -> list[AnyRow]:
 
 
 def by_case(table: "pa.Table", kind: type[AnyCaseRow]) -> dict[Key, list[AnyCaseRow]]:
-    found: dict[Key, list[AnyCaseRow]] = {}
-    for row in rows_of(table, kind):
-        found.setdefault(key_of(row), []).append(row)
-    return found
+    return grouped(rows_of(table, kind), key_of)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Name]) -> dict[Name, list[Item]]:
+    """In the order in which each key first appears."""
+    groups: dict[Name, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -93,19 +101,31 @@ class Cases:
         return labelled(self.naming, self.cells(case))
 
 
+def narrowed(table: "pa.Table", cases: Sequence[Case], **equal: str) -> "pa.Table":
+    """The rows with those cases' ids and those values. Arrow drops the others far faster than Python reads them."""
+    import pyarrow.compute as pc
+
+    wanted = pc.field("case_id").isin([case.row.case_id or "" for case in cases] or [""])
+    for column, value in equal.items():
+        wanted &= pc.field(column) == value
+    return table.filter(wanted)
+
+
 def read_cases(results: Tables) -> Cases:
     cases = [Case(row) for row in rows_of(results["summary"], Summary)]
-    return Cases(cases, {case.key: case for case in cases}, naming_keys(cases))
+    return Cases(cases, {case.key: case for case in cases}, naming_keys(cases, _any_keys))
 
 
-def naming_keys(cases: Sequence[Case], apart_from: Sequence[str] = ()) -> list[str]:
-    """The model and the axes that vary; then whatever else it takes to give each case a name of its own."""
+def naming_keys(
+    cases: Sequence[Case], spare: Callable[[Sequence[Case]], list[str]], apart_from: Sequence[str] = ()
+) -> list[str]:
+    """The model and the axes that vary; then each of the spare keys that helps to give a case a name of its own."""
     axes = [name for case in cases for name in case.axes]
     told = [name for name in dict.fromkeys([*_ALWAYS_TOLD, *axes, "host"]) if name not in ("model", *apart_from)]
     keys = ["model", *(name for name in told if len({case.text(name) for case in cases}) > 1)]
     names = [tuple(case.text(name) for name in keys) for case in cases]
     distinct = len(set(names))
-    for name in _spare_keys(cases) if distinct < len(cases) else ():
+    for name in spare(cases) if distinct < len(cases) else ():
         longer = [(*before, case.text(name)) for before, case in zip(names, cases, strict=True)]
         if name not in apart_from and len(set(longer)) > distinct:
             keys, names, distinct = [*keys, name], longer, len(set(longer))
@@ -114,11 +134,16 @@ def naming_keys(cases: Sequence[Case], apart_from: Sequence[str] = ()) -> list[s
     return keys
 
 
-def _spare_keys(cases: Sequence[Case]) -> list[str]:
-    settings = dict.fromkeys(name for case in cases for name in case.settings)
-    tags = [name for name in settings if name.startswith("tags.")]
-    others = [name for name in settings if not name.startswith("tags.") and "sha256" not in name]
-    return ["batch", *tags, "runtime_version", "model_sha256", *others, "started_at", "case_id", "sweep_id"]
+def setting_keys(cases: Sequence[Case]) -> list[str]:
+    """The settings that can change a figure. The model's content is not among them, nor how long it was timed."""
+    names = dict.fromkeys(name for case in cases for name in case.settings)
+    return ["batch", *(name for name in names if name.startswith(_MEASURED) and name != "model.sha256")]
+
+
+def _any_keys(cases: Sequence[Case]) -> list[str]:
+    names = dict.fromkeys(name for case in cases for name in case.settings)
+    tags = [name for name in names if name.startswith("tags.")]
+    return [*tags, "runtime_version", "model_sha256", *setting_keys(cases), "started_at", *names, "case_id", "sweep_id"]
 
 
 def _flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

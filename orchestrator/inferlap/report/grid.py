@@ -7,16 +7,17 @@ import os
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.segment import Segment
 from rich.style import Style
 
-from inferlap.report.text import plain, plain_lines
+from inferlap.report.text import plain, plain_lines, shortened
 
 _GAP = "  "
+_SHORTEST = 14
 _UNLIMITED = 100_000
 _BOLD = Style(bold=True)
 _TONES = {"bad": Style(color="red"), "doubt": Style(color="yellow"), "total": _BOLD}
@@ -40,10 +41,17 @@ class Grid:
     """How many leading columns say which row this is. When room is short they move to a line above the figures."""
     tail: bool = False
     """Whether the last column is free text, which may go on in the next line."""
+    elastic: str | None = None
+    """The header of a column that only describes its row, and may be shortened when room is short."""
     notes: Sequence[str] = ()
     """Paragraphs below the table."""
     tones: Mapping[int, str] = field(default_factory=dict)
     """By row: `bad`, `doubt` or `total`."""
+
+    def without_empty_columns(self) -> "Grid":
+        kept = [at for at in range(len(self.headers)) if at < self.keys or any(row[at] for row in self.rows)]
+        headers, *rows = ([row[at] for at in kept] for row in (self.headers, *self.rows))
+        return replace(self, headers=headers, rows=rows, tail=self.tail and len(self.headers) - 1 in kept)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
         for text, style in self._lines(options.max_width):
@@ -65,9 +73,17 @@ class _Layout:
         self.grid, self.width = grid, width
         self.headers, *self.rows = ([plain(cell) for cell in row] for row in (grid.headers, *grid.rows))
         self.widths = [max(map(cell_len, column)) for column in zip(self.headers, *self.rows, strict=True)]
+        if grid.elastic in self.headers:
+            self._shrink(self.headers.index(grid.elastic))
         self.tail = len(self.headers) - 1 if grid.tail else None
         if grid.tail:
             self.widths[-1] = cell_len(self.headers[-1])
+
+    def _shrink(self, column: int) -> None:
+        excess = sum(self.widths) + len(_GAP) * (len(self.widths) - 1) - self.width
+        for row in self.rows:
+            row[column] = shortened(row[column], max(self.widths[column] - excess, _SHORTEST))
+        self.widths[column] = max(cell_len(row[column]) for row in (self.headers, *self.rows))
 
     def lines(self) -> Iterator[tuple[str, Style | None]]:
         lifted, panels = self._arrange()
@@ -79,10 +95,11 @@ class _Layout:
     def _arrange(self) -> tuple[int, list[list[int]]]:
         """How many keys move above their rows, and the columns of each table that the rest is split into."""
         count, keys = len(self.headers), self.grid.keys
-        for lifted in range(keys + 1):
+        # Rows that each have a name of their own would each take two lines.
+        for lifted in range(1 if self.grid.elastic else keys + 1):
             if self._fits(range(lifted, count), lifted):
                 return lifted, [list(range(lifted, count))]
-        lifted = next((each for each in range(keys) if sum(self.widths[each:keys]) <= self.width // 2), keys)
+        lifted = next((each for each in range(keys) if sum(self.widths[each:keys]) <= self.width * 0.6), keys)
         panels: list[list[int]] = []
         for column in range(keys, count):
             if not panels or not self._fits([*panels[-1], column], lifted):
@@ -130,7 +147,7 @@ class _Layout:
 def labelled(keys: Sequence[str], values: Sequence[str]) -> str:
     """Such as `net.onnx threads=2`: the first value speaks for itself."""
     rest = (f"{key}={value}" for key, value in zip(keys[1:], values[1:], strict=True) if value)
-    return " ".join([values[0], *rest])
+    return " ".join([values[0], *rest]).strip()
 
 
 def _wrapped(paragraph: str, width: int) -> Iterator[str]:

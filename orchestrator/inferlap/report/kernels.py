@@ -4,18 +4,19 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from inferlap.report import text
+from inferlap.report.cases import grouped
 from inferlap.report.grid import Grid
+from inferlap.report.profiles import time_of
 from inferlap.store.tables import Kernel
 
 
 def kernel_grid(title: str, launches: Sequence[Kernel], top: int | None = None) -> Grid:
     """A row for each kernel and work size, the costliest first."""
-    groups: dict[tuple[str, str, str], list[Kernel]] = {}
-    for each in launches:
-        sizes = _sizes(each.global_size), _sizes(each.local_size) or "auto"
-        groups.setdefault((each.kernel or "", *sizes), []).append(each)
-    whole_us = total_us(launches) or 0
-    ranked = sorted(groups.items(), key=lambda group: -(total_us(group[1]) or 0))
+    groups = grouped(
+        launches, lambda each: (each.kernel or "", _sizes(each.global_size), _sizes(each.local_size) or "auto")
+    )
+    whole_us = time_of(launches) or 0
+    ranked = sorted(groups.items(), key=lambda group: -(time_of(group[1]) or 0))
     with_operators = any(each.op_index is not None for each in launches)
     rows = [
         [name, *_figures(group, whole_us), *sizes, *([_operators(group)] if with_operators else [])]
@@ -33,13 +34,8 @@ def kernel_grid(title: str, launches: Sequence[Kernel], top: int | None = None) 
     return Grid(title, [*headers, *(["op"] if with_operators else [])], rows, tail=with_operators, notes=notes)
 
 
-def total_us(launches: Iterable[Kernel]) -> float | None:
-    times_us = [each.time_us for each in launches if each.time_us is not None]
-    return sum(times_us) if times_us else None
-
-
 def _figures(group: Sequence[Kernel], whole_us: float) -> list[str]:
-    total = total_us(group)
+    total = time_of(group)
     return [
         text.number(len(group)),
         text.duration(total),

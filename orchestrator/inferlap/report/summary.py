@@ -18,23 +18,20 @@ def summary_grid(cases: Cases) -> Grid:
     baselines = {
         case.baseline_key for case in cases.by_key.values() if case.row.ratio is not None and not is_base(case)
     }
-    figures = [_figures(case.row, case.key in baselines) for case in cases.shown]
-    used = [place for place in range(len(_FIGURES)) if any(row[place] for row in figures)]
-
     numbers: dict[str, int] = {}
     rows = []
-    for case, shown, against in zip(cases.shown, figures, _far_baselines(cases, baselines), strict=True):
+    for case, against in zip(cases.shown, _far_baselines(cases, baselines), strict=True):
         marks = [numbers.setdefault(note, len(numbers) + 1) for note in (*remarks(case.row), *against)]
-        rows.append([*cases.cells(case), *(shown[place] for place in used), _status(case.row, marks)])
+        rows.append([*cases.cells(case), *_figures(case.row, case.key in baselines), _status(case.row, marks)])
     return Grid(
         title=_title(cases),
-        headers=[*cases.naming, *(_FIGURES[place] for place in used), "status"],
+        headers=[*cases.naming, *_FIGURES, "status"],
         rows=rows,
         keys=len(cases.naming),
         tail=True,
         notes=[f"[{mark}] {note}" for note, mark in numbers.items()],
         tones={place: "bad" for place, case in enumerate(cases.shown) if case.row.status != "ok" or _flags(case.row)},
-    )
+    ).without_empty_columns()
 
 
 def legend(cases: Cases) -> str:
@@ -48,7 +45,8 @@ def legend(cases: Cases) -> str:
         "ratio is paired time over the base row's": any(not is_base(case) for case in cases.shown),
         "memory is the process's peak": any(row.peak_rss_bytes is not None for row in rows),
     }
-    return "; ".join(meaning for meaning, applies in meanings.items() if applies)
+    told = "; ".join(meaning for meaning, applies in meanings.items() if applies)
+    return told and f"{told[0].upper()}{told[1:]}."
 
 
 def is_base(case: Case) -> bool:

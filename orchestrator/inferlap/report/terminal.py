@@ -30,7 +30,7 @@ def print_counters(results: "Results", console: Console | None = None) -> None:
 
 def summary_grids(results: "Results", cases: Cases) -> list[Grid]:
     meanings = legend(cases)
-    closing = [*([f"Here {meanings}."] if meanings else []), *(f"Results: {each}" for each in results.folders)]
+    closing = [*([meanings] if meanings else []), *(f"Results: {each}" for each in results.folders)]
     fitting = budget_lines(cases)
     return [summary_grid(cases), *([Grid(notes=fitting)] if fitting else []), Grid(notes=closing)]
 

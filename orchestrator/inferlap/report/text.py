@@ -30,7 +30,7 @@ def plain(text: str) -> str:
 
 
 def plain_lines(text: str) -> str:
-    return "\n".join(map(plain, text.expandtabs().splitlines()))
+    return text if text.isprintable() else "\n".join(map(plain, text.expandtabs().splitlines()))
 
 
 def shortened(text: str, length: int) -> str:
@@ -72,6 +72,11 @@ def size(size_bytes: float | None) -> Figure:
     return _scaled(size_bytes, _SIZES)
 
 
+def size_unit(size_bytes: float) -> tuple[float, str]:
+    factor, name = _unit(size_bytes, _SIZES)
+    return factor, name.strip()
+
+
 def quantity(count: float | None, unit: str = "") -> Figure:
     """Such as `12.5 M`, or with a unit `12.5 GFLOP/s`."""
     shown = _scaled(count, _COUNTS)
@@ -101,7 +106,7 @@ def ratio_range(low: float | None, high: float | None) -> Figure:
 
 
 def _ratio(ratio: float) -> str:
-    return f"{ratio:.2f}" if 0.1 <= ratio < 10 else number(ratio)
+    return f"{ratio:.2f}" if 0.3 <= ratio < 10 else number(ratio)
 
 
 def _unit(value: float, scale: Scale) -> tuple[float, str]:

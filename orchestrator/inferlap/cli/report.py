@@ -1,0 +1,44 @@
+"""`inferlap report`: one HTML page that needs no network."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from inferlap.cli import OK, command_parser
+from inferlap.cli.show import add_selection
+from inferlap.errors import ConfigError
+from inferlap.report.text import plain
+
+_NAME = "report.html"
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = command_parser("report")
+    add_selection(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help=f"by default {_NAME}: in the results folder, or here for several",
+    )
+    parser.add_argument("--by", default="started_at", metavar="TAG", help="draw several sweeps' history by this tag")
+    args = parser.parse_intermixed_args(argv)
+
+    from inferlap.report import selection
+    from inferlap.report.cases import read_cases
+    from inferlap.report.page.document import render
+    from inferlap.store.reading import load
+
+    results = load(*args.results)
+    cases = selection.filtered(read_cases(results), args.where)
+    by = f"tags.{args.by}" if any(case.text(f"tags.{args.by}") for case in cases.shown) else args.by
+    selection.check_key(cases, by)
+    path = args.output or (results.folders[0] if len(results.folders) == 1 else Path()) / _NAME
+    page = render(results, cases, by)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}. Name another file with -o.") from None
+    print(f"Wrote {plain(str(path))}")
+    return OK

@@ -1,0 +1,161 @@
+"""The tables of `show --ops`: where a case's time and memory go."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from inferlap.report import text
+from inferlap.report.grid import Grid
+from inferlap.report.kernels import kernel_grid
+from inferlap.report.profiles import LEVEL_PREFIX, Profile, macs_of, time_of
+from inferlap.store.tables import Metric, Op
+
+_NAME_LENGTH = 64
+_SUM_TOLERANCE = 0.1
+_TOLD_IN_WORDS = ("ops_", "roof_", LEVEL_PREFIX)
+
+
+def operator_grids(profile: Profile, top: int | None) -> Iterator[Grid]:
+    """`top` limits the tables that have a row per operator or kernel."""
+    if profile.slowest:
+        yield _slowest(profile, top)
+    elif not profile.kernels:
+        yield Grid(notes=[f"No operator times: {_why_empty(profile)}"])
+    if profile.ops:
+        yield _by_type(profile)
+    if len({op.ran_on for op in profile.ops} - {None}) > 1:
+        yield _by_place(profile)
+    if any(op.live_bytes is not None for op in profile.ops):
+        yield _memory(profile, top)
+    if profile.kernels:
+        yield kernel_grid("OpenCL kernels", profile.kernels, top)
+    if others := [each for each in profile.metrics if not (each.name or "").startswith(_TOLD_IN_WORDS)]:
+        rows = [[each.name or "", _amount(each), each.note or ""] for each in others]
+        yield Grid("Other figures", ["figure", "value", "note"], rows, tail=True).without_empty_columns()
+
+
+def _why_empty(profile: Profile) -> str:
+    row = profile.case.row
+    reasons = [*(op.reason for op in profile.ops), *(each.error for each in profile.ops_trials)]
+    if reason := next(filter(None, reasons), None):
+        return reason
+    if row.status != "ok":
+        return f"the case's status is {row.status}."
+    if row.source == "imported":
+        return "the row was imported, and its log has none."
+    return "the ops pass did not run. Run the sweep again with profile=true and the same out=, which adds only that."
+
+
+def _slowest(profile: Profile, top: int | None) -> Grid:
+    hosted = Counter(op.fused_into for op in profile.ops if op.fused_into is not None)
+    shown = profile.slowest[:top]
+    rows = [
+        [
+            text.number(op.op_index),
+            f"{op.op_type} +{hosted[op.op_index]}" if op.op_index in hosted else op.op_type or "",
+            text.duration(op.time_us),
+            text.percent(profile.share(op.time_us)),
+            text.quantity(op.macs),
+            text.percent(op.roof_share),
+            op.bound or "",
+            text.shortened(op.name or "", _NAME_LENGTH),
+        ]
+        for op in shown
+    ]
+    notes = [_sum_note(profile), *_untimed_notes(profile.ops)]
+    if any(op.op_index in hosted for op in shown):
+        notes.append("+N: the time includes N more operators that the runtime fused into this one.")
+    flops_per_s, bytes_per_s = profile.metric("roof_flops_per_s"), profile.metric("roof_bytes_per_s")
+    if flops_per_s and bytes_per_s and any(op.roof_share is not None for op in shown):
+        notes.append(
+            f"roof: the share reached of what {text.quantity(flops_per_s, 'FLOP/s')} and "
+            f"{text.quantity(bytes_per_s, 'B/s')} allow at the operator's FLOPs per byte. Float operators only."
+        )
+    headers = ["op", "type", "time", "share", "MACs", "roof", "bound", "name"]
+    title = f"Slowest operators, {len(shown)} of {len(profile.slowest)}"
+    return Grid(title, headers, rows, keys=2, tail=True, elastic="name", notes=notes).without_empty_columns()
+
+
+def _sum_note(profile: Profile) -> str:
+    note = f"The operators sum to {text.duration(profile.sum_us)}"
+    if not (plain_us := profile.metric("ops_plain_us")):
+        return f"{note}."
+    ratio = profile.sum_us / plain_us
+    note += f": {text.times(ratio)} the plain time of {text.duration(plain_us)}, from the same process."
+    return note + (" With that gap, take the shares as rough." if abs(ratio - 1) > _SUM_TOLERANCE else "")
+
+
+def _untimed_notes(ops: Sequence[Op]) -> Iterator[str]:
+    reasons = Counter(op.reason for op in ops if op.time_us is None and op.fused_into is None and op.reason)
+    for reason, count in reasons.items():
+        yield f"{text.counted(count, 'operator')} without a time: {reason}"
+
+
+def _totals(profile: Profile, ops: Sequence[Op]) -> list[str]:
+    time_us, macs = time_of(ops), macs_of(ops)
+    partial = macs is not None and any(op.macs is None for op in ops) and profile.case.row.macs_lower_bound
+    return [
+        text.number(len(ops)),
+        text.duration(time_us),
+        text.percent(profile.share(time_us)),
+        text.Figure(f"≥ {text.quantity(macs)}", macs) if partial else text.quantity(macs),
+    ]
+
+
+def _by_type(profile: Profile) -> Grid:
+    rows = [[name, *_totals(profile, ops)] for name, ops in (*profile.by_type.items(), ("all", profile.ops))]
+    notes = []
+    if profile.case.row.macs_lower_bound:
+        unknown = ", ".join(name for name, ops in profile.by_type.items() if any(op.macs is None for op in ops))
+        notes.append(f"The total of MACs is a lower bound: it lacks {unknown or 'some operators'}.")
+    headers = ["type", "count", "time", "share", "MACs"]
+    return Grid("By type", headers, rows, notes=notes, tones={len(rows) - 1: "total"}).without_empty_columns()
+
+
+def _by_place(profile: Profile) -> Grid:
+    rows = []
+    for place in dict.fromkeys(op.ran_on for op in profile.ops if op.ran_on):
+        ops = [op for op in profile.ops if op.ran_on == place]
+        types = ", ".join(f"{count} {name}" for name, count in Counter(op.op_type for op in ops).most_common())
+        rows.append([place, *_totals(profile, ops), types])
+    row = profile.case.row
+    notes = []
+    if row.delegated_share is not None and row.delegated_share < 1:
+        parts = f" in {text.counted(row.partitions, 'partition')}" if row.partitions else ""
+        notes.append(
+            f"The delegate took {row.delegated_share:.0%} of the operators{parts}, and left the rest to the CPU."
+        )
+    headers = ["ran on", "count", "time", "share", "MACs", "types"]
+    return Grid("Where the operators ran", headers, rows, tail=True, notes=notes).without_empty_columns()
+
+
+def _memory(profile: Profile, top: int | None) -> Grid:
+    def held(op: Op) -> int:
+        return (op.live_bytes or 0) + (op.weight_bytes or 0) + (op.scratch_bytes or 0)
+
+    shown = sorted(profile.ops, key=held, reverse=True)[:top]
+    rows = [
+        [
+            text.number(op.op_index),
+            op.op_type or "",
+            *map(text.size, (op.live_bytes, op.weight_bytes, op.scratch_bytes, op.dram_bytes)),
+            op.memory_level or "",
+        ]
+        for op in shown
+    ]
+    levels = ", ".join(f"{name} {text.size(size_bytes)}" for name, size_bytes in profile.levels.items())
+    note = "* Estimates, not measurements: the least traffic to main memory, and the smallest level that holds the "
+    note += f"working set ({levels})." if levels else "working set."
+    headers = ["op", "type", "live", "weights", "scratch", "DRAM*", "level*"]
+    title = f"Most memory, {len(shown)} of {len(profile.ops)}"
+    return Grid(title, headers, rows, keys=2, notes=[note]).without_empty_columns()
+
+
+def _amount(metric: Metric) -> str:
+    if metric.value is None:
+        return ""
+    if metric.unit == "bytes":
+        return text.size(int(metric.value))
+    if metric.unit == "us":
+        return text.duration(metric.value)
+    value = int(metric.value) if metric.value.is_integer() else metric.value
+    return text.Figure(f"{text.number(value)} {metric.unit or ''}".strip(), value)

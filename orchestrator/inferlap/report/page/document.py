@@ -1,0 +1,178 @@
+"""Puts the page together."""
+
+import base64
+import gzip
+import html
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from inferlap import __version__
+from inferlap.report import text
+from inferlap.report.cases import Case, Cases, Key, by_case, grouped, narrowed, rows_of
+from inferlap.report.counters import counter_tables
+from inferlap.report.grid import Grid
+from inferlap.report.operators import operator_grids
+from inferlap.report.page.detail import case_charts
+from inferlap.report.page.findings import findings
+from inferlap.report.page.history import histories, history_pane
+from inferlap.report.page.overview import comparison_charts, latency_words, scaling_panes
+from inferlap.report.page.parts import Pane, Section
+from inferlap.report.page.timeline import read_timelines
+from inferlap.report.profiles import Profile, read_profiles
+from inferlap.report.summary import legend, remarks, summary_grid
+from inferlap.store.tables import Counter, Host
+
+if TYPE_CHECKING:
+    from inferlap.store.reading import Results
+
+# What a page may hold of each kind, shared among its cases, so that its size has a bound.
+_PANES = 500
+_SAMPLES, _SAMPLES_EACH = 120_000, 2_000
+_OPERATORS, _OPERATORS_EACH = 5_000, 200
+_COUNTER_ROWS = 5_000
+
+
+def render(results: "Results", cases: Cases, by: str) -> str:
+    """`by` is the key that orders each case's history."""
+    cases = _newest_first(cases)
+    profiles = read_profiles(results, cases.shown[:_PANES])
+    pasts = histories(cases, by)
+    sections = [
+        Section("history", "History", [history_pane(each) for each in pasts[:_PANES]], _cut(_PANES, len(pasts))),
+        Section("speed", "Speed", [Pane("", charts)] if (charts := list(comparison_charts(cases))) else []),
+        Section("cases", "Cases", [Pane("", grids=[_summary(cases)])]),
+        Section("failures", "Failures", list(_failures(cases))),
+        Section("scaling", "Thread scaling", list(scaling_panes(cases))),
+        Section("detail", "Case in detail", list(_details(results, cases, profiles)), _cut(_PANES, len(cases.shown))),
+        _counters(results, cases, profiles),
+        Section("hosts", "Hosts", list(_hosts(results, cases))),
+    ]
+    environment = Environment(
+        loader=PackageLoader("inferlap.report.page", "assets"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(plain=text.plain_lines)
+    environment.globals.update(cells=_cells, pack=_pack)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    names = [folder.resolve().name for folder in results.folders]
+    dates = sorted({f"{case.row.started_at:%Y-%m-%d}" for case in cases.shown if case.row.started_at})
+    return environment.get_template("page.html").render(
+        title=names[0] if len(names) == 1 else f"{len(names):,} sweeps",
+        period=" to ".join(dict.fromkeys(dates[:1] + dates[-1:])),
+        count=text.counted(len(cases.shown), "case"),
+        version=__version__,
+        findings=findings(cases, profiles, pasts),
+        sections=[section for section in sections if section.panes],
+        plotly=get_plotlyjs(),
+    )
+
+
+def _cells(row: Sequence[str], figures: range) -> Markup:
+    """Not in the template, which takes several times as long over a page's many cells."""
+    cells = []
+    for place, cell in enumerate(row):
+        kind = ' class="n"' if place in figures else ""
+        value = f' data-value="{cell.value:.7g}"' if isinstance(cell, text.Figure) and cell.value is not None else ""
+        cells.append(f"<td{kind}{value}>{html.escape(text.plain_lines(cell))}</td>")
+    return Markup("".join(cells))
+
+
+def _pack(markup_of: Callable[[Pane], str], panes: Sequence[Pane]) -> str:
+    """Panes repeat each other's words, and shrink several times."""
+    packed = gzip.compress(json.dumps(list(map(markup_of, panes)), ensure_ascii=False).encode(), 6, mtime=0)
+    return base64.b64encode(packed).decode()
+
+
+def _cut(shown: int, count: int) -> str:
+    return f"The list has the first {shown:,} of {count:,}. Choose others with --where." if count > shown else ""
+
+
+def _newest_first(cases: Cases) -> Cases:
+    sweeps = grouped(cases.shown, lambda case: case.row.sweep_id).values()
+    by_start = sorted(sweeps, key=lambda sweep: sweep[0].text("started_at"), reverse=True)
+    return replace(cases, shown=[case for sweep in by_start for case in sweep])
+
+
+def _summary(cases: Cases) -> Grid:
+    grid, meanings = summary_grid(cases), legend(cases)
+    return replace(grid, notes=[*([meanings] if meanings else []), *grid.notes])
+
+
+def _failures(cases: Cases) -> Iterator[Pane]:
+    bad = [case for case in cases.shown if case.row.status != "ok"]
+    groups = grouped(bad, lambda case: (case.row.status or "", case.row.error or ""))
+    rows = [["\n".join(text.plain(cases.name(case)) for case in group), *why] for why, group in groups.items()]
+    if rows:
+        yield Pane("", grids=[Grid("", ["cases", "status", "reason"], rows, keys=2, tail=True)])
+
+
+def _details(results: "Results", cases: Cases, profiles: Sequence[Profile]) -> Iterator[Pane]:
+    if not profiles:
+        return
+    timelines = read_timelines(results, [each.case for each in profiles], min(_SAMPLES // len(profiles), _SAMPLES_EACH))
+    top = min(_OPERATORS // len(profiles), _OPERATORS_EACH)
+    for profile in profiles:
+        case = profile.case
+        facts = [*([f"Latency: {latency_words(case.row)}."] if case.row.latency_us else []), *remarks(case.row)]
+        grids = list(operator_grids(profile, top))
+        yield Pane(cases.name(case), list(case_charts(profile, timelines[case.key])), grids, facts)
+
+
+def _counters(results: "Results", cases: Cases, profiles: Sequence[Profile]) -> Section:
+    """The whole model's counts of all cases side by side, and each case's operators as far as there is room."""
+    whole = by_case(results["counters"].filter(results["counters"]["op_index"].is_null()), Counter)
+    counted = [case for case in cases.shown if case.key in whole]
+    candidates = [each for each in profiles if each.case.key in whole]
+    rows_before = accumulate((len(each.ops) for each in candidates), initial=0)
+    detailed = [each.case for each, rows in zip(candidates, rows_before, strict=False) if rows < _COUNTER_ROWS]
+    panes = [Pane("All cases", grids=[_whole_counts(cases, counted, whole)])] if len(counted) > 1 else []
+    if detailed:
+        tables = {name: narrowed(results[name], detailed) for name in ("counters", "ops", "metrics")}
+        *grids, remarks = counter_tables(tables, replace(cases, shown=detailed))
+        for case, grid in zip(detailed, grids, strict=True):
+            panes.append(Pane(cases.name(case), grids=[replace(grid, notes=[*grid.notes, *remarks.notes])]))
+    return Section("counters", "Counters", panes, _cut(len(detailed), len(counted)))
+
+
+def _whole_counts(cases: Cases, counted: Sequence[Case], whole: Mapping[Key, Sequence[Counter]]) -> Grid:
+    counts = [each for case in counted for each in whole[case.key]]
+    units = {each.event or "": each.unit for each in counts if each.value is not None}
+    rows = []
+    for case in counted:
+        values = {each.event: each.value for each in whole[case.key] if each.value is not None}
+        rows.append([*cases.cells(case), *(text.number(values.get(event)) for event in units)])
+    headers = [*cases.naming, *(f"{event} ({unit})" if unit else event for event, unit in units.items())]
+    reasons = list(dict.fromkeys(f"{each.event}: {each.reason}" for each in counts if each.reason))
+    return Grid("The whole model, per inference", headers, rows, keys=len(cases.naming), notes=reasons)
+
+
+def _hosts(results: "Results", cases: Cases) -> Iterator[Pane]:
+    shown = {(case.row.sweep_id, case.row.host) for case in cases.shown}
+    hosts = [each for each in rows_of(results["hosts"], Host) if (each.sweep_id, each.host) in shown]
+    headers = ["host", "kind", "processor", "system", "cores", "memory", "L1d", "L2", "L3", "also"]
+    if rows := list(dict.fromkeys(map(_host_cells, hosts))):
+        yield Pane("", grids=[Grid("", headers, rows, keys=4, tail=True).without_empty_columns()])
+
+
+def _host_cells(host: Host) -> tuple[str, ...]:
+    pairs = {"virtualisation": host.virtualisation, "governor": host.governor}
+    pairs |= json.loads(host.labels or "{}") | json.loads(host.versions or "{}")
+    return (
+        host.host or "",
+        host.host_kind or "",
+        host.cpu_model or "",
+        " ".join(filter(None, [host.arch, host.kernel])),
+        text.number(host.physical_cores),
+        *map(text.size, (host.memory_bytes, host.l1d_bytes, host.l2_bytes, host.l3_bytes)),
+        ", ".join([*(host.devices or ()), *(f"{name} {value}" for name, value in pairs.items() if value)]),
+    )

@@ -1,0 +1,121 @@
+"""The few sentences that the page opens with. A difference is named only where its interval shows it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from inferlap.job import Gate
+from inferlap.report import text
+from inferlap.report.budget import budget_lines
+from inferlap.report.cases import Case, Cases, grouped
+from inferlap.report.page.history import History
+from inferlap.report.page.overview import latency_words
+from inferlap.report.profiles import Profile, time_of
+from inferlap.report.summary import is_base
+
+_NAMED = 2
+_MARGIN = Gate.margin
+
+
+def findings(cases: Cases, profiles: Sequence[Profile], histories: Sequence[History]) -> list[str]:
+    sound = [case for case in cases.shown if case.row.latency_us and case.row.outputs_match is not False]
+    fitting = budget_lines(cases)
+    more = [f"`inferlap show` gives the budget's answer for {len(fitting) - _NAMED} more."] if fitting[_NAMED:] else []
+    return [
+        *_faults(cases),
+        *_range(cases, sound),
+        *_differences(cases, sound),
+        *_changes(histories),
+        *fitting[:_NAMED],
+        *more,
+        *_costs(cases, profiles),
+        *_noise(cases.shown),
+    ]
+
+
+def _some(cases: Cases, some: Sequence[Case]) -> str:
+    names = ", ".join(map(cases.name, some[:_NAMED]))
+    return names + (f" and {len(some) - _NAMED:,} more" if some[_NAMED:] else "")
+
+
+def _faults(cases: Cases) -> Iterator[str]:
+    if bad := [case for case in cases.shown if case.row.status != "ok"]:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(case.row.status for case in bad).items())
+        yield f"{len(bad):,} of {text.counted(len(cases.shown), 'case')} gave no time ({kinds}): {_some(cases, bad)}."
+    if wrong := [case for case in cases.shown if case.row.outputs_match is False]:
+        yield f"Wrong outputs, whatever the speed: {_some(cases, wrong)}."
+    if over := [case for case in cases.shown if case.row.within_budget is False and case.row.status == "ok"]:
+        yield f"Over budget: {_some(cases, over)}."
+
+
+def _range(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
+    if len(timed) == 1:
+        row = timed[0].row
+        tail = f" 99% of all samples took at most {text.duration(row.p99_us)}." if row.p99_us else ""
+        yield f"{cases.name(timed[0])} takes {latency_words(row)} per inference.{tail}"
+    elif timed:
+        least, *_, most = sorted(timed, key=lambda case: case.row.latency_us or 0)
+        ends = [f"{text.duration(case.row.latency_us)} ({cases.name(case)})" for case in (least, most)]
+        yield f"The estimates of latency run from {ends[0]} to {ends[1]}."
+
+
+def _differences(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
+    """The largest gain and the largest loss, each judged by the end of its interval that is nearest to no change."""
+    paired = [case for case in timed if not is_base(case) and None not in (case.row.ratio_low, case.row.ratio_high)]
+    if not paired:
+        return
+    gain = min(paired, key=lambda case: case.row.ratio_high or 0)
+    loss = max(paired, key=lambda case: case.row.ratio_low or 0)
+    clear = [(gain, "faster")] if (gain.row.ratio_high or 0) < 1 - _MARGIN else []
+    clear += [(loss, "slower")] if (loss.row.ratio_low or 0) > 1 + _MARGIN else []
+    for case, way in clear:
+        baseline, row = cases.by_key.get(case.baseline_key), case.row
+        yield (
+            f"{cases.name(case)} is {way} than {cases.name(baseline) if baseline else 'its baseline'}: it takes "
+            f"{text.times(row.ratio)} the time (95% interval {text.ratio_range(row.ratio_low, row.ratio_high)})."
+        )
+    if not clear:
+        yield f"The intervals do not show any case to differ from its baseline by more than {_MARGIN:.0%}."
+
+
+def _changes(histories: Sequence[History]) -> Iterator[str]:
+    """The largest moves from a case's first sweep to its latest, on one kind of host."""
+    moves = []
+    for history in histories:
+        for kind, runs in history.by_kind.items():
+            first, *later = grouped(runs, lambda case: case.row.sweep_id).values()
+            if later and (gap := max(_gap(first, later[-1]), _gap(later[-1], first))) > 1:
+                before, after = (median(case.row.latency_us or 0 for case in sweep) for sweep in (first, later[-1]))
+                times = f"from {text.duration(before)} to {text.duration(after)}"
+                moves.append((gap, f"{history.name} went {times} on {kind}, from its first sweep to its latest."))
+    for _, sentence in sorted(moves, reverse=True)[:_NAMED]:
+        yield f"{sentence} The intervals are apart, but the runs were not paired."
+    if histories and not moves:
+        yield "The intervals do not show a change in any case from its first sweep to its latest."
+
+
+def _gap(fast: Sequence[Case], slow: Sequence[Case]) -> float:
+    """Above 1 if every slow interval lies above every fast one. A row without an interval proves nothing."""
+    return min(case.row.latency_low_us or 0 for case in slow) / max(case.row.latency_high_us or math.inf for case in fast)
+
+
+def _costs(cases: Cases, profiles: Sequence[Profile]) -> Iterator[str]:
+    if not (profiled := [each for each in profiles if each.sum_us]):
+        return
+    profile = max(profiled, key=lambda each: each.sum_us)
+    (kind, ops), top = next(iter(profile.by_type.items())), profile.slowest[0]
+    sentence = (
+        f"In {cases.name(profile.case)}, {kind} takes {profile.share(time_of(ops)):.0%} of the operators' time. "
+        f"The slowest operator, number {top.op_index} ({top.op_type}), takes {profile.share(top.time_us):.0%}"
+    )
+    roof = f", and reaches {top.roof_share:.0%} of its {top.bound} roof" if top.roof_share is not None else ""
+    yield f"{sentence}{roof}."
+
+
+def _noise(shown: Sequence[Case]) -> Iterator[str]:
+    if rough := sum(case.row.estimate == "all" for case in shown):
+        yield (
+            f"In {text.counted(rough, 'case')}, quiet turns were too few or do not apply, "
+            "so the latency includes the machine's noise."
+        )

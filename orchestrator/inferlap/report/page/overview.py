@@ -1,0 +1,161 @@
+"""Charts that compare cases: latency, ratios and thread scaling."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+
+from inferlap.report import text
+from inferlap.report.cases import Case, Cases, grouped
+from inferlap.report.grid import labelled
+from inferlap.report.page import parts
+from inferlap.report.page.parts import Chart, Json, Pane
+from inferlap.report.summary import is_base
+from inferlap.store.tables import Summary
+
+Estimate = tuple[float, float | None, float | None]
+
+_WRONG, _WRONG_LOOK = "wrong outputs", {"color": parts.VERMILION, "symbol": "x", "size": 10}
+_ROW_EACH = 32
+"""With more cases than this, those of one model share a row."""
+
+
+def latency_of(row: Summary) -> Estimate:
+    return row.latency_us or 0, row.latency_low_us, row.latency_high_us
+
+
+def comparison_charts(cases: Cases) -> Iterator[Chart]:
+    if timed := [case for case in cases.shown if case.row.latency_us]:
+        yield _latency(cases, timed)
+    if paired := [case for case in cases.shown if not is_base(case)]:
+        data, layout = _dots(cases, paired, lambda row: (row.ratio or 0, row.ratio_low, row.ratio_high))
+        ratios = [1, *(case.row.ratio or 1 for case in paired)]
+        title, look = "time over the baseline's", {"side": "top", "ticksuffix": "×"}
+        wide = max(ratios) > 10 * min(ratios)
+        same = {"type": "line", "x0": 1, "x1": 1, "yref": "paper", "y0": 0, "y1": 1, "line": {"color": parts.GREY}}
+        layout |= {"xaxis": parts.log_axis(title, ratios, **look) if wide else parts.axis(title, **look), "shapes": [same]}
+        caption = "From paired turns, with 95% intervals. Left of the line is faster than the baseline."
+        yield Chart("Against the baseline", caption, data, layout, wide=True)
+
+
+def _latency(cases: Cases, timed: Sequence[Case]) -> Chart:
+    times_us = [case.row.latency_us or 0 for case in timed]
+    factor, unit = text.time_unit(median(times_us))
+    data, layout = _dots(cases, timed, latency_of, factor)
+    if len(timed) <= _ROW_EACH and any(case.row.p99_us for case in timed):
+        data.append(
+            {
+                "name": "p99 of all samples",
+                "mode": "markers",
+                "x": parts.rounded((case.row.p99_us for case in timed), factor),
+                "y": list(range(len(timed))),
+                "marker": {"symbol": "line-ns-open", "size": 10, "color": parts.GREY, "line": {"width": 2}},
+                **parts.tips([f"p99 {text.duration(case.row.p99_us)}"] for case in timed),
+            }
+        )
+    layout["xaxis"] = parts.amount_axis(f"time per inference ({unit})", times_us, side="top")
+    return Chart("Latency", "Each bar is a 95% interval. Click a point for its case.", data, layout, wide=True)
+
+
+def _dots(
+    cases: Cases, shown: Sequence[Case], estimate: Callable[[Summary], Estimate], unit: float = 1
+) -> tuple[list[Json], Json]:
+    crowded = len(shown) > _ROW_EACH
+    rows = grouped(shown, (lambda case: case.text("model")) if crowded else cases.name)
+    heights = {case.key: place for place, row in enumerate(rows.values()) for case in row}
+    places = {case.key: place for place, case in enumerate(cases.shown)}
+    tint = next((key for key in cases.naming[1:] if crowded and _few(cases.shown, key)), None)
+
+    def series(case: Case) -> str:
+        return _WRONG if case.row.outputs_match is False else f"{tint}={case.text(tint)}" if tint else ""
+
+    # Numbered over all cases, so that a setting looks the same in each chart.
+    numbers = {name: number for number, name in enumerate(grouped(cases.shown, series))}
+    data = []
+    for name, members in grouped(shown, series).items():
+        points = [estimate(case.row) for case in members]
+        look = _WRONG_LOOK if name == _WRONG else parts.marker(numbers[name] if tint else 0)
+        data.append(
+            {
+                "name": parts.label(name or "estimate"),
+                "mode": "markers",
+                "x": parts.rounded((point[0] for point in points), unit),
+                "y": [heights[case.key] for case in members],
+                "error_x": parts.whiskers(points, unit),
+                "marker": look,
+                "customdata": [places[case.key] for case in members],
+                **parts.tips(_tip(cases, case) for case in members),
+            }
+        )
+    return data, parts.listing(list(rows))
+
+
+def _few(cases: Sequence[Case], key: str) -> bool:
+    return 1 < len({case.text(key) for case in cases}) < len(parts.COLOURS)
+
+
+def _tip(cases: Cases, case: Case) -> list[str]:
+    row = case.row
+    ratio = "" if is_base(case) else f"{text.times(row.ratio)} {text.ratio_range(row.ratio_low, row.ratio_high)}"
+    return [cases.name(case), latency_words(row), ratio]
+
+
+def latency_words(row: Summary) -> str:
+    ends = text.duration_range(row.latency_us, row.latency_low_us, row.latency_high_us)
+    return text.duration(row.latency_us) + (f" (95% interval {ends})" if ends else "")
+
+
+def scaling_panes(cases: Cases) -> Iterator[Pane]:
+    """A line for each set of cases that differ in their threads alone."""
+    keys = [key for key in cases.naming if key != "threads"]
+    timed = [case for case in cases.shown if case.row.latency_us and (case.row.threads or 0) > 0]
+    groups = grouped(timed, lambda case: (case.row.sweep_id, labelled(keys, [case.text(key) for key in keys])))
+    lines = [
+        (name, sorted(group, key=lambda case: case.row.threads or 0))
+        for (_, name), group in groups.items()
+        if len({case.row.threads for case in group}) > 1
+    ]
+    each = len(parts.COLOURS) - 1
+    for start in range(0, len(lines), each):
+        some = lines[start : start + each]
+        yield Pane(f"{some[0][0]} and {len(some) - 1} more" if some[1:] else some[0][0], [_scaling(some)])
+
+
+def _scaling(lines: Sequence[tuple[str, Sequence[Case]]]) -> Chart:
+    data = []
+    for number, (name, line) in enumerate(lines):
+        points = [_speed_up(line[0], case) for case in line]
+        data.append(
+            {
+                "name": parts.label(name, 56),
+                "mode": "lines+markers",
+                "x": [case.row.threads for case in line],
+                "y": parts.rounded(point[0] for point in points),
+                "error_y": parts.whiskers(points),
+                "marker": parts.marker(number),
+                **parts.tips([name, latency_words(case.row)] for case in line),
+            }
+        )
+    counts = sorted({case.row.threads or 0 for _, line in lines for case in line})
+    if all(line[0].row.threads == counts[0] for _, line in lines):
+        ideal = {"x": counts, "y": [count / counts[0] for count in counts], "hoverinfo": "skip"}
+        data.append({"name": "in proportion", "mode": "lines", "line": {"dash": "dot", "color": parts.GREY}, **ideal})
+    layout = {
+        "xaxis": parts.axis("threads", tickvals=counts),
+        "yaxis": parts.axis("speed-up", rangemode="tozero", ticksuffix="×"),
+        "legend": {"orientation": "v", "x": 1.02, "y": 1, "yref": "paper", "yanchor": "top"},
+    }
+    caption = "Speed over that at the fewest threads. Bars are the paired 95% interval, or span both latencies' own."
+    return Chart("Speed-up with threads", caption, data, layout, wide=True)
+
+
+def _speed_up(first: Case, case: Case) -> Estimate:
+    base, row = first.row, case.row
+    if case is first:
+        return 1, None, None
+    if case.baseline_key == first.key and row.ratio:
+        return 1 / row.ratio, _over(1, row.ratio_high), _over(1, row.ratio_low)
+    low, high = _over(base.latency_low_us, row.latency_high_us), _over(base.latency_high_us, row.latency_low_us)
+    return _over(base.latency_us, row.latency_us) or 0, low, high
+
+
+def _over(above: float | None, below: float | None) -> float | None:
+    return above / below if above and below else None

@@ -1,0 +1,104 @@
+"""What the page is made of. Figures are plain data in plotly.js's format: plotly's own classes are slow to build."""
+
+import html
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from inferlap.report import text
+from inferlap.report.grid import Grid
+
+Json = dict[str, Any]
+
+# Okabe and Ito's colours, less the black and the yellow, which vanish on one background each.
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY = COLOURS = (
+    "#1f83c4",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#8a8f98",
+)
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star")
+_LOG_SPAN = 20
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    data: Sequence[Json]
+    layout: Json
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Pane:
+    name: str
+    charts: Sequence[Chart] = ()
+    grids: Sequence[Grid] = ()
+    facts: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Section:
+    """With several panes, the reader picks one."""
+
+    anchor: str
+    title: str
+    panes: Sequence[Pane]
+    note: str = ""
+
+    @property
+    def opened(self) -> Pane:
+        return next((pane for pane in self.panes if pane.charts), self.panes[0])
+
+
+def label(words: str | None, length: int = 90) -> str:
+    """Users' text for plotly, which reads some HTML tags in every label."""
+    return html.escape(text.shortened(text.plain(words or ""), length), quote=False)
+
+
+def tips(lines: Iterable[Iterable[str | None]]) -> Json:
+    """A trace's hover texts. They are no template, so `%{x}` in a name stays as it is."""
+    return {"hovertext": ["<br>".join(label(line) for line in each if line) for each in lines], "hoverinfo": "text"}
+
+
+def rounded(values: Iterable[float | None], unit: float = 1) -> list[float | None]:
+    return [None if value is None else float(f"{value / unit:.4g}") for value in values]
+
+
+def marker(series: int, size: int = 8) -> Json:
+    """Series differ in shape as well as in colour."""
+    return {"color": COLOURS[series % len(COLOURS)], "symbol": _SYMBOLS[series % len(_SYMBOLS)], "size": size}
+
+
+def whiskers(points: Iterable[tuple[float, float | None, float | None]], unit: float = 1) -> Json:
+    """Error bars from each estimate and the two ends of its interval."""
+    reaches = [(value - (value if low is None else low), (high or value) - value) for value, low, high in points]
+    below, above = zip(*reaches, strict=True)
+    return {"array": rounded(above, unit), "arrayminus": rounded(below, unit), "thickness": 1.5, "width": 3}
+
+
+def axis(title: str, **more: Any) -> Json:
+    return {"title": {"text": title}, **more}
+
+
+def log_axis(title: str, values: Sequence[float], **more: Any) -> Json:
+    """Ticks at 1, 2 and 5 of each power of ten, or over a wide span at the powers alone."""
+    ticks = "D2" if max(values) < 1000 * min(values) else 1
+    return axis(title, type="log", dtick=ticks, minorloglabels="complete", exponentformat="none", **more)
+
+
+def amount_axis(title: str, values: Sequence[float], **more: Any) -> Json:
+    """From zero, unless the values span so much that the small ones would vanish."""
+    if 0 < min(values) * _LOG_SPAN < max(values):
+        return log_axis(f"{title}, log scale", values, **more)
+    return axis(title, rangemode="tozero", **more)
+
+
+def listing(names: Sequence[str], length: int = 56) -> Json:
+    """A layout with a row for each name, at y = 0, 1 and so on. As categories, equal names would merge."""
+    ticks = {"tickvals": list(range(len(names))), "ticktext": [label(name, length) for name in names]}
+    return {"height": 110 + 24 * len(names), "yaxis": {**ticks, "range": [len(names) - 0.4, -0.6]}}

@@ -1,0 +1,63 @@
+"""An even thinning of each case's measured samples. The table is streamed: it can be larger than memory."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from inferlap.report.cases import Case, Key
+
+if TYPE_CHECKING:
+    from inferlap.store.reading import Results
+
+_TURN = ("cohort_id", "case_id", "trial_id", "turn")
+
+
+@dataclass
+class Timeline:
+    stride: int
+    """One sample in this many is kept."""
+    at_s: list[float] = field(default_factory=list)
+    """Since the cohort began. The samples of a turn are spread evenly over it."""
+    time_us: list[float] = field(default_factory=list)
+    quiet: list[bool | None] = field(default_factory=list)
+
+
+def read_timelines(results: "Results", cases: Sequence[Case], points: int) -> dict[Key, Timeline]:
+    """About `points` samples of each case, from the cohort that its summary row is from."""
+    lines = {case.key: Timeline(math.ceil((case.row.count or 1) / points)) for case in cases}
+    by_attempt = {(case.row.cohort_id, case.row.case_id): lines[case.key] for case in cases}
+    strides = {f"{cohort} {case}": line.stride for (cohort, case), line in by_attempt.items()}
+    kept = defaultdict(list)
+    seen = 0
+    for samples in results.groups("samples", [*_TURN, "phase", "time_ns"]):
+        measured = samples.filter(pc.field("phase") == "measured")
+        for *turn, time_ns in _tuples(_thinned(measured, strides, seen), [*_TURN, "time_ns"]):
+            kept[tuple(turn)].append(time_ns / 1000)
+        seen += measured.num_rows
+
+    columns = [*_TURN, "start_ns", "wall_ns", "quiet"]
+    for *turn, start_ns, wall_ns, quiet in _tuples(results.read("turns", columns), columns):
+        if (times_us := kept.get(tuple(turn))) and start_ns is not None:
+            line, step_ns = by_attempt[turn[0], turn[1]], (wall_ns or 0) / len(times_us)
+            line.at_s += ((start_ns + place * step_ns) / 1e9 for place in range(len(times_us)))
+            line.time_us += times_us
+            line.quiet += [quiet] * len(times_us)
+    return lines
+
+
+def _thinned(samples: pa.Table, strides: dict[str, int], seen: int) -> pa.Table:
+    attempts = pc.binary_join_element_wise(samples["cohort_id"], samples["case_id"], " ").combine_chunks()
+    coded = attempts.dictionary_encode(null_encoding="encode")
+    stride = np.array([strides.get(each, 0) for each in coded.dictionary.to_pylist()], int)[np.asarray(coded.indices)]
+    places = seen + np.arange(samples.num_rows)
+    return samples.filter((stride > 0) & (places % np.maximum(stride, 1) == 0))
+
+
+def _tuples(table: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(table[name].to_pylist() for name in columns), strict=True)

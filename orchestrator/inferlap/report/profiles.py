@@ -1,0 +1,77 @@
+"""What the tables hold about why each case is that fast."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from inferlap.job import OPS
+from inferlap.report.cases import Case, Tables, by_case, grouped, narrowed
+from inferlap.store.tables import Kernel, Metric, Op, Trial
+
+LEVEL_PREFIX = "level_bytes:"
+
+
+@dataclass(frozen=True)
+class Profile:
+    case: Case
+    ops: Sequence[Op]
+    """In the model's order."""
+    kernels: Sequence[Kernel]
+    metrics: Sequence[Metric]
+    ops_trials: Sequence[Trial]
+
+    def metric(self, name: str) -> float | None:
+        return next((each.value for each in self.metrics if each.name == name), None)
+
+    @cached_property
+    def slowest(self) -> list[Op]:
+        """The operators that have a time of their own."""
+        return sorted((op for op in self.ops if op.time_us is not None), key=lambda op: -(op.time_us or 0))
+
+    @cached_property
+    def sum_us(self) -> float:
+        return sum(op.time_us or 0 for op in self.slowest)
+
+    def share(self, time_us: float | None) -> float | None:
+        return time_us / self.sum_us if time_us is not None and self.sum_us else None
+
+    @cached_property
+    def by_type(self) -> dict[str, list[Op]]:
+        """The costliest type first: by time, then by work."""
+        groups = grouped(self.ops, lambda op: op.op_type or "")
+        return dict(sorted(groups.items(), key=lambda each: (-(time_of(each[1]) or 0), -(macs_of(each[1]) or 0))))
+
+    @property
+    def levels(self) -> dict[str, float]:
+        """The size in bytes of each memory level that the operators were fitted to, smallest first."""
+        named = ((each.name or "", each.value) for each in self.metrics)
+        sizes = [
+            (name.removeprefix(LEVEL_PREFIX), size) for name, size in named if name.startswith(LEVEL_PREFIX) and size
+        ]
+        return dict(sorted(sizes, key=lambda each: each[1]))
+
+
+def time_of(ops: Iterable[Op | Kernel]) -> float | None:
+    times_us = [op.time_us for op in ops if op.time_us is not None]
+    return sum(times_us) if times_us else None
+
+
+def macs_of(ops: Sequence[Op]) -> int | None:
+    counts = [op.macs for op in ops if op.macs is not None]
+    return sum(counts) if counts else None
+
+
+def read_profiles(results: Tables, cases: Sequence[Case]) -> list[Profile]:
+    ops, kernels = by_case(narrowed(results["ops"], cases), Op), by_case(narrowed(results["kernels"], cases), Kernel)
+    metrics = by_case(narrowed(results["metrics"], cases), Metric)
+    trials = by_case(narrowed(results["trials"], cases, kind=OPS), Trial)
+    return [
+        Profile(
+            case,
+            sorted(ops.get(case.key, ()), key=lambda op: op.op_index or 0),
+            kernels.get(case.key, ()),
+            metrics.get(case.key, ()),
+            trials.get(case.key, ()),
+        )
+        for case in cases
+    ]
