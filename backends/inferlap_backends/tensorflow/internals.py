@@ -23,12 +23,14 @@ class Call:
         run_options: Any = None,
     ) -> None:
         options = config_pb2.CallableOptions(feed=list(feeds), fetch=fetches, target=targets, run_options=run_options)
-        self._owner = session._make_callable_from_options(options)
+        owner = session._make_callable_from_options(options)
         self._run = partial(
-            pywrap_tf_session.TF_SessionRunCallable, session._session, self._owner._handle, tuple(feeds.values())
+            pywrap_tf_session.TF_SessionRunCallable, session._session, owner._handle, tuple(feeds.values())
         )
         self.run = partial(self._run, None)
-        """Returns the fetched arrays, with no Python frame between its caller and TensorFlow. Valid while this lives."""
+        """Returns the fetched arrays, with no Python frame on the way."""
+        # The handle dies with its owner, and the session with it, so whoever holds `run` must hold that too.
+        vars(self.run)["owner"] = owner
 
     def metadata(self) -> bytes:
         """Runs once, and returns the serialised RunMetadata."""

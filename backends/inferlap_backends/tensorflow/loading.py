@@ -22,7 +22,7 @@ def load(setup: Setup) -> tuple[Any, Program]:
     meta_graph = files.meta_graph(folder)
     program = of_signature(meta_graph, setup.request)
     session = v1.Session(graph=tf.Graph(), config=_config(setup, program))
-    # This loader restores no Python objects, so it also reads the older Keras exports that tf.saved_model.load fails on.
+    # This loader restores no Python objects, so it reads the older Keras exports that tf.saved_model.load fails on.
     with session.graph.as_default():
         v1.saved_model.load(session, meta_graph.meta_info_def.tags, str(folder), clear_devices=setup.device == "cpu")
     return session, program

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from inferlap.backend import ModelError
 from inferlap.graph import Graph, InputRequest, Operator, Shape, Tensor, formulas
+from inferlap.graph.model import Access
 from inferlap_backends.tensorflow import costs, native, protos, shapes
 from inferlap_backends.tensorflow.nodes import Node, Port
 from inferlap_backends.tensorflow.program import VARIABLES, Program, downstream
@@ -12,6 +13,10 @@ from inferlap_backends.tensorflow.specs import Inputs
 _STORED = ("Const", *VARIABLES)
 _READS = ("Identity", "ReadVariableOp")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile", "Switch")
+_ACCESS: dict[str, Access] = {
+    **dict.fromkeys(("Identity", "Reshape", "Squeeze", "ExpandDims", "StopGradient", "Shape", "Size", "Rank"), "none"),
+    **dict.fromkeys(("Gather", "GatherV2", "GatherNd", "ResourceGather", "Slice", "StridedSlice"), "part"),
+}
 
 
 def read(program: Program, request: InputRequest) -> Graph:
@@ -90,4 +95,6 @@ class _Tensors:
         shaped = costs.Shaped(node, [self.listed[place].shape for place in inputs], first and first.shape)
         macs, flops = costs.work(shaped, runs_once=runs_once)
         integer = first is None or not ("float" in first.dtype or "complex" in first.dtype)
-        return Operator(node.name, node.op, inputs, outputs, macs, flops, integer, node.op in _BRANCHES)
+        return Operator(
+            node.name, node.op, inputs, outputs, macs, flops, integer, node.op in _BRANCHES, _ACCESS.get(node.op, "all")
+        )

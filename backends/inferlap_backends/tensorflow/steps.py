@@ -34,7 +34,8 @@ def assign(nodes: Sequence[Step], graph: Graph | None) -> tuple[list[Step], dict
 def _owners(nodes: Sequence[Step], graph: Graph) -> dict[str, int]:
     places = {operator.name: place for place, operator in enumerate(graph.operators)}
     owners = {}
-    for node in nodes:
+    # A folded operator leaves a constant under its name, which does none of its work.
+    for node in (node for node in nodes if node.op_type != "Const"):
         # A kernel's `Conv2D/ReadVariableOp` is named after the convolution, but is no part of it.
         names = [node.name] if node.op_type in BOOKKEEPING else _origins(node.name)
         if (place := next((places[name] for name in names if name in places), None)) is not None:

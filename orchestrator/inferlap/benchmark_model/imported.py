@@ -53,11 +53,13 @@ def timing(run: LoggedRun) -> Timing:
     if run.tool == "tensorflow" and len(plain) == 3:
         plain.pop()
     warmup = plain[0] if len(plain) == 2 else None
-    if (mean_us := run.timings_us.get("mean")) is not None:
+    mean_us = run.timings_us.get("mean")
+    agreeing = [each for each in plain if each and mean_us and isclose(each.mean, mean_us, rel_tol=1e-5, abs_tol=1)]
+    if agreeing:
         # The tool for frozen graphs truncates the mean on its closing line.
-        if agreeing := [each for each in plain if each and isclose(each.mean, mean_us, rel_tol=1e-5, abs_tol=1)]:
-            return Timing(agreeing[-1].mean, agreeing[-1], warmup)
-    by_order = len(plain) == 2 or (len(plain) == 1 and run.loops[-1].traced)
+        exact = run.tool == "tensorflow" or run.timings_may_be_cut
+        return Timing(agreeing[-1].mean if exact else mean_us, agreeing[-1], warmup)
+    by_order = run.tool and (len(plain) == 2 or (len(plain) == 1 and run.loops[-1].traced))
     if by_order and (measured := plain[-1]) and (mean_us is None or run.timings_may_be_cut):
         doubt = "The log ends before the tool's closing line. The mean is that of its second loop."
         return Timing(measured.mean, measured, warmup, doubt)

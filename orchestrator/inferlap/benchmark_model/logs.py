@@ -16,7 +16,7 @@ MIB = 1 << 20
 MULTIPLES = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 
 _LONGEST_LINE = 4096
-_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*\x07|\(B)")
+_ESCAPE = re.compile(r"\x00|\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*\x07|\(B)")
 _TELLING = re.compile(r"[%=\[]|START|[Rr]un|timings|[Dd]elegate|Initializ|FLOPs|\(MB\)|nodes|[Ff]ail|[Pp]rofil")
 # logcat's `threadtime` and `brief` formats, and Android Studio's.
 _PROCESS = re.compile(r"\s(\d+)[\s-]+\d+[\s/]+(?:[VDIWEF] |tflite |native )|\b[VDIWEF]/\w+\s*\(\s*(\d+)\)")
@@ -42,7 +42,7 @@ _FIGURES = {
     "model_rss_bytes": (re.compile(rf"[Mm]emory footprint[^:]*\(MB\): init=\S+\s+overall=({NUMBER})"), MIB),
     "peak_rss_bytes": (re.compile(rf"peak memory footprint \(MB\) via periodic monitoring: ({NUMBER})"), MIB),
 }
-_FLOPS = re.compile(r"FLOPs( estimate|/second): (\d{1,3}\.\d\d(?=[kMBT])|\d{1,3}(?![\d.]))([kMBT]?)")
+_FLOPS = re.compile(r"FLOPs( estimate|/second): (\d{1,4}\.\d\d(?=[kMBT])|\d{1,3}(?![\d.]))([kMBT]?)")
 _DELEGATED = re.compile(r"Replacing (\d{1,9}) out of (\d{1,9}) node\(s\) with delegate")
 _APPLIED = re.compile(r"[Aa]pplied (\w+) delegate|Created TensorFlow Lite (XNNPACK) delegate")
 _UNUSED = re.compile(r"Though (\w+) delegate is explicitly applied, the model graph will not be executed")
@@ -136,14 +136,18 @@ class _Process:
                 loops.append(Loop())
             loops[-1].stats = stats
         elif not self._profile(line):
-            self._remark(line)
+            self._remark(line, whole=whole)
 
     @staticmethod
     def _timings(run: LoggedRun, text: str, *, whole: bool) -> None:
         found = [each for each in _TIMING.finditer(text) if (each[1] or "") in _TIMING_NAMES]
         run.timings_us = {_TIMING_NAMES[each[1] or ""]: float(each[2]) for each in found}
-        if found:
-            run.timings_may_be_cut = not whole and _TIMING_NAMES[found[-1][1] or ""] == "mean"
+        if not whole and found and found[-1].end() == len(text):
+            # Only the .tflite tool ends this line with the mean, and `timing` checks it against the statistics line.
+            last = _TIMING_NAMES[found[-1][1] or ""]
+            run.timings_may_be_cut = last == "mean" and "init" in run.timings_us
+            if not run.timings_may_be_cut:
+                del run.timings_us[last]
         if "traced" in run.timings_us or "init" in run.timings_us:
             run.tool = "tensorflow" if "traced" in run.timings_us else "tflite"
 
@@ -164,12 +168,12 @@ class _Process:
             return False
         return True
 
-    def _remark(self, line: str) -> None:
+    def _remark(self, line: str, *, whole: bool) -> None:
         run = self.run
         for name, (pattern, unit) in _FIGURES.items():
             if match := pattern.search(line):
                 run.figures[name] = round(float(match[1]) * unit)
-        if match := _FLOPS.search(line):
+        if (match := _FLOPS.search(line)) and (whole or match[3]):
             run.figures["flops_per_s" if "/" in match[1] else "flops"] = round(float(match[2]) * MULTIPLES[match[3]])
         elif (match := _DELEGATED.search(line)) and int(match[2]):
             run.figures.setdefault("delegated_share", int(match[1]) / int(match[2]))

@@ -1,10 +1,11 @@
 """The tools' statistics line, `count=N first= curr= min= max= avg= std=`, written and read."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, pstdev
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 NUMBER = r"\d{1,18}(?:\.\d{1,18})?(?:[eE][+-]?\d{1,2})?"
 
@@ -31,11 +32,11 @@ class Stats:
     """The 5th, the median and the 95th."""
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> Self:
-        ordered = sorted(values)
-        percentiles = tuple(ordered[len(ordered) * rank // 100] for rank in (5, 50, 95))
-        mean = fmean(values)
-        return cls(len(values), values[0], values[-1], ordered[0], ordered[-1], mean, pstdev(values, mean), percentiles)
+    def of(cls, values: "NDArray[Any]") -> Self:
+        ordered = values.copy()
+        ordered.sort()
+        ranks = tuple(ordered[len(values) * rank // 100] for rank in (5, 50, 95))
+        return cls(len(values), values[0], values[-1], ordered[0], ordered[-1], values.mean(), values.std(), ranks)
 
     @classmethod
     def constant(cls, count: int, value: float) -> Self:
@@ -60,12 +61,12 @@ class Stats:
         return stats
 
     def line(self) -> str:
-        """Whole numbers apart from the mean, which has six digits."""
+        """Truncated to whole numbers, apart from the mean, which has six digits."""
         if self.low == self.high:
-            text = f"count={self.count} curr={self.last:.0f}{'(all same)' if self.count > 1 else ''}"
+            text = f"count={self.count} curr={int(self.last)}{'(all same)' if self.count > 1 else ''}"
         else:
             text = (
-                f"count={self.count} first={self.first:.0f} curr={self.last:.0f} min={self.low:.0f} "
-                f"max={self.high:.0f} avg={self.mean:g} std={int(self.std or 0)}"
+                f"count={self.count} first={int(self.first)} curr={int(self.last)} min={int(self.low)} "
+                f"max={int(self.high)} avg={self.mean:g} std={int(self.std or 0)}"
             )
-        return text + (" p5={:.0f} median={:.0f} p95={:.0f}".format(*self.percentiles) if self.percentiles else "")
+        return text + (" p5={} median={} p95={}".format(*map(int, self.percentiles)) if self.percentiles else "")

@@ -1,0 +1,65 @@
+"""One case's figures, out of its results folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from inferlap.benchmark_model.logs import LoggedNode
+from inferlap.benchmark_model.stats import Stats
+from inferlap.errors import InferlapError
+from inferlap.report.cases import rows_of
+from inferlap.store.reading import Results
+from inferlap.store.tables import Metric, Op, Summary, Trial
+
+_STATS_SUFFIXES = ("first_us", "last_us", "min_us", "max_us", "mean_us", "std_us")
+
+
+@dataclass(frozen=True)
+class Measured:
+    row: Summary
+    warmup: Stats | None
+    plain: Stats
+    ops: Sequence[Op]
+    metrics: Mapping[str, float]
+    profile_error: str | None
+
+    def traced(self, name: str) -> Stats | None:
+        """The profiled loop: `ops_hooked` for its wall times, `ops_sum` for its sums of node times."""
+        if f"{name}_count" not in self.metrics:
+            return None
+        first, last, low, high, mean, std = (self.metrics[f"{name}_{suffix}"] for suffix in _STATS_SUFFIXES)
+        return Stats(int(self.metrics[f"{name}_count"]), first, last, low, high, mean, std)
+
+    def nodes(self, *, tflite: bool) -> list[LoggedNode]:
+        timed = [op for op in self.ops if op.time_us is not None]
+        nodes = [
+            LoggedNode(op.name or "", op.op_type or "", op.first_us or 0, op.time_us or 0, op.output_bytes or 0)
+            for op in timed
+        ]
+        if not tflite:
+            return nodes
+        return [
+            replace(n, name=f"[{n.name}]:{op.op_index}", memory_bytes=0) for n, op in zip(nodes, timed, strict=True)
+        ]
+
+
+def measured(results: Results, case_id: str) -> Measured:
+    rows = [row for row in rows_of(results["summary"], Summary) if row.case_id == case_id]
+    row = rows[-1]
+    if row.status != "ok":
+        raise InferlapError(f"Benchmarking failed: {row.error}")
+    samples = results.read("samples", ["case_id", "phase", "time_ns"])
+    mine = np.asarray(samples["case_id"].to_numpy() == case_id)
+    phases, times_us = samples["phase"].to_numpy()[mine], samples["time_ns"].to_numpy()[mine] / 1000
+    warmup_us = times_us[phases != "measured"]
+    metrics = rows_of(results["metrics"], Metric)
+    errors = (each.error for each in rows_of(results["trials"], Trial) if each.case_id == case_id and each.error)
+    return Measured(
+        row,
+        Stats.of(warmup_us) if len(warmup_us) else None,
+        Stats.of(times_us[phases == "measured"]),
+        [op for op in rows_of(results["ops"], Op) if op.case_id == case_id],
+        {each.name: each.value for each in metrics if each.case_id == case_id and each.name and each.value is not None},
+        next(errors, None),
+    )

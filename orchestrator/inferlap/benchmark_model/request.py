@@ -1,0 +1,180 @@
+"""From a tool's flags to a plan of one case."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from inferlap.benchmark_model import Tool, layers
+from inferlap.benchmark_model.flags import values
+from inferlap.errors import ConfigError
+from inferlap.graph import Graph, InputSetting
+from inferlap.job import ALL_THREADS, Case, Plan
+from inferlap.sweep.models import format_named
+from inferlap.sweep.planning import plan
+
+MAX_RUNS = 10_000_000
+"""Every sample is kept, so a loop ends here at the latest."""
+_NO_TIME_LIMIT_SECS = 86_400
+_TOOLS: dict[str, Tool] = {
+    "tflite": "tflite",
+    "graphdef": "tensorflow",
+    "savedmodel": "tensorflow",
+    "keras": "tensorflow",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    tool: Tool
+    flags: Mapping[str, Any]
+    """Every flag of the tool."""
+    given: frozenset[str]
+    plan: Plan
+    graph: Graph | None
+    """For the tool for frozen graphs."""
+
+    @property
+    def case(self) -> Case:
+        return self.plan.cases[0]
+
+    @property
+    def profile_is_csv(self) -> bool:
+        return bool(self.flags["profiling_output_csv_file"]) or self.flags["op_profiling_output_mode"] == "csv"
+
+    @property
+    def profile_file(self) -> str:
+        return str(self.flags.get("profiling_output_csv_file") or self.flags.get("op_profiling_output_file", ""))
+
+
+class _Planner:
+    def __init__(self, graph: str, overrides: Sequence[str]) -> None:
+        self._overrides = overrides
+        self.model: dict[str, Any] = {"path": graph}
+
+    def plan(self, **sweep: Any) -> Plan:
+        planned = plan({"model": self.model, **sweep}, *self._overrides)
+        if len(planned.cases) != 1:
+            raise ConfigError(f"That is {len(planned.cases)} cases, and benchmark-model times one. Use `inferlap run`.")
+        return planned
+
+    def add(self, inputs: layers.Inputs) -> None:
+        for name, setting in inputs.items():
+            if setting:
+                self.model.setdefault("inputs", {}).setdefault(name, {}).update(setting)
+
+    def graph(self, shaped: layers.Inputs | None = None) -> Graph:
+        """With these tensors as its inputs, though they may be inner ones."""
+        (case,) = self.plan().cases
+        read = format_named(case.model.format).read
+        assert read, case.model.format
+        inputs = {name: InputSetting(**setting) for name, setting in (shaped or {}).items()}
+        return read(case.model.bundle.path, replace(case.request, inputs=inputs))
+
+
+def request(given: Mapping[str, str | None], overrides: Sequence[str]) -> Request:
+    if not (path := given.get("graph")):
+        raise ConfigError("Name the model: --graph=FILE.")
+    planner = _Planner(path, overrides)
+    model = planner.plan().cases[0].model
+    if (tool := _TOOLS.get(model.format)) is None:
+        raise ConfigError(f"{model.name} is {format_named(model.format).title}. Use: inferlap run model={path}")
+    flags = values(tool, given)
+    if flags["num_threads"] < ALL_THREADS:
+        raise ConfigError("--num_threads takes a count, or -1 for the tool's default.")
+    if tool == "tflite":
+        _add_tflite_inputs(planner, flags)
+        sweep, graph = _tflite(flags), None
+    else:
+        sweep, graph = _tensorflow(flags), _add_tensorflow_layers(planner, flags)
+    tags = {"benchmark_name": flags["benchmark_name"]} if flags["benchmark_name"] else {}
+    return Request(tool, flags, frozenset(given), planner.plan(**sweep, tags=tags), graph)
+
+
+def _tflite(flags: Mapping[str, Any]) -> dict[str, Any]:
+    _check_tflite(flags)
+    backend: dict[str, Any] = {"name": "auto"}
+    if flags["use_xnnpack"] is not None:
+        backend["xnnpack"] = flags["use_xnnpack"]
+    if flags["use_gpu"]:
+        backend |= {"fp16": flags["gpu_precision_loss_allowed"], "cpu_fallback": True}
+    if flags["external_delegate_path"]:
+        backend |= {"delegate": flags["external_delegate_path"], "delegate_options": _delegate_options(flags)}
+    limits = {name: max(flags[name], 0) for name in ("num_runs", "min_secs", "warmup_runs", "warmup_min_secs")}
+    limits |= {"max_secs": flags["max_secs"], "run_delay_secs": max(flags["run_delay"], 0)}
+    return {
+        "backend": backend,
+        "device": "gpu" if flags["use_gpu"] else "cpu",
+        # Left to itself, the interpreter takes one thread.
+        "threads": max(flags["num_threads"], 1),
+        "protocol": {"name": "tflite", "max_samples": MAX_RUNS, **limits},
+        "profile": flags["enable_op_profiling"],
+    }
+
+
+def _check_tflite(flags: Mapping[str, Any]) -> None:
+    if (mode := flags["op_profiling_output_mode"]) not in ("stdout", "csv"):
+        raise ConfigError(f"--op_profiling_output_mode={mode} cannot be honoured: choose stdout or csv.")
+    if flags["max_secs"] <= 0 or (flags["num_runs"] <= 0 and flags["min_secs"] <= 0):
+        raise ConfigError("That is no run at all. Give --max_secs, and --num_runs or --min_secs, a value above 0.")
+    for needing, needed in (
+        ("op_profiling_output_file", "enable_op_profiling"),
+        ("profiling_output_csv_file", "enable_op_profiling"),
+        ("external_delegate_options", "external_delegate_path"),
+    ):
+        if flags[needing] and not flags[needed]:
+            raise ConfigError(f"--{needing} does nothing without --{needed}.")
+
+
+def _delegate_options(flags: Mapping[str, Any]) -> dict[str, str]:
+    pairs = [item.partition(":") for item in layers.listed(flags["external_delegate_options"], ";") if item]
+    if not all(key and colon for key, colon, _ in pairs):
+        raise ConfigError("--external_delegate_options takes key:value;key:value.")
+    return {key: value for key, _, value in pairs}
+
+
+def _add_tflite_inputs(planner: _Planner, flags: Mapping[str, Any]) -> None:
+    """The tool takes the inputs in order, whatever `--input_layer` calls them."""
+    if flags["signature_to_run_for"]:
+        planner.model["signature"] = flags["signature_to_run_for"]
+    names = layers.listed(flags["input_layer"])
+    if names or flags["input_layer_shape"]:
+        specs = planner.graph().input_specs
+        known = {name for spec in specs for name in (spec.name, *spec.aliases)}
+        names = names or [spec.name for spec in specs]
+        if not known.issuperset(names) and len(names) != len(specs):
+            raise ConfigError(f"--input_layer: the model's inputs are {', '.join(spec.name for spec in specs)}.")
+        real = dict(zip(names, names if known.issuperset(names) else [spec.name for spec in specs], strict=True))
+    else:
+        real = {}
+    for name in (name for name in real if real[name] != name):
+        print(f"--input_layer: {name} stands for the model's input in that place, {real[name]}.", file=sys.stderr)
+    # A file outranks a range.
+    contents = layers.ranges(flags["input_layer_value_range"]) | layers.files(flags["input_layer_value_files"])
+    for inputs in (layers.shaped(flags, names), contents):
+        planner.add({real.get(name, name): setting for name, setting in inputs.items()})
+
+
+def _tensorflow(flags: Mapping[str, Any]) -> dict[str, Any]:
+    if flags["max_num_runs"] <= 0 and flags["max_time"] <= 0:
+        raise ConfigError("That would never end. Give --max_num_runs or --max_time a value above 0.")
+    protocol = {
+        "name": "tensorflow",
+        "max_samples": MAX_RUNS,
+        "num_runs": flags["max_num_runs"] if flags["max_num_runs"] > 0 else MAX_RUNS,
+        "max_secs": flags["max_time"] if flags["max_time"] > 0 else _NO_TIME_LIMIT_SECS,
+        "warmup_runs": max(flags["warmup_runs"], 0),
+        "run_delay_secs": max(flags["inference_delay"], 0),
+    }
+    return {"threads": flags["num_threads"] or ALL_THREADS, "protocol": protocol, "profile": True}
+
+
+def _add_tensorflow_layers(planner: _Planner, flags: Mapping[str, Any]) -> Graph:
+    if outputs := layers.listed(flags["output_layer"]) + layers.listed(flags["target_layer"]):
+        planner.model["outputs"] = outputs
+    names = layers.listed(flags["input_layer"]) or [spec.name for spec in planner.graph().input_specs]
+    shaped = layers.shaped(flags, names)
+    graph = planner.graph(shaped)
+    planner.add(shaped)
+    planner.add(layers.filled(flags, names, graph))
+    return graph
