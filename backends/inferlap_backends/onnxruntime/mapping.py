@@ -1,12 +1,12 @@
 """Maps the nodes that ran, after the runtime's fusions and layout changes, back to the model's own operators.
 
-The runtime keeps no record of its rewrites, but leaves three kinds of trace. A node that survived keeps its index. A
-new node is named after one that it replaced, or after a tensor that it writes. And a fused node keeps the name of the
-last tensor that it writes. The operators that remain belong to a neighbour.
+The runtime keeps no record of its rewrites, but leaves traces. A node that survived keeps its index. A new node is
+named after one that it replaced, or after a tensor that it writes; it may read the same weights; and it often keeps
+the name of the last tensor that it writes. The operators that remain belong to a neighbour.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
@@ -34,6 +34,7 @@ def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> li
     matcher = _Matcher(nodes, constants, graph)
     matcher.match_survivors()
     matcher.match_names()
+    matcher.match_weights()
     matcher.match_outputs()
     matcher.match_neighbours()
     operators: list[list[int]] = [[] for _ in nodes]
@@ -97,6 +98,22 @@ class _Matcher:
                     name = re.sub(affix, "", name)
             if known.get(name) in self.computed:
                 self._claim(known[name], place)
+
+    def match_weights(self) -> None:
+        readers: dict[str, set[int]] = defaultdict(set)
+        for operator in self.computed - self.node_of.keys():
+            for name in self._inputs(operator):
+                # A quantised weight is read through an operator that was folded away.
+                folded = name in self.writer and self.writer[name] not in self.computed
+                for weight in self._inputs(self.writer[name]) if folded else [name]:
+                    readers[weight].add(operator)
+        matched = set(self.node_of.values())
+        for place, node in enumerate(self.nodes):
+            for name in node.inputs if place not in matched else ():
+                operator, *others = readers.get(name) or [None]
+                if operator is not None and not others and node.op_type.endswith(self.operators[operator].op_type):
+                    self._claim(operator, place)
+                    break
 
     def match_outputs(self) -> None:
         """A node that only moves data hands its output's name back to the node that computed it."""

@@ -1,0 +1,139 @@
+"""ONNX Runtime's session and profile, in this process."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inferlap.backend import ModelError, Unsupported
+from inferlap.graph import InputRequest
+from inferlap_backends.onnxruntime.events import inferences
+from inferlap_backends.onnxruntime.overhead import Overhead
+
+
+def saved(folder, text):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20, "my" : 1]> {text}'), folder / "m.onnx")
+    return folder / "m.onnx"
+
+
+def profile(session, graph, runs=2):
+    profiler = session.profiler(graph)
+    for _ in range(runs):
+        profiler.run()
+    return profiler.finish()
+
+
+def assert_products_have_steps_of_their_own(found, graph):
+    placed = [place for step in found.steps for place in step.operators]
+    assert len(placed) == len(set(placed))
+    products = [[place for place in step.operators if graph.operators[place].macs] for step in found.steps]
+    assert sorted(filter(None, products)) == [[place] for place, each in enumerate(graph.operators) if each.macs]
+    for step, places in zip(found.steps, products, strict=True):
+        assert not places or step.op_type.endswith(("Conv", "Gemm", "MatMul", "LSTM")), step
+
+
+@pytest.mark.parametrize("optimization", ["none", "basic", "extended", "all"])
+@pytest.mark.parametrize("name", ["mnist_opset7", "tiny_vww_fp32", "tiny_vww_qdq", "dtln_1_lstm"])
+def test_fused_nodes_map_back_to_the_operators(opened, models, name, optimization):
+    session, graph = opened(models / f"{name}.onnx", optimization=optimization)
+    assert_products_have_steps_of_their_own(profile(session, graph), graph)
+
+
+@pytest.mark.parametrize("name", ["mnist_opset7", "tiny_vww_qdq", "dtln_1_lstm"])
+def test_nodes_without_names_map_back_too(opened, models, tmp_path, name):
+    model = onnx.load(models / f"{name}.onnx")
+    for node in model.graph.node:
+        node.name = ""
+    onnx.save(model, tmp_path / "m.onnx")
+    session, graph = opened(tmp_path / "m.onnx")
+    assert_products_have_steps_of_their_own(profile(session, graph), graph)
+
+
+def test_an_activation_goes_with_the_product_before_it(opened, builtin):
+    session, graph = opened(builtin("mlp.onnx"))
+    types = [[graph.operators[place].op_type for place in step.operators] for step in profile(session, graph).steps]
+    assert types == [["Gemm", "Relu"], ["Gemm", "Relu"], ["Gemm"], ["Softmax"]]
+
+
+@pytest.mark.parametrize("inter_op_threads", [1, 2])
+def test_the_body_of_a_loop_counts_inside_it(opened, models, inter_op_threads):
+    numbers = np.ones((2, 3), np.float32)
+    arrays = {"M": np.array(5), "cond": np.array(True), "initial_accum": numbers, "x": numbers}
+    session, graph = opened(models / "burn_loop_simple.onnx", arrays=arrays, inter_op_threads=inter_op_threads)
+    found = profile(session, graph, runs=3)
+    assert [(step.op_type, step.operators) for step in found.steps] == [("Loop", (0,))]
+    assert [list(times) for times in found.times_ns] == [[0]] * 3
+
+
+def test_inferences_past_the_event_limit_are_reported_as_lost(opened, builtin, monkeypatch):
+    import onnxruntime
+
+    end_profiling = onnxruntime.InferenceSession.end_profiling
+
+    def cut(session):
+        trace = Path(end_profiling(session))
+        trace.write_text("".join(trace.read_text().splitlines(keepends=True)[:-4]) + "]\n")
+        return str(trace)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "end_profiling", cut)
+    found = profile(*opened(builtin("mlp.onnx")), runs=3)
+    assert [len(times) for times in found.times_ns] == [4, 4, 0]
+    assert "2 of 3 inferences" in found.warnings["profile_cut"]
+
+
+def event(name, start_us, duration_us, **args):
+    category = "Node" if args else "Session"
+    return json.dumps({"cat": category, "name": name, "ts": start_us, "dur": duration_us, "tid": 1, "args": args}) + ","
+
+
+@given(st.lists(st.integers(20, 5000), min_size=2, max_size=20), st.integers(1, 12))
+def test_a_profiler_that_is_slower_on_all_sides_leaves_the_times_alone(work_us, gap_us):
+    lines, now_us, tensors = [], 0, [{"float": [1]}] * 3
+    for index, each_us in enumerate(work_us):
+        lines.append(event("n_kernel_time", now_us, each_us + gap_us, node_index=index, input_type_shape=tensors))
+        now_us += each_us + 2 * gap_us
+    (nodes,) = inferences([*lines, event("SequentialExecutor::Execute", 0, now_us), event("model_run", 0, now_us)])
+    assert [Overhead.of(nodes).time_us(node) for node in nodes] == pytest.approx(work_us, abs=1.01)
+
+
+def test_strings_and_sequences_run_without_binding(opened, tmp_path):
+    text = "g (string[2] x) => (string[2] y, seq(string[2]) s) { y = StringConcat(x, x) s = SequenceConstruct(x) }"
+    session, _ = opened(saved(tmp_path, text), arrays={"x": np.array([b"a", "é".encode()])})
+    assert {name: list(array) for name, array in session.outputs().items()} == {"y": ["aa", "éé"], "s[0]": ["a", "é"]}
+
+
+def test_only_the_named_outputs_are_fetched(opened, tmp_path):
+    path = saved(tmp_path, "g (float[2] x) => (float[2] up, float[2] down) { up = Abs(x) down = Neg(x) }")
+    assert list(opened(path, InputRequest(outputs=("down",)))[0].outputs()) == ["down"]
+    with pytest.raises(ModelError, match="Did you mean down"):
+        opened(path, InputRequest(outputs=("dawn",)))
+
+
+def test_a_batch_that_breaks_an_inner_reshape_names_the_shape(opened, tmp_path):
+    path = saved(tmp_path, "g (float[N, 4] x) => (float[1, 4] y) <int64[2] to = {1, 4}> { y = Reshape(x, to) }")
+    with pytest.raises(ModelError, match=r"shapes x \[3, 4\].*Reshape") as raised:
+        opened(path, InputRequest(batch=3))
+    assert "onnxruntime::" not in str(raised.value)
+
+
+def test_a_custom_operator_is_named(opened, tmp_path):
+    with pytest.raises(ModelError, match=r"lacks an operator of m\.onnx.*Special"):
+        opened(saved(tmp_path, "g (float[2] x) => (float[2] y) { y = my.Special(x) }"))
+
+
+@pytest.mark.parametrize(
+    ("providers", "said"),
+    [
+        ("azure", "AzureExecutionProvider took none|lacks AzureExecutionProvider"),
+        ("cudda", "Did you mean CUDA"),
+        (["CUDAExecutionProvider"], "Use device=gpu"),
+        ("qnn", "lacks QNNExecutionProvider"),
+    ],
+)
+def test_a_provider_that_does_not_run_is_unsupported(opened, builtin, providers, said):
+    with pytest.raises(Unsupported, match=said):
+        opened(builtin("mlp.onnx"), providers=providers)
