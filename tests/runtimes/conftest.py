@@ -32,10 +32,10 @@ def builtin(tmp_path_factory):
 def opened():
     """A session in this process that has run once, on the given inputs or seeded ones, and the model's graph."""
 
-    def open_session(path: Path, request=None, arrays=None, **options):
+    def open_session(path: Path, request=None, arrays=None, device="cpu", **options):
         backend = plugins.backend("onnxruntime" if path.suffix == ".onnx" else "litert")
         defaults = {name: option.default for name, option in backend.options.items()}
-        setup = Setup(path, path.suffix[1:], options=defaults | options, request=request or InputRequest())
+        setup = Setup(path, path.suffix[1:], device, options=defaults | options, request=request or InputRequest())
         session, random = backend.open(setup), np.random.default_rng(0)
         specs = session.inputs()
         shapes = setup.request.shapes(specs)

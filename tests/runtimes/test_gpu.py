@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import pytest
 
@@ -42,12 +43,15 @@ def test_litert_names_its_adapter_and_agrees_with_the_cpu(inferlap, lavapipe):
     assert all("one unit" in op["reason"] for op in swept["ops"] if op["case_id"] == gpu["case_id"])
 
 
-def test_the_time_includes_the_wait_for_the_result(inferlap, models, lavapipe):
-    """The driver computes on its own threads. If `run` only queued work, they would do it outside the timed calls."""
-    swept = inferlap.sweep(f"model={models / 'tiny_resnet8_fp32.tflite'}", "device=gpu", "batch=1,32", env=lavapipe)
-    one, many = sorted(swept["summary"], key=lambda row: row["batch"])
-    # Queueing takes the same time for any batch; the work is 32 times as much.
-    assert many["min_us"] > 2 * one["min_us"]
+def test_the_timed_call_waits_for_the_result(opened, builtin, lavapipe, monkeypatch):
+    from ai_edge_litert.tensor_buffer import TensorBuffer
+
+    monkeypatch.setenv(*lavapipe.popitem())
+    session, _ = opened(builtin("mlp.tflite"), device="gpu")
+    # With the only call that waits for the GPU gone, the result can have come only from inside `run`.
+    monkeypatch.delattr(TensorBuffer, "read")
+    on_cpu, _ = opened(builtin("mlp.tflite"))
+    np.testing.assert_allclose(*session.outputs().values(), *on_cpu.outputs().values(), atol=1e-5)
 
 
 def test_operators_that_the_gpu_lacks_go_to_the_cpu_only_if_asked(inferlap, models, lavapipe):

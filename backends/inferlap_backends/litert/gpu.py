@@ -93,7 +93,7 @@ class GpuSession(Session):
         self._inputs = compiled.create_input_buffers(self._index)
         self._outputs = compiled.create_output_buffers(self._index)
         for name, buffer in zip(names["inputs"], self._inputs, strict=True):
-            buffer.write(arrays[inputs[name]["name"]])
+            buffer.write(arrays[self._described.inputs[inputs[name]["index"]].name])
         self._details = [outputs[name] for name in names["outputs"]]
         self._reads = [
             (buffer.read, math.prod(details["shape"]), details["dtype"])
@@ -106,12 +106,11 @@ class GpuSession(Session):
         self._results = [read(count, dtype) for read, count, dtype in self._reads]
 
     def outputs(self) -> Mapping[str, NDArray[Any]]:
-        by_name = {
-            details["name"]: result.reshape(details["shape"])
+        by_tensor = {
+            details["index"]: result.reshape(details["shape"])
             for details, result in zip(self._details, self._results, strict=True)
         }
-        details = self._described.function.details
-        return {name: by_name[details(tensor)["name"]] for name, tensor in self._described.outputs.items()}
+        return {name: by_tensor[tensor] for name, tensor in self._described.outputs.items()}
 
     def ran(self) -> Ran:
         adapter, warnings = self._log.adapter or "GPU", self._described.signature_warnings(self._setup)

@@ -236,7 +236,7 @@ class Function:
 
     @property
     def invoke(self) -> Callable[[], object]:
-        return self._invoke_signature if self.index else self._owner.invoke  # type: ignore[no-any-return]
+        return self._invoke_signature if self.index else self._owner.invoke
 
     def _invoke_signature(self) -> None:
         self._owner._interpreter.Invoke(self.index)

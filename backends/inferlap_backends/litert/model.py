@@ -1,7 +1,7 @@
 """A model loaded into an interpreter."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -45,14 +45,22 @@ class Model:
         if signature and signature not in signatures:
             raise ModelError(f"{setup.path.name} has no signature {signature}. {nearest(signature, signatures)}")
         self.function = Function(self.interpreter, signature, probe, delegate)
-        self.inputs = {tensor: self._spec(tensor) for tensor in self.function.inputs}
+        self.inputs = {tensor: self._spec(tensor, name) for name, tensor in self._named(self.function.inputs).items()}
         self.outputs = self._outputs(setup)
 
-    def _spec(self, tensor: int) -> InputSpec:
+    def _named(self, tensors: Sequence[int]) -> dict[str, int]:
+        """Tools that shrink a model strip its tensors' names, or give them all one."""
+        names = [self.function.details(tensor)["name"] for tensor in tensors]
+        return {
+            name if name and names.count(name) == 1 else f"tensor_{tensor}": tensor
+            for name, tensor in zip(names, tensors, strict=True)
+        }
+
+    def _spec(self, tensor: int, name: str) -> InputSpec:
         details, alias = self.function.details(tensor), self.function.input_aliases.get(tensor)
         dtype = np.dtype(details["dtype"])
         return InputSpec(
-            details["name"] or f"tensor_{tensor}",
+            name,
             "string" if dtype.kind == "S" else dtype.name,
             tuple(None if size < 0 else int(size) for size in details["shape_signature"]),
             tuple(map(int, details["shape"])),
@@ -60,7 +68,7 @@ class Model:
         )
 
     def _outputs(self, setup: Setup) -> dict[str, int]:
-        named = {self.function.details(each)["name"] or f"tensor_{each}": each for each in self.function.outputs}
+        named = self._named(self.function.outputs)
         known = {alias: tensor for tensor, alias in self.function.output_aliases.items()} | named
         for name in setup.request.outputs:
             if name not in known:

@@ -52,7 +52,8 @@ def _take_inner(ended: list[Span], outer: Span) -> list[Span]:
     first = len(ended)
     while first and ended[first - 1].start_us + ended[first - 1].duration_us >= outer.start_us:
         first -= 1
-    inner, rest = [], []
+    inner: list[Span] = []
+    rest: list[Span] = []
     for span in ended[first:]:
         holds = span.thread == outer.thread and span.start_us >= outer.start_us and bool(span.args) != bool(outer.args)
         (inner if holds else rest).append(span)

@@ -21,9 +21,12 @@ _LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+_BRIEF_SPIN_US = 500
+"""It bridges the pause between two inferences, and ends within a turn's re-warming."""
 
 
-def session_options(setup: Setup) -> Any:
+def session_options(setup: Setup, *, shares_cores: bool = False) -> Any:
+    """An idle pool spins for tens of milliseconds, so two sessions that take turns on the same cores cut that short."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = setup.threads
     options.graph_optimization_level = _LEVELS[setup.options["optimization"]]
@@ -33,6 +36,9 @@ def session_options(setup: Setup) -> Any:
     if not setup.options["spinning"]:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    elif shares_cores:
+        options.add_session_config_entry("session.intra_op.spin_duration_us", str(_BRIEF_SPIN_US))
+        options.add_session_config_entry("session.inter_op.spin_duration_us", str(_BRIEF_SPIN_US))
     return options
 
 

@@ -107,13 +107,13 @@ class _Matcher:
                 folded = name in self.writer and self.writer[name] not in self.computed
                 for weight in self._inputs(self.writer[name]) if folded else [name]:
                     readers[weight].add(operator)
+        only_reader = {name: min(operators) for name, operators in readers.items() if len(operators) == 1}
         matched = set(self.node_of.values())
         for place, node in enumerate(self.nodes):
-            for name in node.inputs if place not in matched else ():
-                operator, *others = readers.get(name) or [None]
-                if operator is not None and not others and node.op_type.endswith(self.operators[operator].op_type):
-                    self._claim(operator, place)
-                    break
+            if place not in matched:
+                found = (only_reader[name] for name in node.inputs if name in only_reader)
+                alike = (each for each in found if node.op_type.endswith(self.operators[each].op_type))
+                self._claim(next(alike, None), place)
 
     def match_outputs(self) -> None:
         """A node that only moves data hands its output's name back to the node that computed it."""

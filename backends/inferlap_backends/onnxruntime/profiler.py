@@ -7,7 +7,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from inferlap.backend import Metric, Profile, Profiler, Setup, Step, Unsupported
+from inferlap.backend import Metric, Profile, Profiler, Setup, Step
 from inferlap.graph import Graph
 from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField, TensorField, open_model
 from inferlap_backends.onnxruntime.events import Span, inferences
@@ -23,8 +23,6 @@ class SessionProfiler(Profiler):
     def __init__(
         self, setup: Setup, providers: Providers, arrays: Arrays, outputs: Sequence[str], graph: Graph | None
     ) -> None:
-        if setup.device == "gpu":
-            raise Unsupported("on a GPU, onnxruntime's profile times the launch of each kernel, not its work")
         self._setup, self._graph, self._runs = setup, graph, 0
         self._temporary = TemporaryDirectory(prefix="inferlap-profile-")
         self._folder = Path(self._temporary.name)
@@ -37,7 +35,7 @@ class SessionProfiler(Profiler):
         self._run = bind(self._session, arrays, outputs).run
 
     def _options(self) -> Any:
-        options = session_options(self._setup)
+        options = session_options(self._setup, shares_cores=True)
         options.enable_profiling, options.profile_file_prefix = True, str(self._folder / "profile")
         options.log_severity_level = _ERRORS_ONLY
         if self._optimised:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferlap.backend import ModelError, Profiler, Ran, Session, Setup, nearest
+from inferlap.backend import ModelError, Profiler, Ran, Session, Setup, Unsupported, nearest
 from inferlap.graph import Graph, InputSpec
 from inferlap_backends.onnxruntime.failures import check_shapes, load_failure, run_failure
 from inferlap_backends.onnxruntime.loading import Arrays, bind, load, session_options
@@ -71,6 +71,13 @@ class OnnxSession(Session):
         return self._ran
 
     def profiler(self, graph: Graph | None) -> Profiler:
+        if self._setup.device == "gpu":
+            raise Unsupported("on a GPU, onnxruntime's profile times the launch of each kernel, not its work")
+        if self._setup.threads > 1 or self._setup.options["inter_op_threads"] > 1:
+            options = session_options(self._setup, shares_cores=True)
+            self._session = load(self._setup.path, options, self._providers)
+            self.feed(self._arrays)
+            self.run()
         return SessionProfiler(self._setup, self._providers, self._arrays, self._outputs, graph)
 
 
