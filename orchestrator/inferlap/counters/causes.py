@@ -4,9 +4,10 @@ import errno
 import os
 
 from inferlap.counters import system
+from inferlap.errors import Unsupported
 
 
-class Uncountable(Exception):
+class Uncountable(Unsupported):
     """Its message is a row's `reason`."""
 
 

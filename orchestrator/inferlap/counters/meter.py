@@ -41,8 +41,11 @@ class Meter:
             so_far = sums.get(place) or [0.0] * len(cost)
             columns = zip(so_far, before, after, cost, strict=True)
             sums[place] = [total + (end - start - own) for total, start, end, own in columns]
-        self._spans.clear()
+        self.forget()
         return sums
+
+    def forget(self) -> None:
+        self._spans.clear()
 
     def _cost(self) -> Reading:
         """What two readings with nothing between them differ by."""

@@ -7,10 +7,9 @@ from inferlap.counters.ratios import Ratio, ratios_among
 from inferlap.job import COUNTERS
 from inferlap.report.cases import Case, Cases, Tables, by_case, read_cases
 from inferlap.report.grid import Grid
-from inferlap.report.text import Figure, duration, number, quantity, shortened
+from inferlap.report.text import Figure, duration, number, quantity
 from inferlap.store.tables import Counter, Metric, Op
 
-_NAME_LENGTH = 36
 _LEGEND = (
     "Counts are per inference, over all threads, less the cost of reading them. Sum adds the operators; Total is the "
     "model run without hooks. MACs and FLOPs are analytic."
@@ -78,6 +77,7 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
         rows=[*body, *closing],
         keys=3,
         tail=True,
+        elastic="operator",
         notes=[f"{each.name}: {quantity(each.value, each.unit or '')}" for each in _dram(metrics)],
         tones={len(body) + place: "total" for place in range(len(closing))},
     )
@@ -86,7 +86,7 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
 def _operator_row(op: Op, columns: Sequence[_Column]) -> list[str]:
     figures = [column.show(column.operators.get(op.op_index or 0)) for column in columns]
     fused = "" if op.fused_into is None else f"counted in #{op.fused_into}"
-    return [number(op.op_index), shortened(op.name or "", _NAME_LENGTH), op.op_type or "", *figures, fused]
+    return [number(op.op_index), op.name or "", op.op_type or "", *figures, fused]
 
 
 def _by_set(rows: Sequence[Counter]) -> list[dict[str, _Counted]]:
@@ -132,8 +132,8 @@ def _dram(metrics: Sequence[Metric]) -> list[Metric]:
 
 def _remarks(rows: Sequence[Counter], ops: Sequence[Op], metrics: Sequence[Metric]) -> Iterator[str]:
     yield from _grouped((row.event, row.reason) for row in rows if row.op_index is None)
-    unfused = {op.op_index for op in ops if op.fused_into is None}
-    yield from _grouped((f"#{row.op_index}", row.reason) for row in rows if row.op_index in unfused)
+    told = {None, *(op.op_index for op in ops if op.fused_into is not None)}
+    yield from _grouped(("Operators without a count", row.reason) for row in rows if row.op_index not in told)
     yield from _grouped((metric.name, metric.note) for metric in metrics if metric.value is None)
     yield from _grouped((metric.name, metric.note) for metric in _dram(metrics))
 

@@ -1,0 +1,76 @@
+"""DRAM traffic for the set `memory`: from the memory controller, or else a lower bound from last-level misses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from inferlap.counters import dram
+from inferlap.counters.causes import Uncountable
+from inferlap.job import COUNTERS
+from inferlap.store.tables import Metric
+from inferlap.worker.bench import Bench
+from inferlap.worker.channel import Fault
+from inferlap.worker.passes.counting import TrafficRunner
+
+SET = "memory"
+
+MISSES = {
+    "read": ("perf::LLC-LOAD-MISSES", "PAPI_L3_LDM", "*FILLS_FROM_SYSTEM:*DRAM*", "*FILLS_FROM_SYSTEM:MEM_IO*"),
+    "write": ("perf::LLC-STORE-MISSES", "PAPI_L3_STM"),
+}
+"""The events for which each count moves at least a line to or from main memory."""
+
+_UNITS = {"bytes": "B", "bytes_per_s": "B/s", "peak_bytes_per_s": "B/s"}
+_MEASURED = "From the memory controller, so it includes the rest of the system's traffic."
+
+
+@dataclass(frozen=True)
+class Turn:
+    inferences: int
+    amount: float
+    wall_ns: float
+
+
+def measure(bench: Bench, counts: Mapping[str, Sequence[Turn]]) -> list[Metric]:
+    """`counts` holds the turns of each event that was counted."""
+    try:
+        dram.Controller().close()  # Where it cannot be opened, no model is loaded for it.
+        with bench.trial(COUNTERS, TrafficRunner, counter_set=SET) as process:
+            (turns,) = bench.rotate(process, TrafficRunner.traffic)
+            process.call(TrafficRunner.verify)
+    except (Uncountable, Fault) as error:
+        line_bytes = bench.host.cache_line_bytes
+        return [metric for way in MISSES for metric in _lower_bound(way, counts, line_bytes, str(error))]
+    read = [Turn(inferences, moved.read_bytes, moved.wall_ns) for inferences, moved in turns]
+    written = [Turn(inferences, moved.write_bytes, moved.wall_ns) for inferences, moved in turns]
+    return [*_metrics("read", _figures(read), _MEASURED), *_metrics("write", _figures(written), _MEASURED)]
+
+
+def unknown(reason: str) -> list[Metric]:
+    return [metric for way in MISSES for metric in _metrics(way, {}, reason)]
+
+
+def _lower_bound(way: str, counts: Mapping[str, Sequence[Turn]], line_bytes: int | None, why: str) -> list[Metric]:
+    event = next((event for event in counts if any(fnmatchcase(event, each) for each in MISSES[way])), None)
+    if event is None:
+        return _metrics(way, {}, f"{why} No last-level misses were counted either, which would give a lower bound.")
+    if line_bytes is None:
+        return _metrics(way, {}, f"{why} The kernel does not tell the cache's line size, which a lower bound needs.")
+    figures = {name: value * line_bytes for name, value in _figures(counts[event]).items()}
+    return _metrics(way, figures, f"A lower bound: {event} times the line size of {line_bytes} B. {why}")
+
+
+def _figures(turns: Sequence[Turn]) -> dict[str, float]:
+    amount = max(0.0, sum(turn.amount for turn in turns))
+    return {
+        "bytes": amount / sum(turn.inferences for turn in turns),
+        "bytes_per_s": 1e9 * amount / sum(turn.wall_ns for turn in turns),
+        "peak_bytes_per_s": max(0.0, *(1e9 * turn.amount / turn.wall_ns for turn in turns)),
+    }
+
+
+def _metrics(way: str, figures: Mapping[str, float], note: str) -> list[Metric]:
+    return [
+        Metric(name=f"dram_{way}_{name}", value=figures.get(name), unit=unit, note=note)
+        for name, unit in _UNITS.items()
+    ]
