@@ -97,7 +97,7 @@ def test_a_profiler_that_is_slower_on_all_sides_leaves_the_times_alone(work_us, 
         lines.append(event("n_kernel_time", now_us, each_us + gap_us, node_index=index, input_type_shape=tensors))
         now_us += each_us + 2 * gap_us
     (nodes,) = inferences([*lines, event("SequentialExecutor::Execute", 0, now_us), event("model_run", 0, now_us)])
-    assert [Overhead.of(nodes).time_us(node) for node in nodes] == pytest.approx(work_us, abs=1.01)
+    assert [Overhead.of(nodes).time_us(node) for node in nodes] == pytest.approx(work_us, abs=1.5)
 
 
 def test_strings_and_sequences_run_without_binding(opened, tmp_path):

@@ -25,6 +25,11 @@ class Span:
         return int(self.args["node_index"])
 
     @property
+    def pool_threads(self) -> int:
+        """The intra-op threads, other than the caller's, that the profiler describes."""
+        return len((self.args.get("thread_scheduling_stats") or {}).get("sub_threads", ()))
+
+    @property
     def tensors(self) -> int:
         """The inputs and outputs that the profiler describes."""
         return len(self.args.get("input_type_shape", ())) + len(self.args.get("output_type_shape", ()))

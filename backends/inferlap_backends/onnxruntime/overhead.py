@@ -13,8 +13,10 @@ from statistics import fmean, median
 
 from inferlap_backends.onnxruntime.events import Span
 
-# The inner part, in gaps: it grows with the tensors whose shapes are written out. Fitted on onnxruntime 1.32 on x86-64.
-_GAPS_PER_NODE, _GAPS_PER_TENSOR = 0.7, 0.1
+# The inner part, in gaps. It grows with what is written out: each tensor's shape, and the state of a thread pool.
+# Fitted with onnxruntime 1.32 on x86-64, at one and two threads; a further thread's share follows its count of fields.
+_GAPS_PER_NODE, _GAPS_PER_TENSOR = 0.75, 0.1
+_GAPS_PER_POOL, _GAPS_PER_THREAD = 0.65, 0.2
 _ROUNDING_US = 0.5
 """Times are rounded down to microseconds: on average a span reads this much short, and a gap this much long."""
 _LEAST_US = 0.1
@@ -36,8 +38,10 @@ class Overhead:
 
     def time_us(self, node: Span) -> float:
         """A subgraph counts as the sum of its nodes, inside the node that ran it."""
-        added_us = self.gap_us * (_GAPS_PER_NODE + _GAPS_PER_TENSOR * node.tensors + len(node.children))
-        own_us = node.duration_us + _ROUNDING_US - added_us - sum(each.duration_us for each in node.children)
+        gaps = _GAPS_PER_NODE + _GAPS_PER_TENSOR * node.tensors + len(node.children)
+        if node.pool_threads:
+            gaps += _GAPS_PER_POOL + _GAPS_PER_THREAD * node.pool_threads
+        own_us = node.duration_us + _ROUNDING_US - gaps * self.gap_us - sum(each.duration_us for each in node.children)
         return max(own_us, _LEAST_US) + sum(self.time_us(inner) for each in node.children for inner in each.children)
 
 
