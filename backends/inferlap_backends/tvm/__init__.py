@@ -24,7 +24,8 @@ class TVM(Backend):
         "opencl_platform": Option(int | str | None, None, "The OpenCL platform: its number, or part of its name."),
         "opencl_device": Option(int | str | None, None, "The OpenCL device: its number, or part of its name."),
         "tokens": Option(int | None, None, "Tokens per inference. By default, the size of the input of token ids."),
-        "prefill": Option(str, "prefill", "The function of a library that fills its cache before a later step."),
+        "context": Option(int, 0, "Tokens that a library's cache already holds before each inference."),
+        "prefill": Option(str, "prefill", "The function of the library that puts them there."),
     }
     preload = ("tvm", "inferlap_backends.tvm.sessions")
     install_hint = "Install it with: pip install 'inferlap[tvm]'"
@@ -32,6 +33,14 @@ class TVM(Backend):
 
     def exclusive(self, device: str, options: Mapping[str, Any]) -> bool:
         return bool(options.get("rpc"))
+
+    def environment(self, setup: Setup) -> Mapping[str, str]:
+        # Left to bind its threads, TVM moves them off the trial's cores.
+        variables = {"TVM_BIND_THREADS": "0"}
+        if setup.device == "opencl":
+            # PoCL, under its old and its new name for this, otherwise starts a thread for each core of the machine.
+            variables |= dict.fromkeys(("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"), str(setup.threads))
+        return variables
 
     def build_key(self, setup: Setup) -> str:
         from inferlap_backends.tvm.compiler import build_key

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from tvm import rpc
-
 from inferlap.backend import ModelError, Setup, Unsupported
 from inferlap_backends.tvm.failures import blamed
+from tvm import rpc
 
 KINDS = {"cpu": "cpu", "gpu_hidden": "cpu", "opencl": "opencl", "gpu": "cuda"}
 """TVM's name for each device."""
@@ -39,8 +38,8 @@ class Place:
     def start_threads(self, count: int) -> int:
         """Sizes the pool, and returns the number of threads that it really has."""
         if self.board is None:
-            # Both are read when the pool starts. Left to bind its threads, TVM moves them off the trial's cores.
-            os.environ.update(TVM_NUM_THREADS=str(count), TVM_BIND_THREADS="0")
+            # It is read when the pool starts, so that one fork server can serve every count.
+            os.environ["TVM_NUM_THREADS"] = str(count)
         function = tvm.get_global_func if self.board is None else self.board.get_function
         # Without an explicit count, the pool uses no more threads than there are cores of the fastest kind.
         function("runtime.config_threadpool")(_BIG_CORES, count)

@@ -59,6 +59,7 @@ class Manifest:
     arguments: Mapping[str, tuple[Array, ...]]
     """For each of those functions whose shapes are fixed."""
     target: str
+    warnings: Mapping[str, str]
     plan: LaunchPlan | None = None
 
     def save(self, folder: Path) -> None:
@@ -72,4 +73,4 @@ class Manifest:
 
 def kind_of(function: str) -> str:
     """A fused function's name without the numbers that tell equal operators of different shapes apart."""
-    return re.sub(r"\d+(?=_|$)", "", function.removeprefix("fused_")) or function
+    return re.sub(r"\d+(?=_|$)", "", function.removeprefix("fused_").removeprefix("vm.builtin.")) or function

@@ -1,6 +1,5 @@
 """Chooses an OpenCL device through pyopencl, since TVM's wheel generates OpenCL code but cannot run it."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +15,6 @@ def choose(setup: Setup) -> Any:
     """The device that the options name. Among several, the first that is not a CPU."""
     if cl is None:
         raise Unsupported("The device opencl needs pyopencl. Install it with: pip install 'inferlap[tvm]'")
-    # PoCL, under its old and its new name for this, otherwise starts a thread for every core of the machine.
-    os.environ.update(POCL_MAX_PTHREAD_COUNT=str(setup.threads), POCL_CPU_MAX_CU_COUNT=str(setup.threads))
     try:
         platforms = cl.get_platforms()
     except cl.Error:

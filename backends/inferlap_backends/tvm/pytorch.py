@@ -13,16 +13,17 @@ from inferlap.graph import Graph, InputRequest, InputSpec, Operator, Tensor, Use
 from inferlap_backends.tvm.failures import blamed
 
 # They move or rename values, and do no arithmetic.
-_MOVES = frozenset(
-    "alias arange cat clone constant_pad_nd copy embedding expand full full_like gather getitem index index_select "
-    "permute repeat scalar_tensor select slice slice_scatter split_with_sizes squeeze sym_size unsqueeze view "
-    "_assert_tensor_metadata _to_copy".split()
-)
+_MOVES = {
+    "alias", "arange", "cat", "clone", "constant_pad_nd", "copy", "embedding", "expand", "full", "full_like", "gather",
+    "getitem", "index", "index_select", "permute", "repeat", "scalar_tensor", "select", "slice", "slice_scatter",
+    "split_with_sizes", "squeeze", "sym_size", "unsqueeze", "view", "_assert_tensor_metadata", "_to_copy",
+}  # fmt: skip
 # A few operations for each value read, and no products to accumulate.
-_PASSES = frozenset(
-    "amax amin any argmax argmin avg_pool2d max_pool2d_with_indices mean native_group_norm native_layer_norm sum var "
-    "_adaptive_avg_pool2d _log_softmax _native_batch_norm_legit_no_training _softmax".split()
-)
+_PASSES = {
+    "amax", "amin", "any", "argmax", "argmin", "avg_pool2d", "max_pool2d_with_indices", "mean", "native_group_norm",
+    "native_layer_norm", "sum", "var", "_adaptive_avg_pool2d", "_log_softmax", "_native_batch_norm_legit_no_training",
+    "_softmax",
+}  # fmt: skip
 
 
 def load(path: Path) -> Any:
@@ -124,7 +125,7 @@ def _operator(node: Any, tensors: Mapping[Any, Tensor], places: Mapping[Any, int
 
 def _work(node: Any, op_type: str, read: list[Any], tensors: Mapping[Any, Tensor]) -> tuple[int | None, int | None]:
     """MACs and FLOPs."""
-    if op_type in _MOVES or tensors[node].constant or not tensors[node].size_bytes and tensors[node].shape is not None:
+    if op_type in _MOVES or tensors[node].constant or tensors[node].size_bytes == 0:
         return 0, 0
     if any(tensors[each].shape is None for each in (node, *read)):
         return None, None

@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import tvm
-from tvm import relax, tirx
 from tvm.support import cc
 
+import tvm
 from inferlap.backend import Setup, Unsupported
 from inferlap.graph import InputRequest, InputSpec
 from inferlap_backends.tvm import opencl_device
-from inferlap_backends.tvm.compiler import frontends, fusion, opencl, schedule, targets
+from inferlap_backends.tvm.compiler import frontends, fusion, opencl, origins, schedule, targets
 from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.formats import LIBRARY
 from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, Manifest
+from tvm import relax, tirx
 
 
 def build_key(setup: Setup) -> str:
@@ -25,7 +25,7 @@ def build_key(setup: Setup) -> str:
         return ""
     request = setup.request
     given = InputRequest(request.inputs).shapes([InputSpec(name, "float32", None) for name in request.inputs])
-    shapes = sorted(given.items()), sorted(request.dims.items()), request.batch, request.signature, request.outputs
+    shapes = sorted(given.items()), sorted(request.dims.items()), request.batch, request.signature
     device = opencl.identity(opencl_device.choose(setup)) if targets.through_pyopencl(setup) else None
     linking = bool(setup.options["rpc"]), setup.options["cross_compiler"]
     return repr((tvm.__version__, _pipeline_version(), str(targets.target(setup)), device, linking, shapes))
@@ -37,17 +37,35 @@ def build(setup: Setup, folder: Path) -> None:
     target = targets.target(setup)
     linker = None if targets.through_pyopencl(setup) else _linker(setup)
     imported = frontends.read(setup)
+    warnings = _warnings(setup, imported.module)
     with blamed(f"TVM cannot compile {setup.path.name}"), target:
         fused = fusion.fuse(imported.module, target)
         module = schedule.apply(fused.module, target)
-        manifest = Manifest(imported.inputs, imported.outputs, fused.steps, fused.arguments, targets.describe(target))
+        code = targets.describe(target)
+        manifest = Manifest(imported.inputs, imported.outputs, fused.steps, fused.arguments, code, warnings)
         if targets.through_pyopencl(setup):
             manifest = replace(manifest, plan=opencl.build(module, target, opencl_device.choose(setup), folder))
         else:
-            _export(tvm.compile(module, target, relax_pipeline=relax.get_pipeline("default")), folder / MODEL, linker)
+            _export(tvm.compile(module, target, relax_pipeline=_to_bytecode(target)), folder / MODEL, linker)
             if setup.options["rpc"] and fused.steps:
                 _export(tirx.build(fusion.functions(module), target), folder / FUNCTIONS, linker)
     manifest.save(folder)
+
+
+def _warnings(setup: Setup, module: Any) -> dict[str, str]:
+    warnings = {"untuned": "The loops were scheduled by rule, with no search. A tuned library (.so) can be faster."}
+    operators = {getattr(getattr(each.value, "op", None), "name", None) for each in origins.bindings(module["main"])}
+    if "relax.dequantize" in operators:
+        warnings["float_kernels"] = "TVM computes the quantised layers in float32, so this is not their integer speed."
+    if setup.options["rpc"] and setup.options["target"] is None:
+        warnings["generic_target"] = "The code uses none of the board's newer instructions. Set backend.target."
+    return warnings
+
+
+def _to_bytecode(target: Any) -> Any:
+    """The end of TVM's pipeline. Its start would look for views again, and drop calls that the manifest lists."""
+    passes = relax.transform.ToNonDataflow(), relax.transform.RemovePurityChecking(), relax.transform.CallTIRRewrite()
+    return tvm.transform.Sequential([*passes, *relax.backend.cpu_generic.finalize_passes(target)])
 
 
 def _pipeline_version() -> str:

@@ -10,13 +10,12 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from tvm import relax
-
 from inferlap.backend import ModelError, Setup, Unsupported, nearest
 from inferlap.graph import ONNX, TFLITE, Format, InputSpec, Shape
 from inferlap_backends.tvm.compiler import origins
 from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.formats import EXPORTED_PROGRAM, require_torch
+from tvm import relax
 
 
 @dataclass(frozen=True)

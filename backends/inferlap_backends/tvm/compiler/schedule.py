@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tvm import ir, s_tir, tirx
 from tvm.s_tir import dlight
 from tvm.target import codegen
+
+from tvm import ir, s_tir, tirx
 
 # Below this many loop iterations, waking the pool costs more than sharing the work saves.
 _PARALLEL_ITERATIONS = 32_768

@@ -14,7 +14,8 @@ from inferlap_backends.tvm import devices
 from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, Manifest
 from inferlap_backends.tvm.sessions.board import BoardCall, time_on_board
-from inferlap_backends.tvm.sessions.machine import UNTUNED, Machine, MachineHooks, results
+from inferlap_backends.tvm.sessions.machine import Machine, MachineHooks
+from inferlap_backends.tvm.sessions.outputs import requested, results
 from inferlap_backends.tvm.sessions.tokens import token_metrics
 
 
@@ -37,10 +38,10 @@ class CompiledSession(Session):
         self.run = self._bind(self._vm)
 
     def outputs(self) -> Mapping[str, NDArray[Any]]:
-        return dict(zip(self._manifest.outputs, results(self._vm.get_outputs("main")), strict=True))
+        return requested(self._setup, self._manifest.outputs, results(self._vm.get_outputs("main")))
 
     def ran(self) -> Ran:
-        return self._machine.ran(self._manifest.target, UNTUNED)
+        return self._machine.ran(self._manifest.target, self._manifest.warnings)
 
     def metrics(self) -> Sequence[Metric]:
         return self._metrics
@@ -69,12 +70,6 @@ class CompiledSession(Session):
 
 
 class BoardSession(CompiledSession):
-    def ran(self) -> Ran:
-        warnings = dict(UNTUNED)
-        if self._setup.options["target"] is None:
-            warnings["generic_target"] = "The code uses none of the board's newer instructions. Set backend.target."
-        return self._machine.ran(self._manifest.target, warnings)
-
     def hooks(self, graph: Graph | None) -> Hooks:
         raise Unsupported("callbacks do not reach a board through RPC")
 

@@ -13,12 +13,12 @@ from inferlap.graph import Graph, InputSpec, Use
 from inferlap_backends.tvm import devices
 from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.sessions.board import BoardCall
-from inferlap_backends.tvm.sessions.machine import Machine, MachineHooks, results
+from inferlap_backends.tvm.sessions.caches import STYLES, Cache
+from inferlap_backends.tvm.sessions.machine import Machine, MachineHooks
+from inferlap_backends.tvm.sessions.outputs import requested, results
 from inferlap_backends.tvm.sessions.parameters import Parameter, function_names, parameters
-from inferlap_backends.tvm.sessions.tokens import token_input, token_metrics
+from inferlap_backends.tvm.sessions.tokens import find_tokens, token_metrics
 
-# The function with which `relax.frontend.nn` makes a model's caches.
-_NEW_STATE = "_initialize_effect"
 _DEVICE_OF_CODE = {"opencl": "opencl", "cuda": "gpu"}
 
 
@@ -30,10 +30,12 @@ class LibrarySession(Session):
         self._functions = function_names(self._machine.module)
         self._function = _chosen(setup, [name for name in self._functions if not name.startswith("_")])
         self._parameters = parameters(self._machine.module, self._vm, self._function)
-        leaves = _leaves(self._parameters)
-        # `relax.frontend.nn` puts the caches before the weights, and checks the type of neither.
-        self._caches = [leaf.name for leaf in leaves if leaf.kind == "unknown"][: len(self._new_state())]
-        self._given = [leaf for leaf in leaves if leaf.name not in self._caches]
+        leaves = [leaf for parameter in self._parameters for leaf in parameter.leaves()]
+        # The type of neither a cache nor a weight is recorded, but the caches come first.
+        untyped = [leaf.name for leaf in leaves if leaf.kind == "unknown"]
+        self._cache = self._find_cache() if untyped else None
+        self._cache_names = untyped[: self._cache.count] if self._cache else []
+        self._given = [leaf for leaf in leaves if leaf.name not in self._cache_names]
         self._changed: list[str] | None = None
         self._result: Any = None
 
@@ -41,60 +43,68 @@ class LibrarySession(Session):
         return [_spec(leaf, self._setup) for leaf in self._given]
 
     def feed(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        tensors = {leaf.name: arrays[leaf.name] for leaf in self._given if leaf.kind in ("tensor", "unknown")}
-        self._arrays, self._metrics = tensors, token_metrics(self._setup, tensors)
-        self._tokens = token_input(self._setup, tensors)
+        self._arrays = {leaf.name: arrays[leaf.name] for leaf in self._given if leaf.kind in ("tensor", "unknown")}
         self._values = {leaf.name: self._value(leaf, arrays[leaf.name]) for leaf in self._given}
-        self._earlier = self._earlier_tokens()
+        self._tokens = find_tokens(self._setup, self._arrays)
+        self._metrics = token_metrics(self._setup, self._arrays)
+        self._context = self._place_in_sequence()
         self.reset = self._reset
-        self._renew_caches()
         self.run = self._bind(self._vm)
 
     def outputs(self) -> Mapping[str, NDArray[Any]]:
-        return {f"output{place}": values for place, values in enumerate(results(self._last_result()))}
+        result = self._result if self._machine.place.board is None else self._vm.get_outputs(self._function)
+        arrays = list(results(result))
+        return requested(self._setup, [f"output{place}" for place in range(len(arrays))], arrays)
 
     def ran(self) -> Ran:
         return self._machine.ran(f"function {self._function}", {})
 
     def metrics(self) -> Sequence[Metric]:
-        return self._metrics
+        return [*self._metrics, *([Metric("context_tokens", self._context, "tokens")] if self._cache_names else [])]
 
     def hooks(self, graph: Graph | None) -> Hooks:
         if self._machine.place.board is not None:
-            raise Unsupported("callbacks do not reach a board through RPC, and a library does not list its functions")
+            raise Unsupported("callbacks do not reach a board through RPC, and a library does not list its calls")
         self._reset()
-        hooks = MachineHooks(self._machine, self._bind, ())
-        self._reset()
-        return hooks
+        return MachineHooks(self._machine, self._bind, ())
 
-    def _bind(self, vm: Any) -> Callable[[], object]:
-        place = self._machine.place
-        if place.board is not None:
-            call = BoardCall(vm, self._function, self._arguments, place.device)
-            self.device_time_ns = call.time_ns
-            return call.run
-        function, wait = vm[self._function], place.device.sync
-
-        def run() -> object:
-            self._result = function(*self._arguments)
-            wait()
-            return vm  # Its functions do not keep it alive.
-
-        return run
-
-    def _last_result(self) -> Any:
-        return self._result if self._machine.place.board is None else self._vm.get_outputs(self._function)
+    def _find_cache(self) -> Cache | None:
+        style = next((each for each in STYLES if each.maker in self._functions), None)
+        if style and self._machine.place.board is not None:
+            raise Unsupported("A cache object cannot be passed through RPC. Make the cache a tensor input.")
+        return style(self._vm) if style else None
 
     def _value(self, leaf: Parameter, values: NDArray[Any]) -> Any:
         if leaf.kind == "number":
             return values.item()
-        if leaf.kind != "shape":
-            return self._machine.tensor(values)
-        sizes = [int(size) for size in values.ravel()]
-        if self._tokens and self._setup.request.setting(_spec(leaf, self._setup)).value is None and sizes == [1]:
-            # Unless the user gave a longer sequence, it is just the new tokens.
-            sizes = [self._arrays[self._tokens].shape[-1]]
-        return tvm_ffi.Shape(sizes)
+        return tvm_ffi.Shape(values.ravel().tolist()) if leaf.kind == "shape" else self._machine.tensor(values)
+
+    def _place_in_sequence(self) -> int:
+        """The number of earlier tokens. A decoder's only size parameter, if it has one, is the sequence's length."""
+        context: int = self._setup.options["context"]
+        if context < 0 or (context and not (self._cache_names and self._tokens)):
+            raise ModelError(f"backend.context={context} needs a function that takes tokens and a cache object.")
+        sizes = [leaf for leaf in self._given if leaf.kind == "shape" and len(self._values[leaf.name]) == 1]
+        self._length = sizes[0].name if len(sizes) == 1 and self._cache_names else None
+        if self._length and self._tokens:
+            if self._setup.request.fills(_spec(sizes[0], self._setup)):
+                return max(0, int(self._values[self._length][0]) - self._tokens.length)
+            self._values[self._length] = tvm_ffi.Shape([context + self._tokens.length])
+        return context
+
+    def _bind(self, vm: Any) -> Callable[[], object]:
+        place = self._machine.place
+        if place.board is not None:
+            call = BoardCall(vm, self._function, list(_arguments(self._parameters, self._values)), place.device)
+            self.device_time_ns = call.time_ns
+            return call.run
+        function, wait = vm[self._function], place.device.sync
+
+        def run() -> None:
+            self._result = function(*self._arguments)
+            wait()
+
+        return run
 
     def _reset(self) -> None:
         """Gives the next inference the state that the first one had."""
@@ -104,42 +114,25 @@ class LibrarySession(Session):
             self._changed = [name for name, values in fed if self._values[name].numpy().tobytes() != values.tobytes()]
         for name in self._changed or ():
             self._values[name].copyfrom(self._arrays[name])
-        if self._caches:
-            self._renew_caches()
+        if self._cache:
+            objects = self._cache.ready(self._context, self._tokens.length if self._tokens else 1, self._prefill)
+            self._values |= zip(self._cache_names, objects, strict=False)
+        self._arguments = list(_arguments(self._parameters, self._values))
         self._machine.place.device.sync()
 
-    def _new_state(self) -> Sequence[Any]:
-        if _NEW_STATE not in self._functions:
-            return ()
-        if self._machine.place.board is not None:
-            raise Unsupported("A cache object cannot be passed through RPC. Make the cache a tensor input.")
-        return list(self._vm[_NEW_STATE]())
-
-    def _renew_caches(self) -> None:
-        state = self._new_state() if self._caches else ()
-        self._values |= dict(zip(self._caches, state, strict=False))
-        if self._earlier:
-            prefill = self._setup.options["prefill"]
-            with blamed(f"{prefill} cannot fill the cache with the tokens before those of {self._function}"):
-                self._vm[prefill](*_arguments(self._parameters, self._values | self._earlier))
-        self._arguments = list(_arguments(self._parameters, self._values))
-
-    def _earlier_tokens(self) -> dict[str, Any]:
-        """The arguments that fill the caches, where the sequence is longer than the tokens that this call adds."""
-        lengths = [leaf.name for leaf in self._given if leaf.kind == "shape" and len(self._values[leaf.name]) == 1]
-        if not (self._caches and self._tokens and len(lengths) == 1):
-            return {}
-        new = self._arrays[self._tokens]
-        count = self._values[lengths[0]][0] - new.shape[-1]
-        if count <= 0:
-            return {}
-        if (prefill := self._setup.options["prefill"]) not in self._functions:
+    def _prefill(self, objects: Sequence[Any], count: int) -> None:
+        assert self._tokens is not None
+        if (name := self._setup.options["prefill"]) not in self._functions:
             raise ModelError(
-                f"{self._function} needs {count} tokens in its cache, and the library has no function {prefill} to put "
-                f"them there. Name one in backend.prefill. {nearest(prefill, self._functions)}"
+                f"{self._function} needs {self._context} tokens in its cache, and the library has no function {name} "
+                f"to put them there. Name one in backend.prefill. {nearest(name, self._functions)}"
             )
-        earlier = self._machine.tensor(np.resize(new, (*new.shape[:-1], count)))
-        return {self._tokens: earlier, lengths[0]: tvm_ffi.Shape([count])}
+        values = self._values | dict(zip(self._cache_names, objects, strict=False))
+        values[self._tokens.name] = self._machine.tensor(self._tokens.repeated_to(count))
+        if self._length:
+            values[self._length] = tvm_ffi.Shape([count])
+        with blamed(f"{name} cannot fill the cache with {self._context} tokens for {self._function}"):
+            self._vm[name](*_arguments(self._parameters, values))
 
 
 def _load(setup: Setup) -> Machine:
@@ -178,10 +171,6 @@ def _chosen(setup: Setup, functions: Sequence[str]) -> str:
             f"{setup.path.name} has no function {wanted}; `signature` names one. {nearest(wanted, functions)}"
         )
     return wanted
-
-
-def _leaves(described: Sequence[Parameter]) -> list[Parameter]:
-    return [leaf for parameter in described for leaf in parameter.leaves()]
 
 
 def _arguments(described: Sequence[Parameter], values: Mapping[str, Any]) -> Iterator[Any]:

@@ -1,21 +1,20 @@
 """A library loaded into TVM's virtual machine, and callbacks around the functions that it calls."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tvm
 import tvm_ffi
 from numpy.typing import NDArray
-from tvm import relax
 
+import tvm
 from inferlap.backend import Hooks, Ran, Reading, Setup, Step
 from inferlap_backends.tvm.devices import Place
 from inferlap_backends.tvm.manifest import kind_of
+from tvm import relax
 
-UNTUNED = {"untuned": "The loops were scheduled by rule, with no search. A tuned library (.so) can be much faster."}
+_CARRY_ON, _DONE = int(relax.VMInstrumentReturnKind.NO_OP), int(relax.VMInstrumentReturnKind.SKIP_RUN)
 
 
 class Machine:
@@ -44,17 +43,6 @@ class Machine:
             remote_host=place.address,
             warnings=warnings,
         )
-
-
-def results(value: Any) -> Iterator[NDArray[Any]]:
-    """The arrays in what a function returned, in order. A cache object holds none that can be read."""
-    if isinstance(value, tvm_ffi.Tensor):
-        yield value.numpy()
-    elif isinstance(value, tvm_ffi.Shape):
-        yield np.array(value, np.int64)
-    elif isinstance(value, Sequence) and not isinstance(value, str):
-        for each in value:
-            yield from results(each)
 
 
 class MachineHooks(Hooks):
@@ -112,7 +100,7 @@ class MachineHooks(Hooks):
         def note(_function: Any, name: str, before: bool, result: Any, *arguments: Any) -> int:
             sizes = [_size_bytes(each) for each in arguments if isinstance(each, tvm_ffi.Tensor)]
             # A fused function writes to its last argument, and returns nothing.
-            if not before and result is None and sizes and not name.startswith(("vm.builtin.", "shape_func")):
+            if not before and result is None and sizes and _computes(name):
                 steps.append(Step(str(name), kind_of(name), input_bytes=sum(sizes[:-1]), output_bytes=sizes[-1]))
             return _CARRY_ON
 
@@ -125,7 +113,9 @@ class MachineHooks(Hooks):
         return self._bind(vm)
 
 
-_CARRY_ON, _DONE = int(relax.VMInstrumentReturnKind.NO_OP), int(relax.VMInstrumentReturnKind.SKIP_RUN)
+def _computes(name: str) -> bool:
+    """The machine's own functions allocate and check, apart from a paged cache's attention."""
+    return name.startswith("vm.builtin.attention") or not name.startswith(("vm.builtin.", "shape_func"))
 
 
 def _size_bytes(tensor: Any) -> int:

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tvm
 from numpy.typing import NDArray
 
+import tvm
 from inferlap.backend import Kernel, Metric, Profile, Profiler, Ran, Session, Setup, Step
 from inferlap.graph import Graph, InputSpec
 from inferlap_backends.tvm import opencl_device
 from inferlap_backends.tvm.manifest import OPENCL_BINARY, LaunchPlan, Manifest
 from inferlap_backends.tvm.opencl_device import cl
 from inferlap_backends.tvm.opencl_program import Program
-from inferlap_backends.tvm.sessions.machine import UNTUNED
+from inferlap_backends.tvm.sessions.outputs import requested
 from inferlap_backends.tvm.sessions.tokens import token_metrics
 
 
@@ -36,10 +36,10 @@ class OpenCLSession(Session):
         self._metrics = token_metrics(self._setup, arrays)
 
     def outputs(self) -> Mapping[str, NDArray[Any]]:
-        return {name: values.copy() for name, values in zip(self._manifest.outputs, self._program.outputs, strict=True)}
+        return requested(self._setup, self._manifest.outputs, map(np.copy, self._program.outputs))
 
     def ran(self) -> Ran:
-        warnings = dict(UNTUNED)
+        warnings = dict(self._manifest.warnings)
         if opencl_device.is_cpu(self._device):
             warnings["opencl_cpu"] = "The OpenCL device is a CPU, so these times say nothing about a GPU."
         # Also for a CPU device: its threads take turns with the one that launches, so no turn would count as quiet.
