@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import UTC
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,7 +31,17 @@ def key_of(row: CaseRow) -> Key:
 
 
 def rows_of(table: "pa.Table", kind: type[AnyRow]) -> list[AnyRow]:
-    return [kind(**row) for row in table.select([each.name for each in fields(kind)]).to_pylist()]
+    names = [each.name for each in fields(kind) if table[each.name].null_count < table.num_rows]
+    columns = [_values(table[name]) for name in names]
+    return [kind(**dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
+
+
+def _values(column: "pa.ChunkedArray") -> list[Any]:
+    if not getattr(column.type, "tz", None):
+        return list(column.to_pylist())
+    # For a time with a zone Arrow would import pandas, which takes longer than all the rest of `show`.
+    naive = (each for chunk in column.chunks for each in chunk.view("timestamp[us]").to_pylist())
+    return [each and each.replace(tzinfo=UTC) for each in naive]
 
 
 def by_case(table: "pa.Table", kind: type[AnyCaseRow]) -> dict[Key, list[AnyCaseRow]]:

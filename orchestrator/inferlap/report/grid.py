@@ -14,7 +14,7 @@ from rich.console import Console, ConsoleOptions
 from rich.segment import Segment
 from rich.style import Style
 
-from inferlap.report.text import plain, plain_lines, shortened
+from inferlap.report.text import Figure, plain, plain_lines, shortened
 
 _GAP = "  "
 _SHORTEST = 14
@@ -72,7 +72,7 @@ class _Layout:
     def __init__(self, grid: Grid, width: int) -> None:
         self.grid, self.width = grid, width
         self.headers, *self.rows = ([plain(cell) for cell in row] for row in (grid.headers, *grid.rows))
-        self.widths = [max(map(cell_len, column)) for column in zip(self.headers, *self.rows, strict=True)]
+        self.widths = [max(map(_width, column)) for column in zip(self.headers, *self.rows, strict=True)]
         if grid.elastic in self.headers:
             self._shrink(self.headers.index(grid.elastic))
         self.tail = len(self.headers) - 1 if grid.tail else None
@@ -126,9 +126,9 @@ class _Layout:
 
     def _row(self, row: Sequence[str], columns: Sequence[int], indent: str) -> Iterator[str]:
         cells = [self._padded(row[each], each) for each in columns]
-        line = (indent + _GAP.join(cells)).rstrip()
-        if columns[-1] != self.tail or cell_len(line) <= self.width:
-            yield line
+        before = len(indent) + sum(self.widths[each] + len(_GAP) for each in columns[:-1])
+        if columns[-1] != self.tail or before + _width(row[-1]) <= self.width:
+            yield (indent + _GAP.join(cells)).rstrip()
             return
         figures = (indent + _GAP.join(cells[:-1])).rstrip()
         room = self.width - cell_len(figures + row[-1])
@@ -140,8 +140,12 @@ class _Layout:
             yield f"{'↳ ' + part:>{self.width}}"
 
     def _padded(self, cell: str, column: int) -> str:
-        room = " " * (self.widths[column] - cell_len(cell))
+        room = " " * (self.widths[column] - _width(cell))
         return cell + room if column < self.grid.keys or column == self.tail else room + cell
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() or isinstance(cell, Figure) else cell_len(cell)
 
 
 def labelled(keys: Sequence[str], values: Sequence[str]) -> str:

@@ -46,7 +46,7 @@ def _why_empty(profile: Profile) -> str:
 
 
 def _slowest(profile: Profile, top: int | None) -> Grid:
-    hosted = Counter(op.fused_into for op in profile.ops if op.fused_into is not None)
+    hosted = Counter(op.fused_into for op in profile.ops)
     shown = profile.slowest[:top]
     rows = [
         [

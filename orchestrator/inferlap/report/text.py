@@ -9,6 +9,8 @@ Scale = Sequence[tuple[float, str]]
 _TIMES: Scale = ((1e6, " s"), (1e3, " ms"), (1, " µs"))
 _SIZES: Scale = ((2**30, " GiB"), (2**20, " MiB"), (2**10, " KiB"), (1, " B"))
 _COUNTS: Scale = ((1e12, " T"), (1e9, " G"), (1e6, " M"), (1e3, " k"), (1, ""))
+_ROUNDS_UP = 0.9995
+"""From this share of a power of ten on, three digits round to that power: 999.7 µs is 1.00 ms."""
 
 
 class Figure(str):
@@ -54,7 +56,7 @@ def number(value: float | None) -> Figure:
         return Figure(f"{value:,}", value)
     if not 1e-4 <= abs(value) < 1e15:
         return Figure(f"{value:.3g}", value)
-    decimals = 2 - math.floor(math.log10(abs(float(f"{value:.3g}"))))
+    decimals = 2 - math.floor(math.log10(abs(value) / _ROUNDS_UP))
     return Figure(f"{value:,.{max(decimals, 0)}f}", value)
 
 
@@ -110,8 +112,10 @@ def _ratio(ratio: float) -> str:
 
 
 def _unit(value: float, scale: Scale) -> tuple[float, str]:
-    # 999.7 µs would round to four digits, so it belongs to the next unit.
-    return next((each for each in scale if abs(value) >= 0.9995 * each[0]), scale[-1])
+    for each in scale:
+        if abs(value) >= _ROUNDS_UP * each[0]:
+            break
+    return each
 
 
 def _scaled(value: float | None, scale: Scale) -> Figure:

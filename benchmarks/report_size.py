@@ -1,0 +1,74 @@
+"""The size and build time of the report for a real sweep of 500 cases, and the time of `show` for 10,000 rows.
+
+With --screenshot, it makes the picture in the docs from a small sweep instead.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+SHOWN_ROWS = 10_000
+SETTINGS = ("model=mlp,mobilenet_v1", "backend=litert,onnxruntime")
+CASES_PER_SEED = 4
+
+
+def inferlap(*words: object) -> float:
+    """Runs the command, and returns its wall time in seconds."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "inferlap", *map(str, words)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def measure(results: Path, scratch: Path) -> None:
+    summary, page = pq.read_table(results / "summary.parquet"), scratch / "report.html"
+    secs = min(inferlap("report", results, "-o", page) for _ in range(3))
+    print(f"report of {summary.num_rows} cases: {page.stat().st_size / 1e6:.1f} MB in {secs:.1f} s (best of 3)")
+
+    # The same rows again and again, each time as another host's.
+    copies = [
+        summary.set_column(summary.schema.get_field_index("host"), "host", pa.repeat(f"host{copy}", summary.num_rows))
+        for copy in range(SHOWN_ROWS // summary.num_rows + 1)
+    ]
+    pq.write_table(pa.concat_tables(copies)[:SHOWN_ROWS], scratch / "summary.parquet")
+    print(f"show of {SHOWN_ROWS:,} rows: {min(inferlap('show', scratch) for _ in range(3)):.2f} s (best of 3)")
+
+
+def screenshot(results: Path, picture: Path) -> None:
+    from playwright.sync_api import sync_playwright
+
+    inferlap("run", "model=mobilenet_v1", "backend=litert,onnxruntime", "threads=1,2", f"out={results}")
+    inferlap("report", results)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1100, "height": 800}, offline=True)
+        page.goto((results / "report.html").as_uri())
+        page.add_style_tag(content="#cases, #scaling, #hosts, .grid, .fact { display: none }")
+        page.screenshot(path=picture, full_page=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=500, help="the size of the sweep that is run first")
+    parser.add_argument("--results", type=Path, help="use this results folder, and run no sweep")
+    parser.add_argument("--screenshot", type=Path, metavar="FILE")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if args.screenshot:
+            screenshot(scratch / "mobilenet", args.screenshot)
+            return
+        if not args.results:
+            seeds = f"seed=range({args.cases // CASES_PER_SEED})"
+            inferlap("run", *SETTINGS, seeds, "protocol=quick", f"out={scratch / 'sweep'}")
+        measure(args.results or scratch / "sweep", scratch)
+
+
+if __name__ == "__main__":
+    main()

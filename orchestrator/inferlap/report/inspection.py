@@ -1,0 +1,117 @@
+"""The tables of `inferlap inspect`. The totals come last, where a long listing leaves them on the screen."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from inferlap.analysis.inspection import Input, Inspection
+from inferlap.graph import Use
+from inferlap.report import text
+from inferlap.report.grid import Grid
+
+_NAME_LENGTH = 48
+
+
+def inspection_grids(inspection: Inspection) -> list[Grid]:
+    return [_operators(inspection), _by_type(inspection), _ports(inspection), _totals(inspection)]
+
+
+def _shape(dims: Sequence[int | str | None] | None) -> str:
+    return "?" if dims is None else f"[{','.join('?' if dim is None else str(dim) for dim in dims)}]"
+
+
+def _count(count: int | None) -> str:
+    return "?" if count is None else text.quantity(count)
+
+
+def _operators(inspection: Inspection) -> Grid:
+    rows = [
+        [
+            text.number(op["op_index"]),
+            op["op_type"],
+            _shape(op["output_shape"]),
+            _count(op["macs"]),
+            *(text.size(op[column]) for column in ("weight_bytes", "live_bytes", "dram_bytes")),
+            op["memory_level"] or "",
+            text.shortened(op["name"], _NAME_LENGTH),
+        ]
+        for op in inspection.operators
+    ]
+    levels = ", ".join(f"{level.name} {text.size(level.size_bytes)}".strip() for level in inspection.levels)
+    note = (
+        f"* Estimates: the least traffic to main memory, and the smallest level that holds the working set ({levels})."
+    )
+    headers = ["op", "type", "output", "MACs", "weights", "live", "DRAM*", "level*", "name"]
+    return Grid("Operators", headers, rows, keys=2, tail=True, notes=[note])
+
+
+def _by_type(inspection: Inspection) -> Grid:
+    counts: defaultdict[str, list[int | None]] = defaultdict(list)
+    for op in inspection.operators:
+        counts[op["op_type"]].append(op["macs"])
+    rows = []
+    for op_type, each in sorted(counts.items(), key=lambda item: -sum(filter(None, item[1]))):
+        macs = sum(filter(None, each))
+        shown = text.quantity(macs) if None not in each else f"≥ {text.quantity(macs)}" if macs else "?"
+        rows.append([op_type, text.number(len(each)), shown, text.percent(macs / (inspection.macs or 1) or None)])
+    return Grid("By type", ["type", "count", "MACs", "share"], rows).without_empty_columns()
+
+
+def _values(use: Use | None) -> str:
+    if use is None:
+        return ""
+    if use.value is None and use.range:
+        return f"{use.role}, {use.range[0]} to {use.range[1]}"
+    return f"{use.role}, {text.shortened(str(use.value), _NAME_LENGTH)}"
+
+
+def _guess_note(guessed: Sequence[Input]) -> str:
+    first = guessed[0]
+    named = next((dim for dim in (first.declared_shape or ())[1:] if isinstance(dim, str) and dim.isidentifier()), None)
+    key = f"model.dims.{named}=N" if named else f"model.inputs.{first.name}.shape=[...]"
+    return f"The shapes of {', '.join(each.name for each in guessed)} are guesses. Give your own, as in {key}"
+
+
+def _ports(inspection: Inspection) -> Grid:
+    rows = [
+        [
+            "input",
+            each.name + "".join(f" ({alias})" for alias in each.aliases),
+            each.dtype,
+            _shape(each.shape),
+            "" if each.declared_shape == each.shape else _shape(each.declared_shape),
+            _values(each.use),
+        ]
+        for each in inspection.inputs
+    ]
+    rows += [["output", each.name, each.dtype, _shape(each.shape), "", ""] for each in inspection.outputs]
+    guessed = [each for each in inspection.inputs if each.shape_guessed]
+    headers = ["", "name", "type", "shape", "declared", "values"]
+    notes = [_guess_note(guessed)] if guessed else []
+    return Grid("Inputs and outputs", headers, rows, keys=2, tail=True, notes=notes).without_empty_columns()
+
+
+def _totals(inspection: Inspection) -> Grid:
+    def total(count: int | None, partial: bool) -> str:
+        return "?" if count is None else f"{'≥ ' * partial}{text.number(count)}"
+
+    partial = inspection.macs_lower_bound
+    rows = [
+        ["operators", text.number(len(inspection.operators))],
+        ["MACs", total(inspection.macs, partial)],
+        ["FLOPs", total(inspection.flops, any(op["flops"] is None for op in inspection.operators))],
+        ["weights", text.size(inspection.weight_bytes) or "?"],
+        ["live peak", text.size(inspection.live_peak_bytes) or "?"],
+        ["DRAM traffic*", text.size(inspection.dram_bytes) or "?"],
+        ["file", text.size(inspection.model_bytes)],
+    ]
+    return Grid(inspection.model, ["figure", "per inference"], rows, notes=list(_caveats(inspection)))
+
+
+def _caveats(inspection: Inspection) -> Iterator[str]:
+    if inspection.uncounted:
+        missing = ", ".join(f"{op_type} ×{count}" for op_type, count in inspection.uncounted.items())
+        yield f"The totals are a lower bound: they leave out {missing}."
+    if inspection.control_flow:
+        yield "The model has control flow, so its work depends on the values of its inputs."
+    if any(op["output_bytes"] is None for op in inspection.operators):
+        yield "?: known only at run time, or the model does not fit these input shapes."

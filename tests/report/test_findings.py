@@ -1,0 +1,66 @@
+"""The report's words claim no more than the intervals hold, and its thinned samples are real ones."""
+
+from datetime import timedelta
+
+import pytest
+
+from inferlap import load
+from inferlap.report.cases import read_cases
+from inferlap.report.page.findings import findings
+from inferlap.report.page.history import BY_TIME, histories
+from inferlap.report.page.timeline import read_timelines
+from report.invented import against, case, write
+
+
+def said(folder):
+    cases = read_cases(load(folder))
+    return " ".join(findings(cases, [], histories(cases, BY_TIME)))
+
+
+@pytest.mark.parametrize(
+    ("latency_us", "low", "high", "more", "claim"),
+    [
+        (150.0, 0.98, 1.02, {}, "is faster than net.tflite threads=1: it takes 0.50× the time"),
+        (330.0, 0.98, 1.02, {}, "is slower than net.tflite threads=1: it takes 1.10× the time"),
+        (150.0, 0.4, 2.5, {}, "do not show any case to differ"),
+        (303.0, 0.999, 1.001, {}, "do not show any case to differ from its baseline by more than 2%"),
+        (150.0, 0.98, 1.02, {"outputs_match": False}, "Wrong outputs"),
+    ],
+)
+def test_a_difference_needs_its_interval_and_the_right_outputs(tmp_path, latency_us, low, high, more, claim):
+    first = case()
+    words = said(
+        write(tmp_path / "pair", [first, against(first, case(latency_us=latency_us, threads=2, **more), low, high)])
+    )
+    assert claim in words
+    assert all(way in claim for way in ("faster", "slower") if way in words)
+
+
+@pytest.mark.parametrize(
+    ("later", "moved"),
+    [
+        ({"latency_us": 400.0}, True),
+        ({"latency_us": 200.0}, True),
+        ({"latency_us": 310.0}, False),
+        ({"latency_us": 400.0, "latency_low_us": None, "latency_high_us": None}, False),
+        ({"latency_us": 400.0, "host_kind": "another"}, False),
+        ({"latency_us": 400.0, "threads": 2}, False),
+        ({"latency_us": 400.0, "settings": '{"backend": {"xnnpack": false}}'}, False),
+    ],
+)
+def test_a_change_over_time_needs_the_same_case_and_hardware_and_intervals_apart(tmp_path, later, moved):
+    write(tmp_path / "b", [case()])
+    write(tmp_path / "a", [case(started_at=case().started_at + timedelta(days=1), **later)])
+    assert (f"went from 300 µs to {later['latency_us']:.0f} µs" in said(tmp_path)) == moved
+
+
+def test_thinning_spans_the_run_and_keeps_each_samples_mark(tmp_path):
+    cases = [case("a", count=96_000), case("b", 900.0, count=96_000)]
+    results = load(write(tmp_path / "long", cases, rounds=3, per_turn=2000))
+    _, second = read_cases(results).shown
+    line = read_timelines(results, [second], 480)[second.key]
+    assert (line.stride, len(line.time_us)) == (200, 480)
+    assert (min(line.at_s), max(line.at_s)) == (0, pytest.approx(47 * 0.02))
+    assert all(
+        (time_us < 1150) == quiet and time_us > 700 for time_us, quiet in zip(line.time_us, line.quiet, strict=True)
+    )

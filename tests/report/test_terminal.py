@@ -1,0 +1,79 @@
+"""Units, and tables that fit any width."""
+
+import io
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+from rich.console import Console
+
+from inferlap.report import text
+from inferlap.report.grid import Grid
+
+
+def printed(grid, width):
+    console = Console(file=io.StringIO(), width=width)
+    console.print(grid, crop=False)
+    return console.file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        (text.duration(0.75), "0.750 µs"),
+        (text.duration(302.4), "302 µs"),
+        (text.duration(999.7), "1.00 ms"),
+        (text.duration(99.97), "100 µs"),
+        (text.duration(1.2e7), "12.0 s"),
+        (text.duration(None), ""),
+        (text.duration_range(1010, 980, 1040), "0.980–1.04"),
+        (text.size(512), "512 B"),
+        (text.size(448 << 10), "448 KiB"),
+        (text.quantity(12.5e9, "FLOP/s"), "12.5 GFLOP/s"),
+        (text.quantity(640, "FLOP/s"), "640 FLOP/s"),
+        (text.number(100_352), "100,352"),
+        (text.number(float("nan")), "nan"),
+        (text.ratio_range(0.186, 0.193), "0.186–0.193"),
+        (text.counted(2, "launch"), "2 launches"),
+    ],
+)
+def test_figures(shown, expected):
+    assert shown == expected
+
+
+@given(st.floats(1e-3, 1e9))
+def test_a_duration_reads_back_within_half_a_percent(time_us):
+    digits, unit = text.duration(time_us).split()
+    read_us = float(digits.replace(",", "")) * {"µs": 1, "ms": 1e3, "s": 1e6}[unit]
+    assert read_us == pytest.approx(time_us, rel=0.00501)
+
+
+@given(st.text())
+def test_plain_text_cannot_steer_a_terminal(words):
+    assert text.plain(words).isprintable()
+    assert text.plain(words) == words or not words.isprintable()
+
+
+@given(
+    st.lists(st.text("abc模型", min_size=1, max_size=12), min_size=1, max_size=5, unique=True),
+    st.integers(1, 12),
+    st.integers(40, 120),
+)
+def test_a_grid_fits_and_every_figure_stays_whole_under_its_name(names, columns, width):
+    rows = [[f"<{name}>", *(f"{place}.{column:03}e9" for column in range(columns))] for place, name in enumerate(names)]
+    output = printed(Grid("", ["model", *(f"c{each}" for each in range(columns))], rows), width)
+
+    assert max(map(cell_len, output.splitlines())) <= width
+    for name, *figures in rows:
+        for figure in figures:
+            assert re.findall(r"<\w+>", output[: output.index(figure)])[-1] == name
+
+
+def test_only_an_elastic_column_is_ever_shortened():
+    rows = [["7", "a/" * 40 + "end", "123,456,789"]]
+    grid = Grid("", ["op", "name", "count"], rows, keys=2, elastic="name")
+    assert re.fullmatch(r"7   a/a.*….*/end  123,456,789", printed(grid, 50).splitlines()[1])
+    assert "…" not in printed(grid, 200)
+    assert "…" not in printed(Grid("", grid.headers, rows, keys=2), 50)
