@@ -221,6 +221,8 @@ class Backend(ABC):
     install_hint: ClassVar[str] = ""
     """Says how to get the runtime where it is missing."""
     builds: ClassVar[bool] = False
+    own_environment: ClassVar[bool] = False
+    """Its runtime cannot live beside inferlap, so in a sweep of several backends `backend.python` is for it alone."""
 
     def exclusive(self, device: str, options: Mapping[str, Any]) -> bool:
         """Whether only one process at a time can hold the device."""

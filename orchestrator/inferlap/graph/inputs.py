@@ -63,6 +63,16 @@ class InputRequest:
     def setting(self, spec: InputSpec) -> InputSetting:
         return next((self.inputs[name] for name in (spec.name, *spec.aliases) if name in self.inputs), InputSetting())
 
+    def fills(self, spec: InputSpec) -> bool:
+        """Whether the user chose the input's values."""
+        setting = self.setting(spec)
+        return any(given is not None for given in (setting.range, setting.value, setting.file))
+
+    def batch_of(self, specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> int | None:
+        """The batch size in these shapes, if an input has a batch dimension."""
+        axes = ((shapes[spec.name], _batch_axis(spec, specs)) for spec in specs)
+        return next((shape[axis] for shape, axis in axes if axis is not None and len(shape) > max(axis, 1)), self.batch)
+
     def shapes(self, specs: Sequence[InputSpec]) -> dict[str, Shape]:
         """The shape of each input, by name. Graph readers, build steps and trials all ask here, so they agree."""
         self._check_names(specs)
@@ -91,7 +101,10 @@ class InputRequest:
             for spec in unset
             if spec.shape is None
             or any(
-                not isinstance(dim, int) and dim not in known and axis != _batch_axis(spec, specs) and not _is_total(dim)
+                not isinstance(dim, int)
+                and dim not in known
+                and axis != _batch_axis(spec, specs)
+                and not _is_total(dim)
                 for axis, dim in enumerate(spec.shape)
             )
         ]

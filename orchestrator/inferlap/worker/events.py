@@ -18,6 +18,8 @@ class CaseFailed:
     case_id: str
     status: str
     error: str
+    killed: bool = False
+    """Its trial was killed from outside, so another node may do better."""
 
 
 Notify = Callable[[Progress | CaseFailed], None]

@@ -18,6 +18,7 @@ class Op(CaseRow):
     step: str | None = column("The runtime's name for the unit that it ran in.")
     fused_into: int | None = column("The operator whose `time_us` includes this one's.")
     time_us: float | None = column("Its time per inference.")
+    first_us: float | None = column("Its time in the first profiled inference.")
     reason: str | None = column("Why `time_us` is null.")
     macs: int | None = column("Multiply-accumulates; null without a formula.")
     flops: int | None = column("Twice `macs`, plus the element-wise work.")

@@ -1,0 +1,31 @@
+"""Whether a ratio is a regression, and when a comparison may look at its data."""
+
+import math
+
+PASS, REGRESSION, INCONCLUSIVE = "pass", "regression", "inconclusive"
+_ALPHA = 0.05
+_GROWTH = 1.5
+
+
+def judge(low: float | None, high: float | None, margin: float) -> tuple[str, str]:
+    """The verdict on a ratio with this interval, and its reason."""
+    if low is None or high is None:
+        return INCONCLUSIVE, "There are too few rounds for an interval."
+    interval = f"The interval, {low - 1:+.1%} to {high - 1:+.1%},"
+    limit = f"the margin of {margin * 100:g}%"
+    if low > 1 + margin:
+        return REGRESSION, f"{interval} lies above {limit}."
+    if high < 1 + margin:
+        return PASS, f"{interval} lies below {limit}."
+    return INCONCLUSIVE, f"{interval} holds {limit}."
+
+
+def next_look(rounds: int, first: int) -> tuple[int, float]:
+    """The first number of rounds, from this one on, at which a verdict may be taken, and the error rate it may spend.
+
+    Each look spends half of what is left, so however many there are, they err no more often than one 95% interval.
+    """
+    at, alpha = first, _ALPHA / 2
+    while at < rounds:
+        at, alpha = math.ceil(at * _GROWTH), alpha / 2
+    return at, alpha

@@ -1,0 +1,143 @@
+"""One case, ready to be measured on this node: what every pass starts its trials from."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import median
+from typing import Any, Generic, TypeVar
+
+from inferlap.graph import Graph
+from inferlap.job import Case
+from inferlap.store.tables import CaseRow, Host
+from inferlap.worker import reference
+from inferlap.worker.channel import Fault
+from inferlap.worker.machine import Climate
+from inferlap.worker.process import Process, Server
+from inferlap.worker.reference import Floor
+from inferlap.worker.runner import Finished, Loaded, Order, Runner, Timed
+
+AnyRunner = TypeVar("AnyRunner", bound=Runner)
+
+_PASS_SHARE = 0.15
+"""Of `protocol.max_secs`, for one trial of a pass."""
+_QUIET_ROTATIONS = 4
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a pass adds to its case."""
+
+    rows: Sequence[CaseRow] = ()
+    """Without their ids and host, which the node fills in."""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Taken:
+    """A timing turn, and the reference around it."""
+
+    timed: Timed
+    reference_ns: float | None = None
+
+    @cached_property
+    def median_ns(self) -> float:
+        return max(1.0, median(self.timed.measured_ns))
+
+
+@dataclass
+class Trial(Generic[AnyRunner]):
+    """A process, and all that it has told."""
+
+    kind: str
+    round: int = 0
+    counter_set: str | None = None
+    process: Process[AnyRunner] = field(init=False)
+    started: bool = False
+    loaded: Loaded | None = None
+    warmup_ns: Sequence[int] = ()
+    turns: list[Taken] = field(default_factory=list)
+    finished: Finished | None = None
+    fault: Fault | None = None
+    stop_reason: str | None = None
+    climate: Climate = field(default_factory=Climate)
+
+    def end(self) -> None:
+        if self.started:
+            self.process.end()
+
+
+@dataclass
+class Bench:
+    case: Case
+    host: Host
+    order: Order
+    """Holds the backend, its `Setup`, and the cores."""
+    server: Server
+    floor: Floor
+    graph: Graph | None = None
+    warnings: dict[str, str] = field(default_factory=dict)
+    trials: list[Trial[Any]] = field(default_factory=list)
+
+    def start(self, trial: Trial[AnyRunner], runner: Callable[..., AnyRunner], *arguments: object) -> None:
+        """Forks the trial, makes `runner(order, *arguments)` in it, and loads the model."""
+        self.trials.append(trial)
+        trial.process = Process(self.server, self.case.protocol.timeout_secs)
+        trial.started = True
+        trial.process.make(runner, self.order, *arguments)
+        trial.loaded = trial.process.call(Runner.load)
+
+    @contextmanager
+    def trial(
+        self, kind: str, runner: Callable[..., AnyRunner], *arguments: object, counter_set: str | None = None
+    ) -> Iterator[Process[AnyRunner]]:
+        """A trial of a pass, loaded and warm, with its row in `trials`. A `Fault` is noted there and raised again."""
+        earlier = sum(each.kind == kind and each.counter_set == counter_set for each in self.trials)
+        trial: Trial[AnyRunner] = Trial(kind, earlier, counter_set)
+        try:
+            self.start(trial, runner, *arguments)
+            trial.warmup_ns = trial.process.call(Runner.warm_up)
+            yield trial.process
+            trial.finished = trial.process.call(Runner.finish)
+        except Fault as fault:
+            trial.fault = fault
+            raise
+        finally:
+            trial.end()
+
+    @contextmanager
+    def aside(self, factory: Callable[..., Any], *arguments: object) -> Iterator[Process[Any]]:
+        """A process that holds `factory(*arguments)`, loads no model and gets no row: for probing."""
+        process: Process[Any] = Process(self.server, self.case.protocol.timeout_secs)
+        try:
+            process.make(factory, *arguments)
+            yield process
+        finally:
+            process.end()
+
+    def rotate(self, process: Process[AnyRunner], *methods: Callable[[AnyRunner], Any]) -> list[list[Any]]:
+        """Gives each method a turn, again and again. For each, its results from the rotations that were quiet.
+
+        With too few of those, from all. So the lists are equally long, and come from the same moments.
+        """
+        protocol = self.case.protocol
+        deadline_ns = process.ran_ns + min(protocol.max_secs * _PASS_SHARE, protocol.timeout_secs / 2) * 1e9
+        rotations: list[tuple[list[Any], float, float]] = []
+        before_ns = reference.read(self.order.cpus)
+        while len(rotations) < protocol.turns and (not rotations or process.ran_ns < deadline_ns):
+            results, worst_ns, preempted = [], before_ns, 0.0
+            for method in methods:
+                result, usage = process.call(Runner.watched, method.__name__)
+                after_ns = reference.read(self.order.cpus)
+                self.floor.add(max(before_ns, after_ns))
+                results.append(result)
+                before_ns, worst_ns, preempted = (
+                    after_ns,
+                    max(worst_ns, after_ns),
+                    max(preempted, usage.preempted_share),
+                )
+            rotations.append((results, worst_ns, preempted))
+        floor_ns = self.floor.ns
+        quiet = [results for results, worst_ns, share in rotations if reference.is_quiet(worst_ns, floor_ns, share)]
+        chosen = quiet if len(quiet) >= _QUIET_ROTATIONS else [results for results, _, _ in rotations]
+        return [list(column) for column in zip(*chosen, strict=True)]

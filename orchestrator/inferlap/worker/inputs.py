@@ -1,0 +1,113 @@
+"""The values that a model is fed: seeded, and valid for their use."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferlap.errors import ModelError
+from inferlap.graph import InputRequest, InputSetting, InputSpec, Shape, Use
+
+MAX_INPUT_BYTES = 4 * 1024**3
+_WORDS = (b"the", b"quick", b"brown", b"fox", b"jumps", b"over", b"a", b"lazy", b"dog")
+
+
+def make(specs: Sequence[InputSpec], request: InputRequest, seed: int) -> dict[str, NDArray[Any]]:
+    """An input's values depend on its place, not its name, so one model in two formats gets the same."""
+    shapes = request.shapes(specs)
+    return {
+        spec.name: _array(spec, shapes[spec.name], request.setting(spec), np.random.default_rng([seed, place]))
+        for place, spec in enumerate(specs)
+    }
+
+
+def example(specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> str:
+    """The YAML that sets these shapes, for the user to correct."""
+    entries = (f"{json.dumps(spec.name)}: {{shape: {list(shapes[spec.name])}}}" for spec in specs)
+    return f"inputs: {{{', '.join(entries)}}}"
+
+
+def _array(spec: InputSpec, shape: Shape, setting: InputSetting, rng: np.random.Generator) -> NDArray[Any]:
+    dtype = _dtype(spec)
+    size_bytes = max(math.prod(shape) * dtype.itemsize, setting.file.stat().st_size if setting.file else 0)
+    if size_bytes > MAX_INPUT_BYTES:
+        raise ModelError(
+            f"Input {spec.name} of shape {list(shape)} would take {size_bytes:,} bytes; the limit is 4 GiB an input."
+        )
+    use = spec.use or Use("")
+    if setting.file is not None:
+        return _from_file(spec, shape, dtype, setting.file)
+    if setting.value is not None:
+        return _from_value(spec, shape, dtype, setting.value)
+    if setting.range is not None:
+        return _random(spec, shape, dtype, setting.range, rng)
+    if use.value is not None:
+        return _from_value(spec, shape, dtype, use.value)
+    return _random(spec, shape, dtype, use.range and _within_type(use.range, dtype), rng)
+
+
+def _dtype(spec: InputSpec) -> np.dtype[Any]:
+    try:
+        return np.dtype(object if spec.dtype == "string" else spec.dtype)
+    except TypeError:
+        raise ModelError(f"Input {spec.name} has the type {spec.dtype}, for which no values can be made.") from None
+
+
+def _within_type(ends: tuple[float, float], dtype: np.dtype[Any]) -> tuple[float, float]:
+    if dtype.kind not in "iu":
+        return ends
+    return max(ends[0], np.iinfo(dtype).min), min(ends[1], np.iinfo(dtype).max)
+
+
+def _random(
+    spec: InputSpec, shape: Shape, dtype: np.dtype[Any], ends: tuple[float, float] | None, rng: np.random.Generator
+) -> NDArray[Any]:
+    if dtype.kind == "O":
+        sentences = [b" ".join(rng.choice(_WORDS, 8)) for _ in range(math.prod(shape))]
+        return np.array(sentences, dtype).reshape(shape)
+    if dtype.kind in "iub":
+        # A byte is taken for a quantised value. A wider integer may be an index, and every table has 0 and 1.
+        low, high = ends or (_within_type((-128, 255), dtype) if dtype.kind != "b" and dtype.itemsize == 1 else (0, 1))
+        try:
+            return np.asarray(rng.integers(math.ceil(low), math.floor(high), shape, dtype, endpoint=True))
+        except ValueError:
+            raise ModelError(f"The range [{low:g}, {high:g}] does not fit input {spec.name}, of {dtype}.") from None
+    low, high = ends or (0.0, 1.0)
+    values = np.asarray(rng.random(shape, np.float32))
+    values *= high - low
+    values += low
+    return values.astype(dtype, copy=False)
+
+
+def _from_value(spec: InputSpec, shape: Shape, dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
+    try:
+        given = np.asarray(value)
+        if dtype.kind == "O":
+            texts = [each if isinstance(each, bytes) else str(each).encode() for each in given.ravel().tolist()]
+            cast = np.array(texts, dtype).reshape(given.shape)
+        else:
+            cast = given.astype(dtype)
+            if dtype.kind in "iub" and not np.array_equal(cast, given):
+                raise ValueError("the type cannot hold it")
+        return cast.reshape(shape) if cast.size == math.prod(shape) else np.broadcast_to(cast, shape).copy()
+    except (ValueError, OverflowError) as error:
+        raise ModelError(f"The value for input {spec.name} does not fit {spec.dtype}{list(shape)}: {error}") from None
+
+
+def _from_file(spec: InputSpec, shape: Shape, dtype: np.dtype[Any], path: Path) -> NDArray[Any]:
+    if path.suffix.lower() == ".npy":
+        return _from_value(spec, shape, dtype, np.load(path))
+    if dtype.kind == "O":
+        array = np.empty(shape, dtype)
+        array.fill(path.read_bytes())
+        return array
+    if (size := path.stat().st_size) != (needed := math.prod(shape) * dtype.itemsize):
+        raise ModelError(
+            f"{path.name} has {size:,} bytes, but input {spec.name}, {spec.dtype}{list(shape)}, takes {needed:,}. "
+            "Give its raw values, or a .npy file."
+        )
+    return np.fromfile(path, dtype).reshape(shape)

@@ -1,0 +1,30 @@
+"""Keeps two sweeps on one machine from measuring on the same cores at once."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from inferlap.worker.topology import SYSFS
+
+
+@contextmanager
+def cores_held(cpus: Iterable[int], waiting: Callable[[], object]) -> Iterator[None]:
+    """The lock is on the core's own folder in sysfs, which every user can open and nobody must clean up.
+
+    INFERLAP_LOCK_DIR names another place, for containers that share cores but not that mount.
+    """
+    root = Path(os.environ.get("INFERLAP_LOCK_DIR") or SYSFS)
+    with ExitStack() as held:
+        for cpu in sorted(set(cpus)):  # One order, so that two sweeps never wait for each other.
+            folder = root / f"cpu{cpu}"
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                waiting()
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield

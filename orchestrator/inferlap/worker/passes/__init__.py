@@ -1,0 +1,1 @@
+"""The passes that follow the timing, each in trials of its own."""

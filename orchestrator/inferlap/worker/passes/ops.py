@@ -1,0 +1,175 @@
+"""The ops pass: each operator's time beside its static figures, and what the profiling itself cost."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferlap.analysis import operators, roofline
+from inferlap.backend import Profile, Step
+from inferlap.errors import Unsupported
+from inferlap.job import OPS
+from inferlap.store.tables import CaseRow, Kernel, Metric, Op
+from inferlap.worker import loops, roof, topology
+from inferlap.worker.bench import Bench, Found
+from inferlap.worker.channel import Fault
+from inferlap.worker.passes.ops_runner import OpsRunner
+from inferlap.worker.passes.steps import op_indices
+
+_AGREEMENT = 0.25
+"""Beyond this share of the plain time, the operators' sum comes with a warning."""
+_NOT_RUN = "It did not run: the runtime folded it into constants, or removed it."
+
+
+@dataclass(frozen=True)
+class _Profiled:
+    profile: Profile
+    plain_ns: float
+    turns: Sequence[tuple[range, Sequence[int]]]
+    """For each, the places of its inferences in the profile, and their wall times."""
+    by_mean: bool
+    """The benchmark_model protocols report means; every other figure is a median."""
+
+    def steps_ns(self) -> list[NDArray[np.float64]]:
+        """For each turn, inferences by steps. Inferences that the runtime's trace lost are left out."""
+        times_ns, steps = self.profile.times_ns, range(len(self.profile.steps))
+        kept = ([times_ns[at] for at in places if at < len(times_ns) and times_ns[at]] for places, _ in self.turns)
+        return [np.array([[each.get(step, 0) for step in steps] for each in turn], float) for turn in kept if turn]
+
+
+def measure(bench: Bench) -> Found:
+    levels = topology.memory_levels(bench.case.memory, bench.order.cpus[0])
+    rows = operators.static_rows(bench.graph, levels) if bench.graph else []
+    metrics = list(operators.static_metrics(bench.graph)) if bench.graph else []
+    metrics += [_metric(f"level_bytes:{each.name}", each.size_bytes, "bytes") for each in levels if each.size_bytes]
+    try:
+        profiled = _profile(bench, metrics)
+        if not (turns_ns := profiled.steps_ns()):
+            raise Fault("failed", "The runtime's profile is empty.")
+    except Fault as fault:
+        rows = [replace(row, reason=fault.error) for row in rows]
+        return Found([*rows, *_of_pass(metrics)], {"ops": f"There are no operator times: {fault.error}"})
+
+    profile = profiled.profile
+    typical = np.mean if profiled.by_mean else np.median
+    step_ns = typical([typical(turn, axis=0) for turn in turns_ns], axis=0)
+    indices = op_indices(profile.steps, bench.graph)
+    rows = _timed_rows(rows, profile.steps, indices, step_ns, turns_ns[0][0])
+    rows = _under_roof(bench, rows, metrics)
+    metrics += _costs(profiled, turns_ns, float(step_ns.sum()))
+    metrics += [_metric(each.name, each.value, each.unit) for each in profile.metrics]
+    warnings = {**profile.warnings, **_disagreement(float(step_ns.sum()), profiled.plain_ns)}
+    found: list[CaseRow] = [*rows, *_kernel_rows(profile, indices), *_of_pass(metrics)]
+    return Found(found, warnings)
+
+
+def _profile(bench: Bench, metrics: list[Metric]) -> _Profiled:
+    """Memory is read before the profiler is attached, and is kept even if that fails."""
+    protocol = bench.case.protocol
+    with bench.trial(OPS, OpsRunner, bench.graph) as process:
+        metrics += [_metric(each.name, each.value, each.unit) for each in process.call(OpsRunner.memory)]
+        process.call(OpsRunner.attach)
+        plain, turns = bench.rotate(process, OpsRunner.plain_turn, OpsRunner.profiled_turn)
+        if by_rule := protocol.loop in ("tflite", "tensorflow"):
+            process.allowed_secs += loops.rule_secs(protocol)
+            turns = [process.call(OpsRunner.profiled_by_rule)]
+        return _Profiled(process.call(OpsRunner.profile), median(map(median, plain)), turns, by_rule)
+
+
+def _timed_rows(
+    static: Sequence[Op],
+    steps: Sequence[Step],
+    indices: Sequence[int],
+    times_ns: NDArray[np.float64],
+    first_ns: NDArray[np.float64],
+) -> list[Op]:
+    rows = {place: replace(row, reason=_NOT_RUN) for place, row in enumerate(static)}
+    for step, index, ns, first in zip(steps, indices, times_ns.tolist(), first_ns.tolist(), strict=True):
+        row = rows.get(index) or _own_row(step, index)
+        rows[index] = replace(
+            row,
+            step=row.step if row.time_us is not None else step.name,
+            ran_on=step.ran_on,
+            time_us=(row.time_us or 0) + ns / 1000,
+            first_us=(row.first_us or 0) + first / 1000,
+            scratch_bytes=row.scratch_bytes or step.scratch_bytes,
+            fused_into=None,
+            reason=None,
+        )
+        for other in step.operators:
+            if other < len(static) and rows[other].time_us is None:
+                reason = f"Its time is part of operator {index}'s."
+                rows[other] = replace(rows[other], step=step.name, ran_on=step.ran_on, fused_into=index, reason=reason)
+    return list(rows.values())
+
+
+def _own_row(step: Step, index: int) -> Op:
+    return Op(
+        op_index=index,
+        name=step.name,
+        op_type=step.op_type,
+        macs=step.macs,
+        flops=step.flops,
+        input_bytes=step.input_bytes,
+        output_bytes=step.output_bytes,
+    )
+
+
+def _under_roof(bench: Bench, rows: list[Op], metrics: list[Metric]) -> list[Op]:
+    """The roof is that of this node's cores, and says nothing about another device."""
+    finished = bench.trials[-1].finished
+    if not bench.graph or not finished or finished.ran.accelerator:
+        return rows
+    try:
+        found = roof.measure(bench.order.cpus)
+    except Unsupported as error:
+        metrics.append(Metric(name="roof_flops_per_s", unit="FLOP/s", note=str(error)))
+        return rows
+    metrics.append(_metric("roof_flops_per_s", found.flops_per_s, "FLOP/s"))
+    metrics.append(_metric("roof_bytes_per_s", found.bytes_per_s, "bytes/s"))
+    return roofline.place(rows, bench.graph, found)
+
+
+def _costs(profiled: _Profiled, turns_ns: Sequence[NDArray[np.float64]], sum_ns: float) -> Iterator[Metric]:
+    walls_ns = [times_ns for _, times_ns in profiled.turns]
+    yield _metric("ops_plain_us", profiled.plain_ns / 1000, "us")
+    yield _metric("ops_hooked_us", median(map(median, walls_ns)) / 1000, "us")
+    yield _metric("ops_sum_us", sum_ns / 1000, "us")
+    if profiled.by_mean:
+        yield from _distribution("ops_sum", turns_ns[0].sum(axis=1) / 1000)
+        yield from _distribution("ops_hooked", np.array(walls_ns[0]) / 1000)
+
+
+def _distribution(prefix: str, us: NDArray[np.float64]) -> Iterator[Metric]:
+    yield _metric(f"{prefix}_count", len(us), "inferences")
+    figures = {"first": us[0], "last": us[-1], "min": us.min(), "max": us.max(), "mean": us.mean(), "std": us.std()}
+    yield from (_metric(f"{prefix}_{name}_us", value, "us") for name, value in figures.items())
+
+
+def _disagreement(sum_ns: float, plain_ns: float) -> Mapping[str, str]:
+    if abs(sum_ns / plain_ns - 1) <= _AGREEMENT:
+        return {}
+    return {"ops_sum": f"The operators' times sum to {sum_ns / plain_ns:.0%} of the plain time. Read them as shares."}
+
+
+def _kernel_rows(profile: Profile, indices: Sequence[int]) -> Iterator[Kernel]:
+    for launch, kernel in enumerate(profile.kernels):
+        yield Kernel(
+            launch=launch,
+            op_index=indices[kernel.step],
+            kernel=kernel.name,
+            time_us=kernel.time_ns / 1000,
+            queue_delay_us=None if kernel.queue_delay_ns is None else kernel.queue_delay_ns / 1000,
+            global_size=list(kernel.global_size) if kernel.global_size else None,
+            local_size=list(kernel.local_size) if kernel.local_size else None,
+        )
+
+
+def _metric(name: str, value: float, unit: str) -> Metric:
+    return Metric(name=name, value=float(value), unit=unit)
+
+
+def _of_pass(metrics: Sequence[Metric]) -> list[Metric]:
+    return [replace(metric, kind=OPS) for metric in metrics]

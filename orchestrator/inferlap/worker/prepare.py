@@ -1,0 +1,131 @@
+"""Makes a case ready on this node: its cores, its fork server, its graph and its build. None of this is timed."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from inferlap import plugins
+from inferlap.backend import Backend, Setup
+from inferlap.cache import cache_folder
+from inferlap.errors import Unsupported
+from inferlap.graph import Graph
+from inferlap.job import Case
+from inferlap.store.tables import Host
+from inferlap.worker import topology
+from inferlap.worker.bench import Bench
+from inferlap.worker.channel import Fault
+from inferlap.worker.events import Notify, Progress
+from inferlap.worker.process import Process, Server
+from inferlap.worker.reference import Floor
+from inferlap.worker.runner import Order
+from inferlap.worker.servers import Servers
+from inferlap.worker.topology import Core
+
+_KEPT_GRAPHS = 32
+
+
+class Preparer:
+    def __init__(self, host: Host, cores: Sequence[Core]) -> None:
+        self.servers = Servers()
+        self._host = host
+        self._cores = cores
+        self._graphs: dict[str, Graph | Fault | None] = {}
+
+    def order(self, case: Case) -> Order:
+        """Raises `Unsupported` for what this node is known to lack without trying."""
+        backend = plugins.backend(case.backend)
+        if case.device not in backend.devices:
+            raise Unsupported(_no_device(case, backend))
+        if case.python is None and (missing := plugins.missing_runtime(case.backend)):
+            raise Unsupported(missing)
+        if case.python is not None and not shutil.which(case.python):
+            raise Unsupported(f"backend.python={case.python} is not an interpreter on {self._host.host}.")
+        cpus, threads = topology.choose(self._cores, case.cores, case.threads)
+        inputs = {
+            name: replace(setting, file=case.input_files[name].path) if name in case.input_files else setting
+            for name, setting in case.request.inputs.items()
+        }
+        request = replace(case.request, inputs=inputs)
+        setup = Setup(case.model.bundle.path, case.model.format, case.device, threads, case.options, request)
+        return Order(backend, setup, case.protocol, cpus, case.seed)
+
+    def bench(self, case: Case, floors: dict[tuple[int, ...], Floor], notify: Notify) -> Bench:
+        """Raises `Unsupported` or `Fault`."""
+        order = self.order(case)
+        server = self.servers.for_trials(case, order.setup)
+        if problem := server.problem():
+            where = f"in {case.python}" if case.python else "here"
+            raise Unsupported(f"{case.backend} does not import {where}: {problem} {order.backend.install_hint}".strip())
+        graph, warnings = self._graph(case, order)
+        if order.backend.builds:
+            order = replace(order, setup=replace(order.setup, built=_build(case, order, server, notify)))
+        if order.cpus not in floors:
+            floors[order.cpus] = Floor(self._host.cpu_model, order.cpus)
+        order = replace(order, specs=graph.input_specs if graph else ())
+        return Bench(case, self._host, order, server, floors[order.cpus], graph, warnings)
+
+    def _graph(self, case: Case, order: Order) -> tuple[Graph | None, dict[str, str]]:
+        """A runtime may well run a file that no reader here understands, so that is only a warning."""
+        key = repr((case.model.bundle.sha256, case.backend, order.setup.request, case.options))
+        if key not in self._graphs:
+            if len(self._graphs) == _KEPT_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            server = self.servers.for_graph(case, order.setup)
+            try:
+                if problem := server.problem():
+                    raise Fault("failed", problem)
+                with _backend_in(server, case, order) as process:
+                    self._graphs[key] = process.call(Backend.graph, order.setup)
+            except Fault as fault:
+                if fault.killed:
+                    raise
+                self._graphs[key] = fault
+        found = self._graphs[key]
+        if isinstance(found, Fault):
+            return None, {"graph": f"There are no MACs, because the graph could not be read: {found}"}
+        return found, {}
+
+
+def _no_device(case: Case, backend: Backend) -> str:
+    others = [
+        name
+        for name, other in plugins.backends().items()
+        if case.device in other.devices and case.model.format in (each.name for each in other.formats)
+    ]
+    way_out = f"Use backend={others[0]}." if others else f"It has: {', '.join(backend.devices)}."
+    return f"The backend {case.backend} has no {case.device} device. {way_out}"
+
+
+@contextmanager
+def _backend_in(server: Server, case: Case, order: Order) -> Iterator[Process[Backend]]:
+    process: Process[Backend] = Process(server, case.protocol.build_timeout_secs, "protocol.build_timeout_secs")
+    try:
+        process.make(type(order.backend))
+        yield process
+    except Fault as fault:
+        process.end()
+        fault.output = process.output
+        raise
+    finally:
+        process.end()
+
+
+def _build(case: Case, order: Order, server: Server, notify: Notify) -> Path:
+    from filelock import FileLock  # It imports asyncio, which most runs can do without.
+
+    with _backend_in(server, case, order) as process:
+        depends_on = process.call(Backend.build_key, order.setup)
+        key = (case.model.bundle.sha256, case.python, sorted(case.env.items()), depends_on)
+        folder = cache_folder("builds") / f"{case.backend}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+        done = folder / ".built"
+        with FileLock(f"{folder}.lock"):
+            if not done.exists():
+                notify(Progress(0.0, f"building {case.model.name} for {case.backend}"))
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                process.call(Backend.build, order.setup, folder)
+                done.touch()
+    return folder

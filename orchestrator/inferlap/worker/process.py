@@ -1,0 +1,185 @@
+"""The node's handles on its fork servers, and on the processes that they fork."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from inferlap.worker.channel import Fault, send
+
+Target = TypeVar("Target")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+_IMPORT_SECS = 600.0
+_REAP_SECS = 30.0
+_STOP_SECS = 1.0
+_LONGEST_WAIT_SECS = 2e6
+"""The system call takes its milliseconds in 31 bits."""
+_LOG_BYTES = 256 * 1024
+
+
+def _tail(log: IO[bytes]) -> bytes:
+    size = os.fstat(log.fileno()).st_size
+    return os.pread(log.fileno(), _LOG_BYTES, max(0, size - _LOG_BYTES))
+
+
+class Server:
+    """A process that has imported a runtime and loaded no model. It starts at once, and is waited for on first use."""
+
+    def __init__(self, python: str, preload: Sequence[str], packages: Sequence[str], env: Mapping[str, str]) -> None:
+        self._python = python
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._connection, theirs = Pipe()
+        self._problem: str | None = None
+        self._waited = False
+        origins = [f"{name}={origin}" for name in packages if (origin := sys.modules[name].__file__)]
+        with theirs:
+            # A session of its own keeps the terminal's Ctrl-C from the trials: the node ends them itself.
+            self._process = subprocess.Popen(
+                [python, "-u", Path(__file__).with_name("boot.py"), str(theirs.fileno()), *origins],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+            send(self._connection, tuple(preload))
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def problem(self) -> str | None:
+        """Waits for the imports, and tells why they failed."""
+        if not self._waited:
+            try:
+                self._problem = self._receive(_IMPORT_SECS)
+            except (EOFError, OSError):
+                last = _tail(self._log).decode(errors="replace").strip().rpartition("\n")[2]
+                self._problem = last or f"{self._python} ended or hung without a message"
+            self._waited = True
+        return self._problem
+
+    def fork(self, channel: int, log: int) -> int:
+        try:
+            send(self._connection, None)
+            for descriptor in (channel, log):
+                send_handle(self._connection, descriptor, self._process.pid)
+            return int(self._receive(_REAP_SECS))
+        except BaseException:
+            self._process.kill()  # Half a request would confuse the next.
+            raise
+
+    def reap(self, pid: int) -> int | None:
+        try:
+            send(self._connection, pid)
+            return int(self._receive(_REAP_SECS))
+        except (EOFError, OSError):
+            self._process.kill()
+            self._process.wait()
+            return None
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._waited:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STOP_SECS)
+        self._process.kill()
+        self._process.wait()
+        self._log.close()
+
+    def _receive(self, secs: float) -> Any:
+        if not self._connection.poll(secs):
+            raise TimeoutError
+        return self._connection.recv()
+
+
+class Process(Generic[Target]):
+    """A forked process that holds one object. It runs only during `call`, and is stopped in between."""
+
+    def __init__(self, server: Server, timeout_secs: float, timeout_key: str = "protocol.timeout_secs") -> None:
+        self.ran_ns = 0
+        self.allowed_secs = timeout_secs
+        self.output = b""
+        """What it printed, once it has ended."""
+        self._timeout = f"No result within {timeout_key}={timeout_secs:g}."
+        self._server = server
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._connection, theirs = Pipe()
+        with theirs:
+            try:
+                self.pid = server.fork(theirs.fileno(), self._log.fileno())
+            except (EOFError, OSError) as error:
+                raise Fault("failed", "The process that forks trials was killed, or could not fork.", True) from error
+
+    def make(self, factory: Callable[..., Target], *arguments: object) -> None:
+        self._exchange((factory, arguments))
+
+    def call(
+        self, method: Callable[Concatenate[Target, Arguments], Result], *args: Arguments.args, **_: Arguments.kwargs
+    ) -> Result:
+        """Calls the object's method of that name, with positional arguments only. Raises `Fault`."""
+        result: Result = self._exchange((method.__name__, args))
+        return result
+
+    def end(self) -> int | None:
+        """Kills it and all that it started. The exit code is its own if it had already ended."""
+        if self._connection.closed:
+            return None
+        self._signal(signal.SIGKILL)
+        self._connection.close()
+        code = self._server.reap(self.pid)
+        self.output = _tail(self._log)
+        self._log.close()
+        return code
+
+    def _exchange(self, message: object) -> Any:
+        began = time.perf_counter_ns()
+        try:
+            self._signal(signal.SIGCONT)
+            send(self._connection, message)
+            if not self._connection.poll(min(_LONGEST_WAIT_SECS, max(0.0, self.allowed_secs - self.ran_ns / 1e9))):
+                raise Fault("timeout", f"{self._timeout} Raise it, or give inputs on which the model ends.")
+            reply = self._connection.recv()
+        except (EOFError, OSError):
+            raise _death(self.end()) from None
+        finally:
+            self.ran_ns += time.perf_counter_ns() - began
+        if isinstance(reply, Fault):
+            raise reply
+        self._stop()
+        return reply
+
+    def _stop(self) -> None:
+        """Waits until it has stopped, or a spinning pool would run on into the next reading of the reference."""
+        self._signal(signal.SIGSTOP)
+        deadline = time.monotonic() + _STOP_SECS
+        with suppress(OSError):
+            stat = Path(f"/proc/{self.pid}/stat")
+            while stat.read_bytes().rpartition(b") ")[2][:1] not in b"TtZ" and time.monotonic() < deadline:
+                time.sleep(20e-6)
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+
+def _death(code: int | None) -> Fault:
+    if code is None:
+        return Fault("failed", "The trial was killed together with the process that forked it.", killed=True)
+    if code == -signal.SIGKILL:
+        return Fault("failed", "The trial was killed by SIGKILL: by someone, or because memory ran out.", killed=True)
+    if code < 0:
+        ending = f"{signal.Signals(-code).name} ({signal.strsignal(-code)})"
+        return Fault("failed", f"The trial was ended by {ending}.", killed=code == -signal.SIGTERM)
+    return Fault("failed", f"The trial exited with status {code} before it answered.")
