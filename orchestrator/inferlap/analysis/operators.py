@@ -62,7 +62,8 @@ def weights(graph: Graph) -> set[int]:
 def live_bytes(graph: Graph) -> list[int | None]:
     """For each operator, the activations that exist while it runs: from their writer to their last reader."""
     steps = len(graph.operators)
-    first, last = dict.fromkeys(graph.inputs, 0), {}
+    first = dict.fromkeys(graph.inputs, 0)
+    last: dict[int, int] = {}
     for index, operator in enumerate(graph.operators):
         first |= {place: index for place in operator.outputs if place not in first}
         last |= dict.fromkeys((*operator.inputs, *operator.outputs), index)

@@ -45,6 +45,10 @@ class Known:
     dequantized: bool = False
     origins: Origins = frozenset()
 
+    @property
+    def found(self) -> Found:
+        return self.shape if self.data is None else self.data
+
 
 @dataclass(frozen=True)
 class Declaration:
@@ -155,7 +159,7 @@ class Call:
         return self.node.attributes.get(name, default)
 
     def fold(self, shape: Sequence[int], compute: Callable[..., Any], *places: int) -> Found:
-        """`compute` of these inputs' values (by default all), if they are known and the result is small; else `shape`."""
+        """`compute` of these inputs (by default all), if their values are known and `shape` is small; else `shape`."""
         arrays = [self.input(place).data for place in places or self.places]
         if not is_small(shape) or any(each is None for each in arrays):
             return tuple(shape)

@@ -70,8 +70,15 @@ def indexes(call: Call, place: int, axes: Iterable[int]) -> Use:
 
 def reshapes(call: Call) -> Mapping[int, Use]:
     """The second input is a shape for the first: its own if the rank allows, else a flat one."""
-    source, (rank,) = call.shape(), call.shape(1)
-    return {1: uses.shape(list(source) if len(source) == rank else [*[1] * (rank - 1), prod(source)])}
+    with suppress(Unknown):
+        source, (rank,) = call.shape(), call.shape(1)
+        return {1: uses.shape(list(source) if len(source) == rank else [*[1] * (rank - 1), prod(source)])}
+    return {1: uses.shape(1)}
+
+
+def slices(_: Call) -> Mapping[int, Use]:
+    """The second and third inputs are a start, and an end or a size."""
+    return {1: uses.shape(0), 2: uses.shape(1)}
 
 
 def compares(call: Call) -> Mapping[int, Use]:

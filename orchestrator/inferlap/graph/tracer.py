@@ -56,6 +56,7 @@ class Traced:
 
 @dataclass(frozen=True)
 class Trace:
+    inputs: Sequence[Known | None]
     nodes: Sequence[Traced]
     outputs: Sequence[Known]
 
@@ -84,7 +85,7 @@ class Tracer:
                 scope[key] = known
                 self._check(body.declared.get(key), known.shape)
         nodes = [self._node(node, body, scope) for node in body.nodes]
-        return Trace(nodes, [self._find(key, body, scope) for key in body.outputs])
+        return Trace(inputs, nodes, [self._find(key, body, scope) for key in body.outputs])
 
     def _find(self, key: Key, body: Body, scope: Scope) -> Known:
         if key not in scope:
@@ -166,12 +167,12 @@ class Tracer:
         traces = [self._enter(call, flow, body, scope) for body in flow.bodies]
         outputs = []
         for each, result in zip(declared, chain(_flow_results(call, flow, traces), repeat(None)), strict=False):
-            found = result and (result.shape if result.data is None else result.data)
+            found = result.found if result else None
             known = self._output(each, each.dtype or (result.dtype if result else "unknown"), found)
             if result and flow.kind == "call":
                 known = replace(result, name=known.name, dtype=known.dtype, shape=known.shape)
             outputs.append(known)
-        call, inner = replace(call, outputs=outputs), _read_within(traces, call)
+        call, inner = replace(call, outputs=outputs), _read_within(traces)
         if flow.kind != "call":
             return Traced(call, None, None, inner, control_flow=True)
         nodes = traces[0].nodes
@@ -211,13 +212,13 @@ def _flow_results(call: Call, flow: Flow, traces: Sequence[Trace]) -> Sequence[K
     return [Known("", after.dtype, after.shape if steady else None) for _, after in state]
 
 
-def _read_within(traces: Sequence[Trace], caller: Call) -> list[Known]:
+def _read_within(traces: Sequence[Trace]) -> list[Known]:
     nodes = [each for trace in traces for each in trace.nodes if not all(out.constant for out in each.call.outputs)]
     computed = {output for each in nodes for output in each.call.outputs}
-    passed = {each.name for each in caller.inputs if each}
+    passed = {each for trace in traces for each in trace.inputs}
     read = [known for each in nodes for known in (*each.call.inputs, *each.inner) if known]
     read += [known for trace in traces for known in trace.outputs]
-    return [known for known in dict.fromkeys(read) if known not in computed and known.name not in passed]
+    return [known for known in dict.fromkeys(read) if known not in computed and known not in passed]
 
 
 def _stored_bytes(call: Call, output: Known) -> int | None:

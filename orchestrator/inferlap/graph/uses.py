@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,7 @@ def before_shift(use: Use, offset: float) -> Use | None:
 
 def settle(spec: InputSpec, given: Shape, found: Sequence[Use], sequence_length: int) -> Use | None:
     """The one use that suits all readers of an input of that shape. `sequence_length` is the main input's."""
-    fitting = sorted((use for use in found if _fits(use, given)), key=lambda use: _PRECEDENCE.index(use.role))
+    fitting = sorted((_fitted(use, given) for use in found), key=lambda use: _PRECEDENCE.index(use.role))
     ranges = [use.range for use in fitting if use.role in ("index", "position") and use.range]
     # `attention_mask:0`, `attentionMask` and `serving_default_attention_mask` all hold the word `mask`.
     words = {word.lower() for name in (spec.name, *spec.aliases) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)}
@@ -75,10 +74,9 @@ def settle(spec: InputSpec, given: Shape, found: Sequence[Use], sequence_length:
     return named
 
 
-def _fits(use: Use, given: Shape) -> bool:
-    with suppress(ValueError):
-        return use.value is None or np.broadcast_shapes(np.shape(use.value), given) == given
-    return False
+def _fitted(use: Use, given: Shape) -> Use:
+    """An input may give only some sizes of a shape that the model puts together."""
+    return shape(1) if np.ndim(use.value) and np.shape(use.value) != given[-1:] else use
 
 
 def _positions(given: Shape, low: int, high: int) -> Use:

@@ -84,7 +84,7 @@ def _on_core(cpu: int, main_bytes: int, barrier: threading.Barrier) -> list[list
         os.sched_setaffinity(0, {cpu})
         left, right, product = np.ones((3, _MATRIX_SIDE, _MATRIX_SIDE), np.float32)
         memory = np.ones(main_bytes // 4, np.float32)
-        groups = [[(partial(np.matmul, left, right, out=product), 2 * _MATRIX_SIDE**3)] * 4]
+        groups: list[list[Kernel]] = [[(partial(np.matmul, left, right, out=product), 2 * _MATRIX_SIDE**3)] * 4]
         groups += [_streams(memory[: size // 4]) for size in (*_CACHED_BYTES, main_bytes)]
         runs: list[list[tuple[float, float, int]]] = [[] for _ in groups]
         # The passes spread each kernel's repeats in time, so that a noisy moment cannot spoil them all.

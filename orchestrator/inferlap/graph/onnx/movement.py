@@ -29,11 +29,6 @@ def _constant(call: Call) -> Known:
     return Known("", dtype, data.shape, data)
 
 
-def _constant_shape(call: Call) -> Found:
-    value = _constant(call)
-    return value.shape if value.data is None else value.data
-
-
 def _filling(call: Call) -> Known:
     value = call.attr("value")
     return value if isinstance(value, Known) else Known("", "float32", (), np.zeros(()))
@@ -85,7 +80,7 @@ def _resize(call: Call) -> Shape:
     axes = call.attr("axes") or range(len(shape))
     if call.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise Unknown
-    if call.has(3) and prod(call.shape(3)):
+    if call.has(3) and call.shape(3) != (0,):
         sizes = call.ints(3)
     else:
         scales = call.attr("scales") or call.data(2 if len(call.inputs) > 2 else 1)
@@ -124,7 +119,7 @@ def indexes_axis(call: Call) -> Mapping[int, Use]:
 
 
 MOVEMENT = {
-    "Constant": Rule(_constant_shape, free, dtypes=lambda call: [_constant(call).dtype]),
+    "Constant": Rule(lambda call: _constant(call).found, free, dtypes=lambda call: [_constant(call).dtype]),
     "ConstantOfShape": Rule(_fill, free, dtypes=lambda call: [_filling(call).dtype], uses=needs(0, uses.shape(1))),
     "Shape": Rule(
         lambda call: np.array(call.shape()[call.attr("start") : call.attr("end")], np.int64),
@@ -143,7 +138,7 @@ MOVEMENT = {
     "Squeeze": viewing(lambda call: call.view(lambda data: data.squeeze(_axes(call)))),
     "Unsqueeze": viewing(lambda call: call.view(lambda data: np.expand_dims(data, _axes(call)))),
     "Transpose": moving(lambda call: call.view(lambda data: data.transpose(call.attr("perm")))),
-    "Slice": picking(_slice, uses=lambda _: {1: uses.shape(0), 2: uses.shape(1), 4: uses.shape(1)}),
+    "Slice": picking(_slice, uses=rules.slices),
     "Concat": moving(lambda call: rules.concatenated(call, call.attr("axis", 1), call.places), origins=rules.carried()),
     "Split": moving(_split),
     "Gather": picking(lambda call: rules.gathered(call, call.attr("axis", 0)), uses=indexes_axis),

@@ -35,12 +35,22 @@ def _clip(call: Call) -> Found:
     return call.fold(call.shape(), clip, 0) if bounded else call.shape()
 
 
+def _normalised(call: Call) -> list[Found]:
+    """The result, then the optional mean and inverse deviation."""
+    statistics = rules.reduced(call, range(len(call.shape()))[call.attr("axis", -1) :], keep=True)
+    return [call.shape(), statistics, statistics]
+
+
 def _top(call: Call) -> list[Found]:
     return [rules.with_size(call.shape(), call.attr("axis", -1), call.attr("k") or call.ints(1)[0])] * 2
 
 
 def _quantized_type(call: Call) -> list[str]:
     return [call.input(2).dtype if call.has(2) else dtype_name(call.attr("output_dtype") or 2)]
+
+
+def _drawn_type(call: Call) -> list[str]:
+    return [dtype_name(call.attr("dtype")) if call.attr("dtype") else call.input(0).dtype]
 
 
 def _modulo(call: Call) -> Found:
@@ -82,13 +92,13 @@ _ARITHMETIC = {
     "Not": _test(np.logical_not, origins=rules.carried()),
     "IsNaN IsInf": _test(),
     "Mean BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot": pointwise(),
-    """Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh CumSum CumProd Elu Erf Exp Expm1 Gelu HardSigmoid HardSwish Hardmax
-    LeakyRelu Log1p Mish PRelu Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu""": unary(),
+    """Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh CumSum CumProd Elu Erf Exp Expm1 Gelu HardSigmoid HardSwish
+    Hardmax LeakyRelu Log1p Mish PRelu Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan Tanh
+    ThresholdedRelu""": unary(),
     "Softmax LogSoftmax": unary(formulas.SOFTMAX_FLOPS),
     "BatchNormalization": unary(formulas.SCALE_SHIFT_FLOPS),
-    "LayerNormalization InstanceNormalization GroupNormalization MeanVarianceNormalization": unary(
-        formulas.NORMALISE_FLOPS
-    ),
+    "LayerNormalization": Rule(_normalised, per_input(formulas.NORMALISE_FLOPS)),
+    "InstanceNormalization GroupNormalization MeanVarianceNormalization": unary(formulas.NORMALISE_FLOPS),
     # onnxruntime's optimiser writes SimplifiedLayerNormalization into the standard domain.
     "RMSNormalization SimplifiedLayerNormalization LpNormalization LRN": unary(formulas.RMS_NORMALISE_FLOPS),
     "RotaryEmbedding": unary(formulas.ROTATE_FLOPS, uses=lambda call: {3: uses.position(call.shape(1)[0])}),
@@ -111,7 +121,7 @@ _ARITHMETIC = {
         dtypes=typed("int64"),
     ),
     "TopK": Rule(_top, per_input(), dtypes=typed(0, "int64"), uses=needs(1, uses.shape(1))),
-    "RandomNormalLike RandomUniformLike Bernoulli": unary(varies=True),
+    "RandomNormalLike RandomUniformLike Bernoulli": unary(varies=True, dtypes=_drawn_type),
     "RandomNormal RandomUniform Multinomial": Rule(None, per_output(), varies=True),
     "GridSample RoiAlign": Rule(None, per_output(formulas.INTERPOLATE_FLOPS)),
 }

@@ -203,8 +203,8 @@ _MOVEMENT = {
     "SQUEEZE": viewing(lambda call: call.view(lambda data: data.squeeze(call.attr("axes") or None))),
     "EXPAND_DIMS": viewing(lambda call: call.view(lambda data: np.expand_dims(data, call.ints(1)))),
     "TRANSPOSE": moving(lambda call: call.view(lambda data: data.transpose(call.ints(1)))),
-    "STRIDED_SLICE": picking(_strided_slice),
-    "SLICE": picking(_slice, uses=lambda _: {1: uses.shape(0), 2: uses.shape(1)}),
+    "STRIDED_SLICE": picking(_strided_slice, uses=rules.slices),
+    "SLICE": picking(_slice, uses=rules.slices),
     "CONCATENATION": moving(
         lambda call: rules.concatenated(call, call.attr("axis", 0), call.places), origins=rules.carried()
     ),

@@ -98,4 +98,4 @@ _OPTIONS = {
     "STABLEHLO_CONVOLUTION": "- - - - - - - - - kernel_output_axis:q",
 }
 OPTIONS = {op_type: words(fields) for op_types, fields in _OPTIONS.items() for op_type in words(op_types)}
-"""The fields of an operator's options in order, as `name:type`. `[` marks a list, and `-` a field that is not needed."""
+"""An operator's options in order, as `name:type`. `[` marks a list, and `-` a field that is not needed."""

@@ -1,0 +1,97 @@
+"""All that a model's file tells without a run. These fields are the JSON of `inferlap inspect`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from inferlap.analysis.operators import static_metrics, static_rows
+from inferlap.graph import Graph, InputRequest, Shape, Use
+from inferlap.job import MemoryLevel, Model
+
+_STATIC_COLUMNS = (
+    "op_index",
+    "name",
+    "op_type",
+    "macs",
+    "flops",
+    "weight_bytes",
+    "input_bytes",
+    "output_bytes",
+    "live_bytes",
+    "memory_level",
+    "dram_bytes",
+    "intensity",
+)
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    dtype: str
+    shape: Shape | None
+
+
+@dataclass(frozen=True)
+class Input(Output):
+    declared_shape: tuple[int | str | None, ...] | None
+    shape_guessed: bool
+    """It has a free dimension, other than the batch, whose size nobody gave."""
+    aliases: tuple[str, ...]
+    use: Use | None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    format: str
+    model_bytes: int
+    macs: int | None
+    flops: int | None
+    macs_lower_bound: bool
+    uncounted: Mapping[str, int]
+    """How many operators of each type have no count of MACs."""
+    control_flow: bool
+    weight_bytes: int | None
+    live_peak_bytes: int | None
+    dram_bytes: int | None
+    levels: Sequence[MemoryLevel]
+    inputs: Sequence[Input]
+    outputs: Sequence[Output]
+    operators: Sequence[Mapping[str, Any]]
+    """The static columns of the table `ops`, and `output_shape`, which is the first output's."""
+
+
+def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[MemoryLevel]) -> Inspection:
+    rows = static_rows(graph, levels)
+    totals = {each.name: None if each.value is None else int(each.value) for each in static_metrics(graph)}
+    uncounted = Counter(operator.op_type for operator in graph.operators if operator.macs is None)
+    traffic, guessed = [row.dram_bytes for row in rows], request.guessed(graph.input_specs)
+    return Inspection(
+        model=model.name,
+        format=model.format,
+        model_bytes=model.bundle.size_bytes,
+        macs=graph.macs,
+        flops=graph.flops,
+        macs_lower_bound=bool(uncounted),
+        uncounted=dict(uncounted),
+        control_flow=any(operator.control_flow for operator in graph.operators),
+        weight_bytes=totals["weight_bytes"],
+        live_peak_bytes=totals["live_peak_bytes"],
+        dram_bytes=None if None in traffic else sum(filter(None, traffic)),
+        levels=levels,
+        inputs=[
+            Input(
+                spec.name, spec.dtype, graph.tensors[place].shape, spec.shape, spec in guessed, spec.aliases, spec.use
+            )
+            for spec, place in zip(graph.input_specs, graph.inputs, strict=True)
+        ],
+        outputs=[Output(each.name, each.dtype, each.shape) for each in map(graph.tensors.__getitem__, graph.outputs)],
+        operators=[
+            {
+                **{column: getattr(row, column) for column in _STATIC_COLUMNS},
+                "output_shape": graph.tensors[operator.outputs[0]].shape if operator.outputs else None,
+            }
+            for row, operator in zip(rows, graph.operators, strict=True)
+        ],
+    )

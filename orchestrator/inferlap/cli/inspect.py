@@ -1,0 +1,65 @@
+"""`inferlap inspect`: a model's inputs, operators, MACs and memory, without running it."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from inferlap.cli import OK, command_parser
+from inferlap.errors import ConfigError, Unsupported
+
+if TYPE_CHECKING:
+    from inferlap.graph import InputRequest
+    from inferlap.job import MemoryLevel, Model
+
+_EPILOG = """\
+The keys are those of a sweep:
+  batch=N   model.dims.NAME=N   model.inputs.NAME.shape=[...]   model.signature=NAME   memory=host|j784s4|NAME"""
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = command_parser("inspect")
+    parser.usage = "%(prog)s MODEL [KEY=VALUE ...] [--json]"
+    parser.epilog, parser.formatter_class = _EPILOG, argparse.RawDescriptionHelpFormatter
+    parser.add_argument("model", metavar="MODEL", help="a file, a folder, hf://OWNER/REPO/FILE, mlp or mobilenet_v1")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    args, overrides = parser.parse_known_args(argv)
+
+    from inferlap.analysis.inspection import inspect
+    from inferlap.sweep.models import format_named
+    from inferlap.worker import topology
+
+    model, request, levels = _subject(args.model, overrides)
+    described = format_named(model.format)
+    if described.read is None:
+        raise Unsupported(f"{model.name} is {described.title}, whose operators only a run shows. Use `inferlap run`.")
+    (cpu,), _ = topology.choose(topology.usable_cores(), "auto", threads=1)
+    inspection = inspect(model, described.read(model.bundle.path, request), request, levels or topology.caches(cpu))
+    if args.json:
+        print(json.dumps(asdict(inspection)))
+    else:
+        from inferlap.report.inspection import inspection_grids
+        from inferlap.report.terminal import print_all
+
+        print_all(inspection_grids(inspection))
+    return OK
+
+
+def _subject(text: str, overrides: Sequence[str]) -> tuple["Model", "InputRequest", Sequence["MemoryLevel"]]:
+    from inferlap.graph import InputRequest
+    from inferlap.sweep.models import resolve
+
+    if overrides or text.startswith("model="):
+        # Hydra and pydantic take longer to import than most models take to read.
+        from inferlap.sweep.planning import plan
+
+        subjects = [(case.model, case.request, case.memory.levels) for case in plan(text, *overrides).cases]
+    else:
+        subjects = [(model, InputRequest(), ()) for model in resolve(text)]
+    first, *others = subjects
+    if any(model != first[0] for model, _, _ in others):
+        raise ConfigError(f"{text} stands for several models, such as {first[0].name}. Name one of them.")
+    if any(other != first for other in others):
+        raise ConfigError("A model is inspected at one shape. Give each key one value.")
+    return first
