@@ -1,8 +1,10 @@
 """The build step: from a model file to a folder that a trial can load."""
 
 import hashlib
+import os
 import shutil
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,8 @@ def build(setup: Setup, folder: Path) -> None:
         return
     target = targets.target(setup)
     linker = None if targets.through_pyopencl(setup) else _linker(setup)
+    if target.kind.name == "cuda":
+        _choose_cuda_compiler()
     imported = frontends.read(setup)
     warnings = _warnings(setup, imported.module)
     with blamed(f"TVM cannot compile {setup.path.name}"), target:
@@ -86,6 +90,15 @@ def _linker(setup: Setup) -> str | None:
     if found := cc.get_cc():
         return str(found)
     raise Unsupported("TVM needs a C++ compiler to link a model. Install g++ or clang, or name one in CXX.")
+
+
+def _choose_cuda_compiler() -> None:
+    """TVM uses NVRTC unless it is told otherwise, even where only the toolkit's compiler is installed."""
+    if find_spec("cuda") and find_spec("cuda.bindings"):
+        return
+    if not shutil.which("nvcc"):
+        raise Unsupported("TVM needs a CUDA compiler. Put nvcc on PATH, or: pip install 'cuda-bindings[all]'")
+    os.environ.setdefault("TVM_CUDA_COMPILE_MODE", "nvcc")
 
 
 def _export(library: Any, stem: Path, linker: str | None) -> None:
