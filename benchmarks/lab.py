@@ -21,6 +21,7 @@ import psutil
 INFERLAP = str(Path(sys.executable).with_name("inferlap"))
 HEAD_IP = "10.99.0.1"
 ADDRESS = f"{HEAD_IP}:6379"
+FORK_SERVER = "worker/boot.py"
 
 
 def possible() -> bool:
@@ -124,15 +125,15 @@ class Machine:
             return [each for each in forked.values() if each.ppid() in forked]
         return []
 
-    def close(self) -> None:
+    def power_off(self) -> None:
         while left := self.processes():
             for process in left:
                 send(process)
-            psutil.wait_procs(left, timeout=1)
+            time.sleep(0.05)
+
+    def close(self) -> None:
+        self.power_off()
         self._holder.communicate()
-
-
-FORK_SERVER = "worker/server"
 
 
 def command_line(process: psutil.Process) -> str:

@@ -1,7 +1,6 @@
 """The results folder, without measuring anything."""
 
 import json
-import os
 import pickle
 import shutil
 import signal
@@ -54,7 +53,9 @@ def column(results, table, name):
 
 def test_an_ended_sweep_is_nine_plain_files(tmp_path):
     write("out", rows_of("c1", "a"), rows_of("c2", "b"))
-    assert sorted(os.listdir("out")) == sorted(["config.yaml", "sweep.json", *(f"{name}.parquet" for name in TABLES)])
+    assert sorted(each.name for each in tmp_path.glob("out/*")) == sorted(
+        ["config.yaml", "sweep.json", *(f"{name}.parquet" for name in TABLES)]
+    )
     for name in TABLES:
         assert pq.read_table(f"out/{name}.parquet").schema == schema(name)
     assert duckdb.sql("select case_id from 'out/summary.parquet'").fetchall() == [("a",), ("b",)]
@@ -104,10 +105,11 @@ def test_a_rewritten_summary_row_keeps_its_samples():
 
 
 DIES_AT_A_STEP = """
-import os, pickle, signal, sys
+import os, pickle, signal, sys, pyarrow
 from inferlap.store.writing import Writer
 
 commits, steps = pickle.load(sys.stdin.buffer), 0
+pyarrow.array([0]).filter([True])  # Loads, once, what each child would.
 
 def count(event, args):
     global steps
@@ -205,7 +207,7 @@ def test_out_is_a_local_folder(tmp_path, out):
     (tmp_path / "file").touch()
     with pytest.raises(ConfigError, match=out):
         write(out)
-    assert os.listdir() == ["file"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "file"]
 
 
 def test_many_sweeps_load_together():

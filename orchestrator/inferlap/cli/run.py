@@ -3,13 +3,12 @@
 import sys
 from collections.abc import Sequence
 
-from inferlap.cli import FAILED, OK, command_parser
+from inferlap.cli import FAILED, OK
+from inferlap.cli.sweep_words import sweep_parser
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = command_parser("run")
-    parser.usage = "%(prog)s [SWEEP.yaml] [KEY=VALUE ...] [--retry-failed] [--json]"
-    parser.epilog = "example: inferlap run model=a.tflite,b.onnx threads=1,2 protocol=quick out=results/first"
+    parser = sweep_parser("run", "[--retry-failed] [--json]")
     parser.add_argument(
         "--retry-failed", action="store_true", help="when out= resumes a sweep, measure its failed cases again"
     )
@@ -20,6 +19,9 @@ def main(argv: Sequence[str]) -> int:
     from inferlap.sweep.planning import plan
 
     planned = plan(*words)
+    if args.cfg:
+        sys.stdout.write(planned.config)
+        return OK
     results = execute(planned, retry_failed=args.retry_failed, progress=True, command=["inferlap", "run", *argv])
 
     from inferlap.report import exports, terminal

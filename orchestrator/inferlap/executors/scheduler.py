@@ -38,6 +38,7 @@ class Scheduler:
         self._targets: set[Target] = set()
 
     def run(self) -> None:
+        self._tell_what_is_stored()
         # The first nodes are admitted together: a case is unsupported only if none of them can take it.
         events = self._executor.gather()
         self._admit([event.worker for event in events if isinstance(event, Joined)])
@@ -47,14 +48,20 @@ class Scheduler:
         if not self._targets:
             self._add_target(Target())
             self._settle_unsupported()
-        if not self._meter.total:
-            self._meter.say(f"Nothing to measure: {self._writer.folder} has every case already.")
         self._dispatch(self._queue.workers)
         while self._running or self._queue:
             self._executor.wait(self._handle)
             for gone in self._queue.give_up():
                 for job in self._queue.take_unplaceable():
                     self._fail(job, gone.host, f"{gone.name} was lost, and no other node can take the case.")
+
+    def _tell_what_is_stored(self) -> None:
+        stored = [found for case in self._plan.cases if (found := self._writer.attempts(case.case_id))]
+        failed = sum(not all(each.ok for each in found) for found in stored)
+        if stored:
+            self._meter.say(f"Resuming: {self._writer.folder} has {counted(len(stored), 'case')} of this sweep.")
+        if failed and not self._retry_failed:
+            self._meter.say(f"{failed} of them did not end well. To measure those again, add --retry-failed.")
 
     def _handle(self, event: Event) -> None:
         match event:

@@ -1,22 +1,26 @@
 """The Ray actor that holds a node for one sweep."""
 
+import fcntl
 import os
 import queue
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import inferlap
+from inferlap.cache import cache_folder
 from inferlap.counters.probe import probe
 from inferlap.executors.base import Worker, refusals
 from inferlap.executors.ray import settings
-from inferlap.executors.ray.shipping import Depot
+from inferlap.executors.ray.shipping import Depot, rehomed
 from inferlap.job import Bundle, Case, Cohort
 from inferlap.store.encoding import Commit
 from inferlap.worker.events import CaseFailed, Progress
 from inferlap.worker.node import Node
 
 POLL_SECS = 5.0
+_PROGRESS_EVERY_SECS = 2.0
 
 
 class Agent:
@@ -32,6 +36,7 @@ class Agent:
         self._news: queue.SimpleQueue[Progress | CaseFailed | Future[Commit]] = queue.SimpleQueue()
         self._held = ExitStack()
         self._depot = Depot()
+        self._told_at = 0.0
 
     def version(self) -> str:
         """Every release must keep this and the constructor as they are, to be refused by name."""
@@ -55,8 +60,8 @@ class Agent:
         self._depot.keep(bundle)
 
     def start(self, cohort: Cohort, sweep_id: str, shipped: bool) -> None:
-        here = self._depot.rehomed(cohort) if shipped else cohort
-        self._thread.submit(self._node.measure, here, sweep_id, self._news.put).add_done_callback(self._news.put)
+        here = rehomed(cohort) if shipped else cohort
+        self._thread.submit(self._measure, here, sweep_id).add_done_callback(self._news.put)
 
     def news(self) -> Progress | CaseFailed | Commit | None:
         try:
@@ -64,6 +69,20 @@ class Agent:
         except queue.Empty:
             return None
         return news.result() if isinstance(news, Future) else news
+
+    def _measure(self, cohort: Cohort, sweep_id: str) -> Commit:
+        """A node has one slot: sweeps that share it take turns by cohort, even on different cores."""
+        with (cache_folder() / "slot.lock").open("a") as slot:
+            fcntl.flock(slot, fcntl.LOCK_EX)
+            return self._node.measure(cohort, sweep_id, self._tell)
+
+    def _tell(self, news: Progress | CaseFailed) -> None:
+        """Each message costs the driver a call, and it may have hundreds of nodes."""
+        if isinstance(news, Progress):
+            if time.monotonic() - self._told_at < _PROGRESS_EVERY_SECS:
+                return
+            self._told_at = time.monotonic()
+        self._news.put(news)
 
     def close(self) -> None:
         self._thread.submit(self._held.close).result()

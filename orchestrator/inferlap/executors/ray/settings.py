@@ -42,7 +42,10 @@ _IDLE = {
     "REPORTER_UPDATE_INTERVAL_MS": "3600000",
 }
 
-NODE = {**PRIVATE, **WORKER, **_IDLE}
+# This server asks for no token and has no switch. Ray goes on without it when it cannot have its port.
+_NO_METRICS_SERVER = {"DASHBOARD_METRIC_PORT": "-1"}
+
+NODE = {**PRIVATE, **WORKER, **_IDLE, **_NO_METRICS_SERVER}
 """For each node that inferlap starts."""
 
 OBJECT_STORE_BYTES = 256 << 20

@@ -1,5 +1,6 @@
 """Models and input files travel to a node in pieces, once, and stay in its cache under their hash."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -9,15 +10,17 @@ from pathlib import Path
 
 from inferlap.cache import cache_folder
 from inferlap.errors import InferlapError
-from inferlap.job import Bundle, Case, Cohort
+from inferlap.job import Bundle, Cohort
+from inferlap.store.folder import replacing
 from inferlap.sweep.bundles import digest
 
 _PIECE_BYTES = 4 << 20
+_FILES, _NAMES = "files", "names.json"
 
 
 def bundles(cohort: Cohort) -> list[Bundle]:
     found = (bundle for case in cohort.cases for bundle in (case.model.bundle, *case.input_files.values()))
-    return list({bundle.sha256: bundle for bundle in found}.values())
+    return list({_key(bundle): bundle for bundle in found}.values())
 
 
 def pieces(bundle: Bundle) -> Iterator[tuple[str, int, bytes]]:
@@ -35,18 +38,18 @@ class Depot:
     """The node's side. A bundle's folder appears only once it is whole and has the right hash."""
 
     def __init__(self) -> None:
-        self._folder = cache_folder("bundles")
         self._arriving: Path | None = None
 
     def has(self, bundle: Bundle) -> bool:
-        return (self._folder / bundle.sha256).is_dir()
+        return (_home(bundle) / _NAMES).is_file()
 
     def receive(self, bundle: Bundle, file: str, offset: int, piece: bytes) -> None:
         if self._arriving is None or (file, offset) == (bundle.files[0], 0):
             self._discard()
             self._arriving = Path(tempfile.mkdtemp(prefix=".arriving-", dir=cache_folder("bundles")))
-        (self._arriving / file).parent.mkdir(parents=True, exist_ok=True)
-        with (self._arriving / file).open("ab") as target:
+        path = self._arriving / _FILES / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as target:
             target.write(piece)
             target.flush()
             os.fsync(target.fileno())
@@ -54,35 +57,46 @@ class Depot:
     def keep(self, bundle: Bundle) -> None:
         assert self._arriving is not None
         try:
-            if digest(self._arriving, bundle.files) != bundle.sha256:
+            if digest(self._arriving / _FILES, bundle.files) != bundle.sha256:
                 raise InferlapError(f"{bundle.path} has changed since the sweep began. Resume to measure it as it is.")
-            self._arriving.rename(self._folder / bundle.sha256)
+            with replacing(self._arriving / _NAMES) as file:
+                file.write(json.dumps([bundle.entry, bundle.files]).encode())
+            self._arriving.rename(_home(bundle))
         except OSError:
             if not self.has(bundle):  # Otherwise another sweep sent it meanwhile.
                 raise
         finally:
             self._discard()
 
-    def rehomed(self, cohort: Cohort) -> Cohort:
-        """The cohort with this node's copies in place of the driver's files."""
-        return replace(cohort, cases=tuple(map(self._rehomed_case, cohort.cases)))
-
-    def _rehomed_case(self, case: Case) -> Case:
-        return replace(
-            case,
-            model=replace(case.model, bundle=self._copy(case.model.bundle)),
-            input_files={name: self._copy(bundle) for name, bundle in case.input_files.items()},
-        )
-
-    def _copy(self, bundle: Bundle) -> Bundle:
-        root = self._folder / bundle.sha256
-        # A lone file's hash leaves out its name, so it may have come under another.
-        if len(bundle.files) == 1 and not (wanted := root / bundle.files[0]).exists():
-            wanted.parent.mkdir(parents=True, exist_ok=True)
-            wanted.hardlink_to(next(each for each in root.rglob("*") if each.is_file()))
-        return replace(bundle, root=root)
-
     def _discard(self) -> None:
         if self._arriving:
             shutil.rmtree(self._arriving, ignore_errors=True)
         self._arriving = None
+
+
+def rehomed(cohort: Cohort) -> Cohort:
+    """The cohort with this node's copies in place of the driver's files."""
+    cases = (
+        replace(
+            case,
+            model=replace(case.model, bundle=_copy(case.model.bundle)),
+            input_files={name: _copy(bundle) for name, bundle in case.input_files.items()},
+        )
+        for case in cohort.cases
+    )
+    return replace(cohort, cases=tuple(cases))
+
+
+def _copy(bundle: Bundle) -> Bundle:
+    """A lone file's hash leaves out its name, so the copy may have come under another."""
+    entry, files = json.loads((_home(bundle) / _NAMES).read_bytes())
+    return replace(bundle, root=_home(bundle) / _FILES, entry=entry, files=tuple(files))
+
+
+def _home(bundle: Bundle) -> Path:
+    return cache_folder("bundles") / _key(bundle)
+
+
+def _key(bundle: Bundle) -> str:
+    """The suffix can decide how a file is read."""
+    return bundle.sha256 + Path(bundle.entry).suffix
