@@ -4,9 +4,8 @@ import json
 import platform
 import socket
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -84,11 +83,14 @@ def _virtualisation(info: Mapping[str, list[str]]) -> str:
 
 
 def _versions() -> dict[str, str]:
+    """By the names of the installed distributions, such as apache-tvm or onnxruntime-gpu, without importing them."""
     versions = {"python": platform.python_version(), "inferlap": __version__}
     runtimes = [backend.preload[0].partition(".")[0] for backend in plugins.backends().values() if backend.preload]
     for package in ("numpy", *runtimes):
-        with suppress(PackageNotFoundError):
-            versions[package] = version(package)
+        if (spec := find_spec(package)) and spec.origin:
+            for info in sorted(Path(spec.origin).parents[1].glob(f"*{package}*.dist-info")):
+                name, _, version = info.stem.partition("-")
+                versions[name.replace("_", "-")] = version
     return versions
 
 
@@ -120,7 +122,7 @@ class Climate:
 def climate(cpus: Sequence[int]) -> Climate:
     clocks = psutil.cpu_freq(percpu=True)
     # Some kernels give one clock for each cluster of cores.
-    ours = [clocks[cpu] for cpu in cpus] if len(clocks) == psutil.cpu_count() > max(cpus) else clocks
+    ours = [clocks[cpu] for cpu in cpus] if len(clocks) == psutil.cpu_count() and max(cpus) < len(clocks) else clocks
     sensors = [sensor for group in psutil.sensors_temperatures().values() for sensor in group]
     return Climate(
         cpu_mhz=sum(clock.current for clock in ours) / len(ours) or None if ours else None,

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+# tflite-runtime has no build for a newer Python.
+TFLITE_PYTHON ?= python3.11
+# A folder of real models with its models.tsv. Without it, the tests that need them are skipped.
+MODELS ?=
+EXTRAS ?= all
+
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+TFLITE_ENV := .venv-tflite-runtime
+comma := ,
+FULL := .venv/installed-$(subst $(comma),-,$(EXTRAS))
+PYTEST := INFERLAP_MODELS="$(MODELS)" \
+	INFERLAP_TFLITE_PYTHON="$$(test -e $(TFLITE_ENV)/installed && echo "$$PWD/$(TFLITE_ENV)/bin/python")" $(BIN)/pytest
+
+.PHONY: demo test test-quick test-pmu lint tflite-runtime
+
+demo: .venv/installed
+	$(BIN)/inferlap run
+
+test: $(FULL)
+	$(PYTEST) -n 2 --dist loadfile
+
+test-quick: $(FULL)
+	$(PYTEST) -n 2 --dist loadfile -m "not slow"
+
+test-pmu: .venv/installed
+	$(BIN)/python tests/pmu/check.py
+
+lint: $(FULL)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+tflite-runtime: $(TFLITE_ENV)/installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) -c constraints.txt -e .
+	touch $@
+
+$(FULL): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[$(EXTRAS),dev]"
+	touch $@ .venv/installed
+
+$(TFLITE_ENV)/installed:
+	$(TFLITE_PYTHON) -m venv $(TFLITE_ENV)
+	$(TFLITE_ENV)/bin/python $(INSTALL) tflite-runtime==2.14.0 "numpy<2"
+	touch $@
