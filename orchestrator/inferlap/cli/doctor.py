@@ -1,0 +1,42 @@
+"""`inferlap doctor`: what this machine can measure, and how to get the rest."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from inferlap.cli import OK, command_parser
+
+if TYPE_CHECKING:
+    from inferlap.diagnosis import Finding
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = command_parser("doctor")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    args = parser.parse_args(argv)
+
+    from inferlap.diagnosis import diagnose
+
+    topics = diagnose(waiting=lambda: print("Waiting for a sweep that is measuring on these cores.", file=sys.stderr))
+    if args.json:
+        print(json.dumps({topic: [asdict(each) for each in findings] for topic, findings in topics.items()}, indent=1))
+    else:
+        _print(topics)
+    return OK
+
+
+def _print(topics: Mapping[str, Sequence["Finding"]]) -> None:
+    from inferlap.report.cases import grouped
+    from inferlap.report.grid import Grid
+    from inferlap.report.terminal import print_all
+
+    grids = []
+    for topic, findings in topics.items():
+        width = max(len(each.name) for each in findings)
+        lines = [f"  {'ok' if each.ok else '!!'}  {each.name:{width}}  {each.detail}".rstrip() for each in findings]
+        advised = grouped((each for each in findings if each.advice), lambda each: each.advice)
+        advice = [f"{', '.join(each.name for each in found)}: {text}" for text, found in advised.items()]
+        grids.append(Grid(title=topic.capitalize(), notes=[*lines, *advice]))
+    print_all(grids)

@@ -1,0 +1,61 @@
+from inferlap.report.counters import counter_tables
+from inferlap.store.encoding import from_rows
+from inferlap.store.tables import Counter, Op, Summary
+
+COUNTS = {
+    "PAPI_SP_OPS": (2100, 50, 2200),
+    "perf::CYCLES": (1000, 0, 1250),
+    "perf::INSTRUCTIONS": (3000, 100, 2500),
+    "perf::STALLED-CYCLES-BACKEND": (250, 0, 500),
+    "perf::CACHE-REFERENCES": (40, 10, 80),
+    "perf::CACHE-MISSES": (4, 5, 4),
+}
+"""For operator 0, operator 2, and the whole model."""
+
+
+def tables(*case_ids):
+    rows = {"summary": [], "ops": [], "counters": [], "metrics": []}
+    for case in case_ids:
+        rows["summary"].append(Summary(case_id=case, model=case, macs=1000, flops=2060))
+        rows["ops"] += [
+            Op(case_id=case, op_index=0, name="dense", macs=1000, flops=2000),
+            Op(case_id=case, op_index=1, name="relu", macs=0, flops=10, fused_into=0),
+            Op(case_id=case, op_index=2, name="softmax", macs=0, flops=50),
+        ]
+        rows["counters"] += [
+            Counter(case_id=case, event=event, op_index=index, value=value, wall_ns=9.0)
+            for event, values in COUNTS.items()
+            for index, value in zip((0, 2, None), values, strict=True)
+        ]
+        rows["counters"] += [Counter(case_id=case, event=event, reason="No PMU.") for event in ("X", "Y")]
+    rows["counters"].append(Counter(case_id=case_ids[0], event="Z", reason="Dead."))
+    return list(counter_tables({name: from_rows(name, found) for name, found in rows.items()}))
+
+
+def column(grid, header):
+    return [row[grid.headers.index(header)].value for row in grid.rows]
+
+
+def test_sum_adds_the_operators_and_total_is_the_whole_model():
+    grid, _ = tables("a")
+    assert [row[1] for row in grid.rows] == ["dense", "relu", "softmax", "Sum", "Total"]
+    assert column(grid, "perf::INSTRUCTIONS") == [3000, None, 100, 3100, 2500]
+    assert grid.rows[1][-1] == "counted in #0"
+
+
+def test_ratios_are_of_sums_and_never_divide_by_zero():
+    grid, _ = tables("a")
+    assert column(grid, "IPC") == [3, None, None, 3.1, 2]
+    assert column(grid, "backend stall %") == [25, None, None, 25, 40]
+    assert column(grid, "miss rate %") == [10, None, 50, 18, 5]
+
+
+def test_measured_flops_stand_beside_the_analytic_ones():
+    grid, _ = tables("a")
+    assert grid.headers[-4:-1] == ["PAPI_SP_OPS", "FLOPs", "MACs"]
+    assert column(grid, "FLOPs") == [2000, 10, 50, 2060, 2060]
+
+
+def test_each_reason_is_given_once_and_names_its_cases():
+    *_, remarks = tables("a", "b")
+    assert remarks.notes[1:] == ["X, Y: No PMU.", "Z: Dead. (a)"]
