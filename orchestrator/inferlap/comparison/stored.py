@@ -84,7 +84,8 @@ def _nearest_miss(old: Sequence[Case], new: Sequence[Case]) -> str:
     differences = (
         [name for name in {**each, **wanted} if each.get(name) != wanted.get(name)] for each in map(_settings, old)
     )
-    return f" The closest two differ in {', '.join(min(differences, key=len))}."
+    fewest = min(differences, key=len)
+    return f" The closest two differ in {', '.join(fewest)}."
 
 
 def _alike(baseline: Case, case: Case) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from math import prod
 from pathlib import Path
 from typing import get_args
 
@@ -11,7 +12,7 @@ from inferlap.errors import Unsupported, nearest
 from inferlap.sweep import grammar, keys, validation
 from inferlap.sweep.catalog import Catalog
 from inferlap.sweep.interpolation import interpolate, is_pending
-from inferlap.sweep.limits import MAX_DEPTH
+from inferlap.sweep.limits import MAX_DEPTH, check_cases
 from inferlap.sweep.settings import Setting, Settings, flatten_entry, is_variable, overlay
 
 Block = Settings
@@ -28,6 +29,8 @@ class Expander:
         self._entries: dict[tuple[Path, Setting], list[Setting]] = {}
 
     def blocks(self, settings: Settings) -> Iterator[Block]:
+        given = (settings[group].value for group in _CASE_GROUPS if group in settings)
+        check_cases(prod(len(each) for each in given if isinstance(each, list)))
         return self._expand(settings, _CASE_GROUPS, whole_sweep=False)
 
     def sweep_settings(self, settings: Settings) -> Iterator[Settings]:

@@ -14,7 +14,7 @@ from inferlap.sweep import keys, passes, validation
 from inferlap.sweep.blocks import Block
 from inferlap.sweep.bundles import bundle
 from inferlap.sweep.catalog import Catalog
-from inferlap.sweep.points import Point, axes_of, group_value
+from inferlap.sweep.points import Grid, Point, group_value
 
 PASS_SETTINGS = ("profile", "counters", "memory")
 """The keys of a case's `settings` that are no part of its id."""
@@ -24,24 +24,35 @@ class CaseMaker:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._bundles: dict[Path, Bundle] = {}
-        self._labels: dict[int, dict[str, Any]] = {}
+        self._labels: dict[Grid, dict[str, Any]] = {}
 
     def case(self, point: Point) -> Case:
         """Without its axes, which depend on the other cases."""
-        block, values = point.block, point.values
+        block, backend, values = point.grid.block, point.grid.backend, point.values
         sections = _sections(values)
         request = _request(sections["model"], values.get("batch"))
         files = {name: self._bundle(each.file, name, block) for name, each in request.inputs.items() if each.file}
         python = sections["backend"].pop("python", None)
-        options = _options(point.backend, sections["backend"])
+        options = _options(backend, sections["backend"])
         protocol = _protocol(block, sections["protocol"])
-        plain = {name: values[name] for name in ("threads", "cores", "seed") if name in values}
-        plain.update(device=group_value(block, "device"), env=sections["env"])
-        if id(block) not in self._labels:
-            self._labels[id(block)] = labels(block, self._catalog)
-        given = dict(options=options, python=python, request=request, input_files=files, protocol=protocol, **plain)
-        case = Case("", point.model, point.backend, "", **given, **self._labels[id(block)])
-        return identified(case)
+        if point.grid not in self._labels:
+            self._labels[point.grid] = labels(block, self._catalog)
+        case = Case(
+            case_id="",
+            settings="",
+            model=point.model,
+            backend=backend,
+            device=group_value(block, "device"),
+            options=options,
+            python=python and str(python),
+            env=sections["env"],
+            request=request,
+            input_files=files,
+            protocol=protocol,
+            **{name: values[name] for name in ("threads", "cores", "seed") if name in values},
+            **self._labels[point.grid],
+        )
+        return _identified(case)
 
     def _bundle(self, path: Path, name: str, block: Block) -> Bundle:
         if path not in self._bundles:
@@ -66,7 +77,7 @@ def labels(block: Block, catalog: Catalog) -> dict[str, Any]:
     }
 
 
-def identified(case: Case) -> Case:
+def _identified(case: Case) -> Case:
     """With the id and the settings that its other fields imply."""
     request = case.request
     inputs = {
@@ -94,27 +105,21 @@ def identified(case: Case) -> Case:
 
 def axes(points: Sequence[Point]) -> list[dict[str, str]]:
     """Each point's value on each key that the sweep varies."""
-    groups = [_groups(point) for point in points]
-    varied = [name for name in groups[0] if len({each[name] for each in groups}) > 1]
-    grids = {
-        (id(point.block), point.backend, point.title): (point, group)
-        for point, group in zip(points, groups, strict=True)
-    }
-    alike: dict[tuple[str, ...], list[dict[str, tuple[Any, ...]]]] = {}
-    for point, group in grids.values():
-        grid = axes_of(point.block, point.backend)
-        varied += [name for name, values in grid.items() if len(values) > 1 and name not in varied]
-        alike.setdefault(tuple(group.values()), []).append(grid)
+    representatives = {(each.grid, each.title): each for each in points}
+    named = {key: _groups(point) for key, point in representatives.items()}
+    varied = [name for name in _groups(points[0]) if len({each[name] for each in named.values()}) > 1]
+    alike: dict[tuple[str, ...], list[Mapping[str, tuple[Any, ...]]]] = {}
+    for (grid, _), group in named.items():
+        varied += [name for name, values in grid.axes.items() if len(values) > 1 and name not in varied]
+        alike.setdefault(tuple(group.values()), []).append(grid.axes)
     for each in alike.values():
         varied += _distinguishing(each, varied)
-    return [
-        {name: text for name in varied if (text := group.get(name) or _value_text(point, name)) is not None}
-        for point, group in zip(points, groups, strict=True)
-    ]
+    texts = ({name: named[p.grid, p.title].get(name) or _value_text(p, name) for name in varied} for p in points)
+    return [{name: text for name, text in each.items() if text is not None} for each in texts]
 
 
 def _groups(point: Point) -> dict[str, str]:
-    block = point.block
+    block = point.grid.block
     found = {
         name: (name in block and block[name].entry) or group_value(block, name)
         for name in ("backend", "device", "protocol")
@@ -136,7 +141,7 @@ def _distinguishing(grids: Sequence[Mapping[str, Any]], known: Sequence[str]) ->
 
 
 def _value_text(point: Point, name: str) -> str | None:
-    key = keys.for_backend(point.backend, name)
+    key = keys.for_backend(point.grid.backend, name)
     if key is None:
         return None
     value = point.values.get(name, key.default)

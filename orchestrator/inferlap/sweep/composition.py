@@ -127,6 +127,7 @@ def _sweeper_params(params: Setting | None, catalog: Catalog) -> list[_Override]
 def _override(key: str, text: str, origin: Origin, layer: int, catalog: Catalog) -> _Override:
     name = keys.canonical(key.lstrip("+~"))
     declared = keys.declared(name)
+    value: Any
     if key.startswith("~"):
         value = None
     elif not text and name == "model":

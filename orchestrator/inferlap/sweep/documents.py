@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from inferlap.errors import ConfigError
-from inferlap.sweep.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES
+from inferlap.sweep.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, TOO_DEEP
 
 SUFFIXES = (".yaml", ".yml")
 
@@ -91,7 +91,7 @@ def read(path: Path) -> Document:
 def from_python(value: Any, depth: int = 0) -> Any:
     """A caller's own objects, as a file would give them."""
     if depth > MAX_DEPTH:
-        raise ConfigError(f"The sweep is nested deeper than the limit of {MAX_DEPTH} levels.")
+        raise ConfigError(f"the sweep: {TOO_DEEP}")
     if isinstance(value, Mapping):
         return {str(key): from_python(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple | range):
@@ -105,7 +105,7 @@ def _quote_paths(data: bytes, origin: Origin) -> bytes:
     def quote(line: re.Match[bytes]) -> bytes:
         whole = os.fsdecode(line[2]).rstrip()
         for text in dict.fromkeys((whole, re.sub(r"\s+# .*", "", whole))):
-            if re.match(r"\*\S*[./]", text) or (re.search(r"^[\[{&!@%]| #", text) and origin.holds(text)):
+            if re.fullmatch(r"\*\S*[./][^#]*", text) or (re.search(r"^[\[{&!@%]| #", text) and origin.holds(text)):
                 return line[1] + os.fsencode(json.dumps(text, ensure_ascii=False))
         return line[0]
 
@@ -118,6 +118,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, origin: Origin) -> C
     line = marks[0] if marks else len(lines) - 1
     if re.match(rb" *-? *\t", lines[line]):
         return ConfigError(f"{origin}, line {line + 1}: YAML forbids a tab in the indentation. Use spaces.")
+    if "nesting" in str(error.problem):
+        return ConfigError(f"{origin}, line {line + 1}: {TOO_DEEP}")
     begun = f" {error.context} that begins on line {marks[1] + 1}" if len(set(marks)) == 2 else ""
     return ConfigError(
         f"{origin}, line {line + 1}: not valid YAML: {error.problem}{begun}. "
@@ -155,7 +157,7 @@ class _Builder:
         if self._values > MAX_VALUES:
             raise self._at(event).error(f"with its aliases expanded, this passes the limit of {MAX_VALUES:,} values.")
         if depth > MAX_DEPTH:
-            raise self._at(event).error(f"this is nested deeper than the limit of {MAX_DEPTH} levels.")
+            raise self._at(event).error(TOO_DEEP)
 
     def _node(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from inferlap.sweep.documents import Origin, scalar
-from inferlap.sweep.limits import MAX_DEPTH
+from inferlap.sweep.limits import MAX_DEPTH, TOO_DEEP
 
 _CALL = re.compile(r"(choice|range|glob|interval|sort|shuffle|tag|int|float|str|bool)\(.*\)", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -35,17 +35,20 @@ def parse(text: str, origin: Origin, options: Sequence[str] = ()) -> Any:
 
 
 def _split(text: str, origin: Origin) -> list[str]:
-    """At the commas that no bracket, quote or backslash protects."""
+    """At the commas that no bracket, quote or backslash protects, and that are no part of a file's name."""
     parts, depth = [""], 0
     for piece in _PIECE.findall(text):
         depth = max(0, depth + (piece in "([{") - (piece in ")]}"))
         if depth > MAX_DEPTH:
-            raise origin.error(f"this is nested deeper than the limit of {MAX_DEPTH} levels.")
+            raise origin.error(TOO_DEEP)
         if piece == "," and not depth:
             parts.append("")
         else:
             parts[-1] += piece
-    return [part.strip() for part in parts if part.strip()] or [""]
+    joined: list[str] = []
+    for part in filter(str.strip, parts):
+        joined.append(f"{joined.pop()},{part}" if joined and origin.holds(f"{joined[-1]},{part}".strip()) else part)
+    return [part.strip() for part in joined] or [""]
 
 
 def _element(text: str, origin: Origin, options: Sequence[str]) -> Any:

@@ -5,7 +5,7 @@ A value that refers to an axis differs from case to case, so the settings are sp
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ from inferlap.errors import nearest
 from inferlap.job import ALL_THREADS
 from inferlap.sweep import keys, validation
 from inferlap.sweep.grammar import Choice
-from inferlap.sweep.limits import MAX_DEPTH, MAX_FILE_BYTES
+from inferlap.sweep.limits import MAX_DEPTH, MAX_FILE_BYTES, check_cases
 from inferlap.sweep.settings import Setting, Settings, flatten, overlay
 
 _INNERMOST = re.compile(r"(?<!\\)((?:\\\\)*)\$\{\s*([^${}]*?)\s*\}")
@@ -40,17 +40,18 @@ def escape(value: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
-def interpolate(settings: Settings, names: Iterable[str], now: datetime) -> Iterator[Settings]:
+def interpolate(settings: Settings, names: Iterable[str], now: datetime, splits: int = 1) -> Iterator[Settings]:
     """The settings with these keys interpolated: once for each combination of the axes that they refer to."""
     pending = [name for name in names if is_pending(settings[name])]
     resolver = _Resolver(settings, now)
     try:
         resolved = [(settings[name], resolver.setting(settings[name])) for name in pending]
     except _Swept as axis:
+        check_cases(splits := splits * len(axis.values))
         for value in axis.values:
             pinned = axis.setting.with_value(Choice([value]))
             # The axis goes first, so that it is named as the cause of what follows from it.
-            yield from interpolate({pinned.key: pinned, **settings} | {pinned.key: pinned}, pending, now)
+            yield from interpolate({pinned.key: pinned, **settings} | {pinned.key: pinned}, pending, now, splits)
         return
     for setting, value in resolved:
         rest = {name: each for name, each in settings.items() if name != setting.key or name not in keys.SECTIONS}
@@ -60,7 +61,7 @@ def interpolate(settings: Settings, names: Iterable[str], now: datetime) -> Iter
 
 
 class _Swept(Exception):
-    def __init__(self, setting: Setting, values: Iterable[Any]) -> None:
+    def __init__(self, setting: Setting, values: Sequence[Any]) -> None:
         self.setting, self.values = setting, values
 
 

@@ -127,7 +127,7 @@ KEYS = (
     Key("model.inputs.*.value", Annotated[Any, BeforeValidator(_tensor)], "Its value: a number, text or nested lists."),
     Key("model.inputs.*.file", Path, "A file that holds its value."),
     Key("backend", Name, "A backend, a `conf/backend` entry or a mapping. `auto` chooses by format.", AUTO),
-    Key("backend.python", Name, "The interpreter, or virtual environment, that runs the trials."),
+    Key("backend.python", Path | str, "The interpreter, or virtual environment, that runs the trials."),
     Key("device", Literal[DEVICES], "Where the model runs.", "cpu"),
     Key("threads", _Threads, "The runtime's thread count. `all` or -1 is every usable core.", 1),
     Key("cores", Annotated[str, AfterValidator(_cores)], '`auto`, `big`, `little` or a list such as `"0,4-7"`.', AUTO),

@@ -88,10 +88,8 @@ def _counter_set(fields: Mapping[str, Any], setting: Setting, shipped: bool = Fa
     events = checked(figures, Annotated[tuple[_Events, ...], Field(min_length=1)], setting)
     together = checked(fields.get("together") or [], tuple[_Events, ...], setting)
     if not shipped:
-        # Of several alternatives, some are meant for other processors.
-        spelt = {each[0]: _event(each[0], setting) for each in events if len(each) == 1}
         events, together = (
-            tuple(dict.fromkeys(tuple(spelt.get(name, name) for name in names) for names in groups))
+            tuple(dict.fromkeys(tuple(_event(name, setting) for name in names) for names in groups))
             for groups in (events, together)
         )
     # A resumed sweep knows a pass by its set's name, so other events must give another name.

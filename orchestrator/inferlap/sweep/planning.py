@@ -9,12 +9,11 @@ from typing import Any
 from inferlap.errors import ConfigError
 from inferlap.job import Case, Execution, Gate, Placement, Plan, Skipped
 from inferlap.sweep import cases, cohorts, keys, points, resolved, validation
-from inferlap.sweep.blocks import Block, Expander
+from inferlap.sweep.blocks import Expander
 from inferlap.sweep.composition import COMMAND_LINE, Composed, compose
 from inferlap.sweep.exclusion import Exclusion
 from inferlap.sweep.interpolation import mentioned
-from inferlap.sweep.limits import MAX_CASES
-from inferlap.sweep.points import Point
+from inferlap.sweep.points import Grid, Point
 from inferlap.sweep.settings import Settings, is_variable, unknown_key
 from inferlap.sweep.words import Word
 from inferlap.sweep.words import read as read_words
@@ -41,39 +40,39 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> Expansion:
     request = read_words(words)
     composed = compose(request)
     expander = Expander(composed.catalog)
-    blocks = list(islice(chain.from_iterable(map(expander.blocks, composed.variants)), MAX_CASES + 1))
-    if len(blocks) > MAX_CASES:
-        raise points.too_many()
-    shared = _shared(composed, expander)
-    _check_variables(composed, [request.sweep, request.overrides])
+    blocks = chain.from_iterable(map(expander.blocks, composed.variants))
+    try:
+        shared, grids = _shared(composed, expander), points.grids(blocks)
+    finally:
+        # Only now are all the entries read that may use a variable. A misspelt key outranks the errors it leads to.
+        _check_variables(composed, [request.sweep, request.overrides])
+    _check_options_apply(grids)
     exclusion = Exclusion(shared.get("exclude"), composed.catalog)
     sweep = {name: validation.single(shared, name) for name in shared if name != "exclude"}
-    found, skipped = points.expand(blocks, exclusion)
+    found, skipped = points.expand(grids, exclusion)
     if not found:
         reasons = " ".join(each.reason for each in skipped[:5]) or "Every combination is excluded."
         raise ConfigError(f"Nothing is left to measure. {reasons}")
-    _check_options_apply(blocks, found)
     kept, copies = _distinct(found, cases.CaseMaker(composed.catalog), keep_copies)
     all_axes = cases.axes([point for point, _ in kept])
     planned = tuple(replace(case, axes=axes) for (_, case), axes in zip(kept, all_axes, strict=True))
 
     sweep["name"] = sweep.get("name") or composed.name or Path(planned[0].model.name).stem
-    backends: dict[int, list[str]] = {}
-    for block, backend in dict.fromkeys((id(point.block), point.backend) for point in found):
-        backends.setdefault(block, []).append(backend)
+    executor = _execution(shared, sweep)
+    sweep |= {"executor": executor.name, "executor.address": executor.address, "exclude": exclusion.written()}
     result = Plan(
         name=sweep["name"],
         cases=planned,
         cohorts=tuple(cohorts.by_model(planned)),
         skipped=(*skipped, *copies),
-        config=resolved.write(blocks, backends, {**sweep, "exclude": exclusion.written()}, composed.catalog),
+        config=resolved.write(grids, sweep, composed.catalog),
         out=sweep.get("out"),
-        executor=_execution(shared, sweep),
+        executor=executor,
         placement=Placement(sweep.get("placement.each"), _within(sweep, "placement.labels.")),
         gate=Gate(**{name: value for name, value in _within(sweep, "compare.").items() if name != "by"}),
         compare_by=sweep.get("compare.by") and keys.canonical(sweep["compare.by"]),
     )
-    return Expansion(result, {case.case_id: points.source(point.block["model"]) for point, case in kept})
+    return Expansion(result, {case.case_id: point.grid.source for point, case in kept})
 
 
 def _shared(composed: Composed, expander: Expander) -> Settings:
@@ -94,20 +93,15 @@ def _check_variables(composed: Composed, given: Sequence[Any]) -> None:
                 raise unknown_key(name, setting.origin)
 
 
-def _check_options_apply(blocks: Sequence[Block], found: Sequence[Point]) -> None:
+def _check_options_apply(grids: Sequence[Grid]) -> None:
     """An option that no backend of the sweep has would do nothing, unless the command line narrowed a wider sweep."""
-    backends = sorted({point.backend for point in found})
-    for block in blocks:
+    applied = {name for grid in grids for name in grid.axes}
+    for block in (grid.block for grid in grids):
         narrowed = any(name in block and block[name].rank[0] == COMMAND_LINE for name in ("model", "backend"))
-        named = [block["backend"].value] if "backend" in block and block["backend"].value != keys.AUTO else []
         for name, setting in block.items():
-            if not keys.is_option(name) or (narrowed and setting.rank[0] != COMMAND_LINE):
-                continue
-            others = (
-                each["backend"].value for each in blocks if "backend" in each and each["backend"].value != keys.AUTO
-            )
-            if not any(keys.option(backend, name) for backend in chain(named, backends, others)):
-                raise setting.error(f"{name} is no option of {' or '.join(backends)}, so it would do nothing here.")
+            if keys.is_option(name) and name not in applied and not (narrowed and setting.rank[0] != COMMAND_LINE):
+                backends = " or ".join(sorted({grid.backend for grid in grids}))
+                raise setting.error(f"{name} is no option of {backends}, so it would do nothing here.")
 
 
 def _distinct(
@@ -117,7 +111,11 @@ def _distinct(
     copies = {}
     for point in found:
         case, title, copy = maker.case(_renamed(point, point.title) if keep_copies else point), point.title, 1
-        while keep_copies and case.case_id in kept and kept[case.case_id][0].block["model"] is not point.block["model"]:
+        while (
+            keep_copies
+            and case.case_id in kept
+            and kept[case.case_id][0].grid.block["model"] is not point.grid.block["model"]
+        ):
             copy += 1
             point = _renamed(point, f"{title} ({copy})")
             case = maker.case(point)
@@ -133,11 +131,16 @@ def _renamed(point: Point, name: str) -> Point:
 
 
 def _execution(shared: Settings, sweep: dict[str, Any]) -> Execution:
-    name = sweep.get("executor") or ("ray" if "executor.address" in sweep else "local")
-    fields = _within(sweep, "executor.")
-    if name == "local" and fields.pop("address", None) and shared["executor"].rank <= shared["executor.address"].rank:
-        raise shared["executor.address"].error("executor.address needs executor=ray, but the executor is local.")
-    return Execution(name, **fields)
+    """An address implies Ray. Against `executor=local`, the one that was given later wins."""
+    execution = Execution(
+        sweep.get("executor", "ray" if "executor.address" in sweep else "local"), **_within(sweep, "executor.")
+    )
+    if execution.name == "ray" or not execution.address:
+        return execution
+    local, address = shared["executor"], shared["executor.address"]
+    if local.rank[0] == address.rank[0]:
+        raise address.error("executor.address needs executor=ray, but the executor is local.")
+    return replace(execution, address=None) if local.rank > address.rank else replace(execution, name="ray")
 
 
 def _within(sweep: dict[str, Any], prefix: str) -> dict[str, Any]:

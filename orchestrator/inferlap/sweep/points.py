@@ -1,9 +1,8 @@
 """Crosses each block's axes into points, and leaves out those that are excluded or cannot exist."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import count, product
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -15,25 +14,40 @@ from inferlap.job import Model, Skipped
 from inferlap.sweep import hub, keys, models, validation
 from inferlap.sweep.blocks import Block
 from inferlap.sweep.exclusion import Exclusion
-from inferlap.sweep.limits import MAX_CASES
+from inferlap.sweep.limits import check_cases
 from inferlap.sweep.settings import Setting
+
+_PYTHON = "backend.python"
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """One model of a block, on its backend."""
+
+    block: Block
+    source: str
+    """The file, folder, glob, address or built-in that gave the model, in a form that holds in any folder."""
+    model: Model
+    backend: str
+    axes: Mapping[str, tuple[Any, ...]]
+    """The values of each axis key that was given, apart from the groups. It has only this backend's options."""
+    mismatch: str | None
+    """Why the backend cannot read the model."""
 
 
 @dataclass(frozen=True)
 class Point:
     """One combination, before it is a case."""
 
-    block: Block
+    grid: Grid
     model: Model
-    backend: str
+    """Under the name that it was given."""
     values: Mapping[str, Any]
-    """The value of each axis key that was given, apart from the groups."""
     title: str
     """The model's name, with as much of its path as sets it apart from others of that name."""
 
 
-def source(setting: Setting) -> str:
-    """The model as a text that means the same in any folder."""
+def _source(setting: Setting) -> str:
     text: str = setting.value
     if text.lower() in models.BUILTINS:
         return text.lower()
@@ -44,63 +58,70 @@ def group_value(block: Block, group: str) -> str:
     return str(block[group].value if group in block else keys.key(group).default)
 
 
-def axes_of(block: Block, backend: str) -> dict[str, tuple[Any, ...]]:
-    """An option multiplies only the backends that declare it."""
+def _axes(block: Block, backend: str) -> dict[str, tuple[Any, ...]]:
+    """In one order, however the keys were written."""
     found = {}
-    for name, setting in block.items():
+    for name in sorted(block, key=lambda name: (keys.ROOTS.index(name.partition(".")[0]), name)):
         key = keys.for_backend(backend, name)
         if key and key.role == "axis" and name not in keys.GROUPS:
-            found[name] = validation.values(setting, key)
-    if "backend.python" in found:
-        found["backend.python"] = tuple(_interpreter(each, block["backend.python"]) for each in found["backend.python"])
+            found[name] = validation.values(block[name], key)
+    if _PYTHON in found:
+        found[_PYTHON] = tuple(
+            each / "bin/python" if isinstance(each, Path) and each.is_dir() else each for each in found[_PYTHON]
+        )
     return found
 
 
-def too_many() -> ConfigError:
-    return ConfigError(f"The sweep has more than the limit of {MAX_CASES:,} cases. Split it, or shorten an axis.")
-
-
-def expand(blocks: Sequence[Block], exclusion: Exclusion) -> tuple[list[Point], list[Skipped]]:
-    grids, count = [], 0
-    for block, backend, model, reason in _pairings(blocks):
-        axes = axes_of(block, backend)
-        if (count := count + prod(map(len, axes.values()))) > MAX_CASES:
-            raise too_many()
-        grids.append((block, backend, model, reason, axes))
-    points, skipped = [], {}
-    for block, backend, model, reason, axes in grids:
-        for combination in product(*axes.values()):
-            values = dict(zip(axes, combination, strict=True))
-            named = replace(model, name=values["model.name"]) if values.get("model.name") else model
-            if exclusion.matches(block, named, backend, values):
-                continue
-            if reason:
-                skipped[reason] = Skipped({"model": named.name, "backend": backend}, reason)
-            else:
-                points.append(Point(block, named, backend, values, named.name))
-    return _with_titles(points), list(skipped.values())
-
-
-def _pairings(blocks: Sequence[Block]) -> Iterator[tuple[Block, str, Model, str | None]]:
-    """Each block's models with their backend, and the reason if the two cannot go together."""
-    found: dict[tuple[str, str], list[Model]] = {}
+def grids(blocks: Iterable[Block]) -> list[Grid]:
+    found, cases = [], 0
+    resolved: dict[tuple[str, str], list[Model]] = {}
     for block in blocks:
-        text, backend = source(block["model"]), group_value(block, "backend")
-        format = _builtin_format(backend) if text in models.BUILTINS else TFLITE
-        if (text, format.name) not in found:
-            try:
-                resolved = [models.builtin(text, format)] if text in models.BUILTINS else models.resolve(text)
-            except ConfigError as error:
-                raise block["model"].error(str(error)) from None
-            found[text, format.name] = resolved
-        if "model.name" in block and len(found[text, format.name]) > 1:
-            raise block["model.name"].error(f"one name cannot stand for all the models in {text}.")
-        for model in found[text, format.name]:
-            readers = _readers(model.format)
-            if backend == keys.AUTO and not readers:
-                raise block["model"].error(f"no backend that loads here reads {model.name}. Run `inferlap doctor`.")
-            chosen = readers[0] if backend == keys.AUTO else backend
-            yield block, chosen, model, None if chosen in readers else _mismatch(model, chosen, readers)
+        source = _source(block["model"])
+        for model in _models(block, source, resolved):
+            found.append(grid := _grid(block, source, model))
+            check_cases(cases := cases + prod(map(len, grid.axes.values())))
+    return _with_own_environments(found)
+
+
+def expand(grids: Sequence[Grid], exclusion: Exclusion) -> tuple[list[Point], list[Skipped]]:
+    """Each model's points are next to each other."""
+    points, skipped = [], {}
+    for grid in grids:
+        for combination in product(*grid.axes.values()):
+            values = dict(zip(grid.axes, combination, strict=True))
+            model = replace(grid.model, name=values["model.name"]) if values.get("model.name") else grid.model
+            if exclusion.matches(grid.block, model, grid.backend, values):
+                continue
+            if grid.mismatch:
+                skipped[grid.mismatch] = Skipped({"model": model.name, "backend": grid.backend}, grid.mismatch)
+            else:
+                points.append(Point(grid, model, values, model.name))
+    by_title: dict[str, list[Point]] = {}
+    for point in _with_titles(points):
+        by_title.setdefault(point.title, []).append(point)
+    return [point for each in by_title.values() for point in each], list(skipped.values())
+
+
+def _models(block: Block, text: str, resolved: dict[tuple[str, str], list[Model]]) -> list[Model]:
+    format = _builtin_format(group_value(block, "backend")) if text in models.BUILTINS else TFLITE
+    if (key := (text, format.name)) not in resolved:
+        try:
+            resolved[key] = [models.builtin(text, format)] if text in models.BUILTINS else models.resolve(text)
+        except ConfigError as error:
+            raise block["model"].error(str(error)) from None
+    if "model.name" in block and len(resolved[key]) > 1:
+        raise block["model.name"].error(f"one name cannot stand for all the models in {text}.")
+    return resolved[key]
+
+
+def _grid(block: Block, source: str, model: Model) -> Grid:
+    backend, readers = group_value(block, "backend"), _readers(model.format)
+    if backend == keys.AUTO:
+        if not readers:
+            raise block["model"].error(f"no backend that loads here reads {model.name}. Run `inferlap doctor`.")
+        backend = readers[0]
+    mismatch = None if backend in readers else _mismatch(model, backend, readers)
+    return Grid(block, source, model, backend, _axes(block, backend), mismatch)
 
 
 def _builtin_format(backend: str) -> Format:
@@ -120,26 +141,35 @@ def _mismatch(model: Model, backend: str, readers: Sequence[str]) -> str:
     return f"{model.name} is {models.format_named(model.format).title}; {backend} reads {reads}.{way_out}"
 
 
-def _interpreter(text: str | None, setting: Setting) -> str | None:
-    """A bare name is left for the node to find on its PATH."""
-    if text is None or ("/" not in text and "$" not in text and not setting.origin.holds(text)):
-        return text
-    path = setting.origin.path(text)
-    return str(path / "bin" / "python" if path.is_dir() else path)
+def _with_own_environments(grids: list[Grid]) -> list[Grid]:
+    """Beside a backend that cannot share inferlap's environment, a sweep-wide interpreter is meant for that one."""
+    apart = {name for name, each in plugins.backends().items() if each.own_environment}
+    if not any(grid.backend in apart and _has_shared_python(grid) for grid in grids):
+        return grids
+    return [
+        replace(grid, axes={name: values for name, values in grid.axes.items() if name != _PYTHON})
+        if grid.backend not in apart and _has_shared_python(grid)
+        else grid
+        for grid in grids
+    ]
+
+
+def _has_shared_python(grid: Grid) -> bool:
+    python, backend = grid.block.get(_PYTHON), grid.block.get("backend")
+    return python is not None and not (backend and backend.holds(python))
 
 
 def _with_titles(points: list[Point]) -> list[Point]:
-    files = {
-        (each.model.name, each.model.bundle.path)
-        for each in points
-        if source(each.block["model"]) not in models.BUILTINS
-    }
-    shared = {name for name, count in Counter(name for name, _ in files).items() if count > 1}
-    titles: dict[tuple[str, Path], str] = {}
-    for name in shared:
-        paths = [path for other, path in files if other == name]
-        length = next(n for n in range(2, 4096) if len({path.parts[-n:] for path in paths}) == len(paths))
-        titles.update({(name, path): str(Path(*path.parts[-length:])) for path in paths})
+    paths: dict[str, set[Path]] = {}
+    for name, grid in {(each.model.name, each.grid) for each in points if each.grid.source not in models.BUILTINS}:
+        paths.setdefault(name, set()).add(grid.model.bundle.path)
+    titles = {(name, path): title for name, alike in paths.items() if len(alike) > 1 for path, title in _tails(alike)}
     if not titles:
         return points
     return [replace(each, title=titles.get((each.model.name, each.model.bundle.path), each.title)) for each in points]
+
+
+def _tails(paths: set[Path]) -> list[tuple[Path, str]]:
+    """The shortest ends of the paths that tell them apart."""
+    length = next(each for each in count(1) if len({path.parts[-each:] for path in paths}) == len(paths))
+    return [(path, str(Path(*path.parts[-length:]))) for path in paths]

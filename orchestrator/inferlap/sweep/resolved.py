@@ -6,29 +6,27 @@ from typing import Any
 
 import yaml
 
-from inferlap import plugins
 from inferlap.sweep import keys, passes
-from inferlap.sweep.blocks import Block
 from inferlap.sweep.cases import labels
 from inferlap.sweep.catalog import Catalog
 from inferlap.sweep.interpolation import escape
-from inferlap.sweep.points import axes_of, group_value, source
+from inferlap.sweep.points import Grid, group_value
 
-_Grid = dict[str, Any]
+_Part = dict[str, Any]
 
 
-def write(
-    blocks: Sequence[Block], backends: Mapping[int, list[str]], sweep: Mapping[str, Any], catalog: Catalog
-) -> str:
-    """`backends` holds those that each block's cases run on, by the block's `id`."""
-    grids = [_grid(block, backends.get(id(block), []), catalog) for block in blocks]
+def write(grids: Sequence[Grid], sweep: Mapping[str, Any], catalog: Catalog) -> str:
+    by_block: dict[int, list[Grid]] = {}
+    for grid in grids:
+        by_block.setdefault(id(grid.block), []).append(grid)
+    parts = [_part(each, catalog) for each in by_block.values()]
     for group in ("protocol", "device", "backend"):
-        grids = _joined(grids, group)
-    shared = {name: value for name, value in grids[0].items() if all(grid.get(name) == value for grid in grids)}
+        parts = _joined(parts, group)
+    shared = {name: value for name, value in parts[0].items() if all(part.get(name) == value for part in parts)}
     shared.pop("model", None)
     entries = []
-    for grid in grids:
-        own = {name.removeprefix("model."): value for name, value in grid.items() if name not in shared}
+    for part in parts:
+        own = {name.removeprefix("model."): value for name, value in part.items() if name not in shared}
         path = own.pop("model")
         entries.append({"path": path, **own} if own else path)
     matrix = {name: value for name, value in shared.items() if (key := keys.declared(name)) and key.role == "axis"}
@@ -40,16 +38,19 @@ def write(
     return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
 
 
-def _grid(block: Block, backends: Sequence[str], catalog: Catalog) -> _Grid:
-    grid: _Grid = {"model": source(block["model"])}
-    grid |= {group: [group_value(block, group)] for group in ("backend", "device", "protocol")}
-    for backend in backends or plugins.backends():
-        grid |= {name: _axis(name, values) for name, values in axes_of(block, backend).items()}
+def _part(grids: Sequence[Grid], catalog: Catalog) -> _Part:
+    """The settings of the block that these grids share."""
+    block = grids[0].block
+    part: _Part = {"model": grids[0].source}
+    part |= {group: [group_value(block, group)] for group in ("backend", "device", "protocol")}
+    part |= {name: _axis(name, values) for grid in grids for name, values in grid.axes.items()}
+    if "backend.python" in part:
+        part["backend"] = [{"name": part["backend"][0], "python": part.pop("backend.python")}]
     found = labels(block, catalog)
-    grid["profile"] = found["profile"]
-    grid["counters"] = [passes.written(each, "counters") for each in found["counters"]]
-    grid["memory"] = passes.written(found["memory"], "memory") if "memory" in block else "host"
-    return grid | {
+    part["profile"] = found["profile"]
+    part["counters"] = [passes.written(each, "counters") for each in found["counters"]]
+    part["memory"] = passes.written(found["memory"], "memory") if "memory" in block else "host"
+    return part | {
         f"{section}.{name}": value for section in ("tags", "budget") for name, value in found[section].items()
     }
 
@@ -63,14 +64,14 @@ def _axis(name: str, values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 and not isinstance(values[0], str) else list(values)
 
 
-def _joined(grids: Sequence[_Grid], group: str) -> list[_Grid]:
-    """Neighbours that differ only in this group become one grid."""
-    joined: list[_Grid] = []
-    for grid in grids:
-        if joined and joined[-1] | {group: None} == grid | {group: None}:
-            joined[-1] = joined[-1] | {group: [*joined[-1][group], *grid[group]]}
+def _joined(parts: Sequence[_Part], group: str) -> list[_Part]:
+    """Neighbours that differ only in this group become one part."""
+    joined: list[_Part] = []
+    for part in parts:
+        if joined and joined[-1] | {group: None} == part | {group: None}:
+            joined[-1] = joined[-1] | {group: [*joined[-1][group], *part[group]]}
         else:
-            joined.append(grid)
+            joined.append(part)
     return joined
 
 

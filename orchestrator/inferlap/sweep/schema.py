@@ -12,33 +12,32 @@ from inferlap.sweep.keys import Key
 Schema = dict[str, Any]
 
 _TEXT = {"type": ["string", "number", "boolean"]}
-_COMPUTED = {"$ref": "#/$defs/computed"}
 _FREE_NAMES = {"^(_|x-)": {"description": "A value of your own, for anchors and interpolations."}}
 
 
 def json_schema() -> Schema:
     """With the options of the installed backends."""
     declared = [*keys.KEYS, *_options()]
-    of_cases = [key for key in declared if key.role != "sweep"]
-    case_keys = _fields(of_cases, "")
-    sweep_keys = _fields([key for key in declared if key.role == "sweep"], "")
-    shared = _closed({name: {"$ref": f"#/$defs/matrix/properties/{name}"} for name in case_keys["properties"]})
-    shared["patternProperties"] = case_keys["patternProperties"]
+    case_keys = _fields([key for key in declared if key.role != "sweep"], "")
     hydra = {
-        "matrix": {"$ref": "#/$defs/matrix"},
+        "matrix": _ref("matrix"),
         "defaults": {"type": "array", "description": "Hydra's defaults list."},
         "hydra": {"type": "object", "description": "`sweeper.params` and `sweep.dir`."},
         "sweep": {"type": "string", "description": "A `conf/sweep` entry to build on."},
     }
-    root = _merged(shared, sweep_keys, _closed(hydra) | {"patternProperties": _FREE_NAMES})
-    entries = {group: _entry(group, declared, shared) for group in keys.GROUPS}
-    computed = {"type": ["null", "string"], "pattern": r"\$\{|^\w+\(.*\)$|,"}
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "inferlap sweep",
-        **root,
-        "$defs": {"computed": computed, "matrix": case_keys, **entries},
+    definitions = {
+        "computed": {"type": ["null", "string"], "pattern": r"\$\{|^\w+\(.*\)$|,"},
+        "matrix": case_keys,
+        **{f"{group}-mapping": _entry(group, declared, case_keys) for group in keys.GROUPS},
+        **{key.name: _value(key) for key in declared},
     }
+    root = _merged(_fields(declared, ""), _closed(hydra) | {"patternProperties": _FREE_NAMES})
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "inferlap sweep"}
+    return head | root | {"$defs": definitions}
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/$defs/{name}"}
 
 
 def _options() -> list[Key]:
@@ -63,37 +62,41 @@ def _fields(declared: list[Key], prefix: str) -> Schema:
     schema = _closed({})
     within = {key.name.removeprefix(prefix): key for key in declared if key.name.startswith(prefix)}
     for name, key in within.items():
-        if key.name == "budget.*":
-            schema["properties"] |= {name.replace("*", column): _value(key) for column in keys.BUDGET_COLUMNS}
+        if key.name == "budget.*" and prefix:
+            schema["properties"] |= dict.fromkeys(keys.BUDGET_COLUMNS, _ref(key.name))
         elif "*" in name:
-            schema["patternProperties"]["^" + name.replace(".", r"\.").replace("*", ".+") + "$"] = _value(key)
+            schema["patternProperties"]["^" + name.replace(".", r"\.").replace("*", ".+") + "$"] = _ref(key.name)
         else:
-            schema["properties"][name] = _value(key)
+            schema["properties"][name] = _ref(key.name)
     for section in dict.fromkeys(name.partition(".")[0] for name in within if "." in name):
         if section == "*":
             schema["additionalProperties"] = _fields(declared, f"{prefix}*.")
         elif prefix or section not in keys.GROUPS:
-            schema["properties"][section] = {"anyOf": [_fields(declared, f"{prefix}{section}."), _COMPUTED]}
+            schema["properties"][section] = {"anyOf": [_fields(declared, f"{prefix}{section}."), _ref("computed")]}
     return schema
 
 
 def _entry(group: str, declared: list[Key], case_keys: Schema) -> Schema:
     own = _fields(declared, f"{group}.")
     own["properties"][keys.GROUPS[group]] = {"type": "string"}
-    return own if group == "executor" else _merged(case_keys, own)
+    if group == "model":
+        return _merged(case_keys, own)
+    # The other groups' mappings may hold a case's keys too, but seldom do, so only their names are checked.
+    others: Schema = {f"^({'|'.join(keys.ROOTS)})(\\.|$)": {}} if group != "executor" else {}
+    return own | {"patternProperties": others}
 
 
 def _value(key: Key) -> Schema:
     if key.name in (*keys.GROUPS, "counters", "memory"):
         names = {"type": "string", "examples": Catalog([]).entries(key.name)}
-        forms = [names, {"$ref": f"#/$defs/{key.name}"} if key.name in keys.GROUPS else {"type": "object"}]
+        forms = [names, _ref(f"{key.name}-mapping") if key.name in keys.GROUPS else {"type": "object"}]
         forms += [{"type": "array"}] if key.name == "counters" else []
     elif key.name == "exclude":
-        forms = [{"$ref": "#/$defs/matrix"}]
+        forms = [_ref("matrix")]
     else:
         forms = [_TEXT if key.type is str else TypeAdapter(key.type).json_schema()]
         forms += [{"type": "integer"}] if key.name == "cores" else []
-    forms.append(_COMPUTED)
+    forms.append(_ref("computed"))
     if key.role == "axis" or key.name in ("counters", "exclude"):
         forms.append({"type": "array", "items": {"anyOf": list(forms)}})
     return {"description": key.help, **({} if key.default is None else {"default": key.default}), "anyOf": forms}

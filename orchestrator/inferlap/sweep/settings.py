@@ -46,6 +46,10 @@ class Setting:
         """For a mapping that this holds: it overrides the settings beside this one, but no later file."""
         return (*self.rank[:-1], 1, 0)
 
+    def holds(self, other: "Setting") -> bool:
+        """Whether the other was written in this one's mapping or config entry."""
+        return other.rank[:-2] == self.rank[:-1]
+
 
 Settings = Mapping[str, Setting]
 

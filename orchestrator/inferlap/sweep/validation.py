@@ -71,16 +71,13 @@ def _values(value: Any, setting: Setting, key: Key) -> list[Any]:
         takes_lists = _takes_lists(key.type) and not isinstance(value[0], list)
         raise errors[isinstance(value, Choice) == takes_lists]
     listed = isinstance(value, str) and not key.verbatim and ("," in value or value.startswith("["))
-    if listed and re.fullmatch(r"\d{1,3}(,\d{3})+", value) and not _takes_lists(key.type):
-        try:
-            return [_one(value, setting, key)]
-        except ConfigError:
-            raise setting.error(f"{setting.key}: {value} is ambiguous. Drop the comma, or write [{value}].") from None
     try:
         return [_first_fit([value, [value]] if _takes_lists(key.type) and not listed else [value], setting, key)]
     except ConfigError:
         if not listed or (parsed := grammar.parse(value, setting.origin)) == value:
             raise
+    if re.fullmatch(r"\d+,\d+" if _takes(_adapter(key.type), 0.5) else r"\d{1,3}(,\d{3})+", value):
+        raise setting.error(f"{setting.key}: {value} is ambiguous. Write a number without a comma, or [{value}].")
     return _values(parsed, setting, key)
 
 
@@ -99,6 +96,9 @@ def _one(value: Any, setting: Setting, key: Key) -> Any:
     words = _words(key.type)
     if isinstance(value, str):
         value = next((word for word in words if word.casefold() == value.strip().casefold()), value)
+        # Where a key takes a path or a name, a bare name is left for the node's PATH or loader to find.
+        if _takes_path_or_name(key.type) and (re.search("[/$]", value) or setting.origin.holds(value)):
+            value = Path(value)
     try:
         return _absolute(_validate(value, _adapter(key.type)), setting)
     except ValidationError as error:
@@ -109,13 +109,12 @@ def _one(value: Any, setting: Setting, key: Key) -> Any:
 
 def _validate(value: Any, adapter: TypeAdapter[Any]) -> Any:
     """`true` is text to a key that takes text, and never the number 1."""
-    return adapter.validate_python(as_text(value) if isinstance(value, bool) and not _takes_bool(adapter) else value)
+    return adapter.validate_python(as_text(value) if isinstance(value, bool) and not _takes(adapter, True) else value)
 
 
-@cache
-def _takes_bool(adapter: TypeAdapter[Any]) -> bool:
+def _takes(adapter: TypeAdapter[Any], value: Any) -> bool:
     try:
-        return adapter.validate_python(True) is True
+        return repr(adapter.validate_python(value)) == repr(value)
     except ValidationError:
         return False
 
@@ -129,6 +128,10 @@ def _words(kind: Any) -> list[str]:
     if get_origin(kind) is Literal:
         return [each for each in get_args(kind) if isinstance(each, str)]
     return [word for each in get_args(kind) for word in _words(each)]
+
+
+def _takes_path_or_name(kind: Any) -> bool:
+    return {Path, str} <= set(get_args(kind))
 
 
 def _takes_lists(kind: Any) -> bool:
