@@ -49,7 +49,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str]) -> int:
     args = _parse(argv)
 
-    from inferlap.report import exports, selection, terminal
+    from inferlap.report import exports, selection, terminal, totals
     from inferlap.report.cases import read_cases
     from inferlap.store.reading import load
 
@@ -66,6 +66,8 @@ def main(argv: Sequence[str]) -> int:
         grids = terminal.summary_grids(results, cases)
         if args.ops:
             grids += _ops_grids(results, cases, args.top or None)
+        elif whole := totals.whole_counts(results, cases):
+            grids.append(totals.totals_grid(cases, whole))
         if args.markdown:
             exports.write_markdown(grids, sys.stdout)
         else:

@@ -113,31 +113,31 @@ class _Layout:
 
     def _panel(self, lifted: int, columns: Sequence[int]) -> Iterator[tuple[str, Style | None]]:
         indent = _GAP if lifted else ""
-        for line in self._row(self.headers, columns, indent):
-            yield line, _BOLD
+        yield self._cells(self.headers, columns, indent), _BOLD
+        tail_room = self.width - len(indent) - sum(self.widths[each] + len(_GAP) for each in columns[:-1])
         above: list[str] = []
         for place, row in enumerate(self.rows):
-            if row[:lifted] != above:
-                above = row[:lifted]
-                for line in _wrapped(labelled(self.headers[:lifted], above), self.width):
-                    yield line, None
-            for line in self._row(row, columns, indent):
-                yield line, _TONES.get(self.grid.tones.get(place, ""))
+            heading = (
+                _wrapped(labelled(self.headers[:lifted], row[:lifted]), self.width) if row[:lifted] != above else ()
+            )
+            above = row[:lifted]
+            if columns[-1] == self.tail and _width(row[-1]) > tail_room:
+                lines = self._with_tail([*heading, self._cells(row, columns[:-1], indent)], row[-1], lifted)
+            else:
+                lines = [*heading, self._cells(row, columns, indent)]
+            style = _TONES.get(self.grid.tones.get(place, ""))
+            yield from ((line, style) for line in lines)
 
-    def _row(self, row: Sequence[str], columns: Sequence[int], indent: str) -> Iterator[str]:
-        cells = [self._padded(row[each], each) for each in columns]
-        before = len(indent) + sum(self.widths[each] + len(_GAP) for each in columns[:-1])
-        if columns[-1] != self.tail or before + _width(row[-1]) <= self.width:
-            yield (indent + _GAP.join(cells)).rstrip()
-            return
-        figures = (indent + _GAP.join(cells[:-1])).rstrip()
-        room = self.width - cell_len(figures + row[-1])
-        if room >= len(_GAP):
-            yield figures + " " * room + row[-1]
-            return
-        yield figures
-        for part in _wrapped(row[-1], self.width - len(_GAP)):
-            yield f"{'↳ ' + part:>{self.width}}"
+    def _with_tail(self, lines: list[str], tail: str, lifted: int) -> list[str]:
+        """Text that is too long for its column goes at the right end of a line of its row, or else below."""
+        own = range(0 if lifted == self.grid.keys else len(lines) - 1, len(lines))
+        for at in reversed(own):
+            if (room := self.width - cell_len(lines[at] + tail)) >= len(_GAP):
+                return [*lines[:at], lines[at] + " " * room + tail, *lines[at + 1 :]]
+        return [*lines, *(f"{'↳ ' + part:>{self.width}}" for part in _wrapped(tail, self.width - len(_GAP)))]
+
+    def _cells(self, row: Sequence[str], columns: Sequence[int], indent: str) -> str:
+        return (indent + _GAP.join([self._padded(row[each], each) for each in columns])).rstrip()
 
     def _padded(self, cell: str, column: int) -> str:
         room = " " * (self.widths[column] - _width(cell))

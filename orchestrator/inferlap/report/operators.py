@@ -10,7 +10,6 @@ from inferlap.report.profiles import LEVEL_PREFIX, Profile, macs_of, time_of
 from inferlap.store.tables import Metric, Op
 
 _NAME_LENGTH = 64
-_SUM_TOLERANCE = 0.1
 _TOLD_IN_WORDS = ("ops_", "roof_", LEVEL_PREFIX)
 
 
@@ -79,9 +78,8 @@ def _sum_note(profile: Profile) -> str:
     note = f"The operators sum to {text.duration(profile.sum_us)}"
     if not (plain_us := profile.metric("ops_plain_us")):
         return f"{note}."
-    ratio = profile.sum_us / plain_us
-    note += f": {text.times(ratio)} the plain time of {text.duration(plain_us)}, from the same process."
-    return note + (" With that gap, take the shares as rough." if abs(ratio - 1) > _SUM_TOLERANCE else "")
+    ratio = text.times(profile.sum_us / plain_us)
+    return f"{note}: {ratio} the plain time of {text.duration(plain_us)}, from the same process."
 
 
 def _untimed_notes(ops: Sequence[Op]) -> Iterator[str]:

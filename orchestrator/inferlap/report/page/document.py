@@ -4,7 +4,7 @@ import base64
 import gzip
 import html
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs
 
 from inferlap import __version__
 from inferlap.report import text
-from inferlap.report.cases import Case, Cases, Key, by_case, grouped, narrowed, rows_of
+from inferlap.report.cases import Cases, grouped, narrowed, rows_of
 from inferlap.report.counters import counter_tables
 from inferlap.report.grid import Grid
 from inferlap.report.operators import operator_grids
@@ -27,7 +27,8 @@ from inferlap.report.page.parts import Pane, Section
 from inferlap.report.page.timeline import read_timelines
 from inferlap.report.profiles import Profile, read_profiles
 from inferlap.report.summary import legend, remarks, summary_grid
-from inferlap.store.tables import Counter, Host
+from inferlap.report.totals import totals_grid, whole_counts
+from inferlap.store.tables import Host
 
 if TYPE_CHECKING:
     from inferlap.store.reading import Results
@@ -130,30 +131,17 @@ def _details(results: "Results", cases: Cases, profiles: Sequence[Profile]) -> I
 
 def _counters(results: "Results", cases: Cases, profiles: Sequence[Profile]) -> Section:
     """The whole model's counts of all cases side by side, and each case's operators as far as there is room."""
-    whole = by_case(results["counters"].filter(results["counters"]["op_index"].is_null()), Counter)
-    counted = [case for case in cases.shown if case.key in whole]
+    whole = whole_counts(results, cases)
     candidates = [each for each in profiles if each.case.key in whole]
     rows_before = accumulate((len(each.ops) for each in candidates), initial=0)
     detailed = [each.case for each, rows in zip(candidates, rows_before, strict=False) if rows < _COUNTER_ROWS]
-    panes = [Pane("All cases", grids=[_whole_counts(cases, counted, whole)])] if len(counted) > 1 else []
+    panes = [Pane("All cases", grids=[totals_grid(cases, whole)])] if len(whole) > 1 else []
     if detailed:
         tables = {name: narrowed(results[name], detailed) for name in ("counters", "ops", "metrics")}
         *grids, remarks = counter_tables(tables, replace(cases, shown=detailed))
         for case, grid in zip(detailed, grids, strict=True):
             panes.append(Pane(cases.name(case), grids=[replace(grid, notes=[*grid.notes, *remarks.notes])]))
-    return Section("counters", "Counters", panes, _cut(len(detailed), len(counted)))
-
-
-def _whole_counts(cases: Cases, counted: Sequence[Case], whole: Mapping[Key, Sequence[Counter]]) -> Grid:
-    counts = [each for case in counted for each in whole[case.key]]
-    units = {each.event or "": each.unit for each in counts if each.value is not None}
-    rows = []
-    for case in counted:
-        values = {each.event: each.value for each in whole[case.key] if each.value is not None}
-        rows.append([*cases.cells(case), *(text.number(values.get(event)) for event in units)])
-    headers = [*cases.naming, *(f"{event} ({unit})" if unit else event for event, unit in units.items())]
-    reasons = list(dict.fromkeys(f"{each.event}: {each.reason}" for each in counts if each.reason))
-    return Grid("The whole model, per inference", headers, rows, keys=len(cases.naming), notes=reasons)
+    return Section("counters", "Counters", panes, _cut(len(detailed), len(whole)))
 
 
 def _hosts(results: "Results", cases: Cases) -> Iterator[Pane]:
