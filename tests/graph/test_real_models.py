@@ -102,7 +102,7 @@ def test_a_signature_selects_its_subgraph(models):
 
     assert [each.op_type for each in graph.operators] == ["MUL"]
     assert {(spec.name, spec.aliases) for spec in graph.input_specs} == {("mul_a:0", ("a",)), ("mul_b:0", ("b",))}
-    with pytest.raises(ModelError, match="no signature mult. Did you mean mul"):
+    with pytest.raises(ModelError, match=r"no signature mult\. Did you mean mul"):
         read(path, signature="mult")
 
 

@@ -15,6 +15,10 @@ from inferlap.graph.model import Access
 MAX_VALUES = 1024
 """Only tensors up to this many elements are read or computed: enough for any shape, axis list or padding."""
 
+MAX_RANK = 32
+MAX_NESTING = 32
+"""Of bodies within bodies. It also ends the reading of a function that calls itself."""
+
 NUMPY_DTYPES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")
 
 Key = Hashable

@@ -15,6 +15,7 @@ from inferlap.graph.files import Corrupt
 from inferlap.graph.formulas import size_bytes
 from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.program import (
+    MAX_RANK,
     NUMPY_DTYPES,
     Body,
     Call,
@@ -31,7 +32,8 @@ from inferlap.graph.program import (
 
 MAX_CALLS = 500_000
 """Functions that call each other can multiply a small file's nodes without bound."""
-_MAX_RANK, _MAX_ELEMENTS = 32, 2**44
+_MAX_ELEMENTS, _MAX_FLOPS = 2**44, 2**56
+"""Only a damaged file passes these, and its figures would overflow the tables' integers."""
 
 Answer = TypeVar("Answer")
 Scope = ChainMap[Key, Known]
@@ -150,7 +152,7 @@ class Tracer:
         call = replace(call, outputs=outputs)
         if constant and not rule.multiplies:
             return Traced(call, 0, 0)  # Runtimes compute weights once, while they load.
-        if cost := _ask(rule.cost, call):
+        if (cost := _ask(rule.cost, call)) and 0 <= cost.macs <= cost.flops <= _MAX_FLOPS:
             return Traced(call, cost.macs, cost.flops)
         return Traced(call, None if rule.multiplies else 0, None)
 
@@ -234,7 +236,7 @@ def _sum(counts: Sequence[int | None]) -> int | None:
 
 
 def _valid(dims: Declared | None) -> Shape | None:
-    if dims is None or len(dims) > _MAX_RANK:
+    if dims is None or len(dims) > MAX_RANK:
         return None
     sizes = tuple(int(dim) for dim in dims if isinstance(dim, int | np.integer) and dim >= 0)
     return sizes if len(sizes) == len(dims) and prod(max(size, 1) for size in sizes) <= _MAX_ELEMENTS else None

@@ -24,7 +24,7 @@ from inferlap.graph.onnx.wire import (
     NodeField,
     open_model,
 )
-from inferlap.graph.program import Body, Declaration, Flow, Key, Node
+from inferlap.graph.program import MAX_NESTING, Body, Declaration, Flow, Key, Node
 from inferlap.graph.rules import OPAQUE
 from inferlap.graph.tracer import MAX_CALLS
 
@@ -33,7 +33,6 @@ _RULES_BY_DOMAIN = {
     **dict.fromkeys(_STANDARD_DOMAINS, RULES),
     "com.microsoft": CONTRIB_RULES,
 }
-_MAX_DEPTH = 32
 
 
 def read(path: Path, request: InputRequest) -> Graph:
@@ -89,8 +88,8 @@ class _File:
         )
 
     def _function(self, function: Message, node: Node, depth: int) -> Body:
-        if depth > _MAX_DEPTH:
-            raise Corrupt(f"its functions call each other over {_MAX_DEPTH} deep")
+        if depth > MAX_NESTING:
+            raise Corrupt(f"its functions call each other over {MAX_NESTING} deep")
         formal = function.texts(FunctionField.INPUTS)
         given = {name for name, key in zip(formal, node.inputs, strict=False) if key is not None}
         defaults = self._attributes(list(function.messages(FunctionField.DEFAULTS)), _Caller())

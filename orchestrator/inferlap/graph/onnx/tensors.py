@@ -9,7 +9,7 @@ import numpy as np
 
 from inferlap.graph.files import Corrupt
 from inferlap.graph.onnx.wire import AttributeField, Message, TensorField, external_data, leaves_folder
-from inferlap.graph.program import NUMPY_DTYPES, Array, Declaration, Known, is_small
+from inferlap.graph.program import MAX_RANK, NUMPY_DTYPES, Array, Declaration, Known, is_small
 from inferlap.graph.rules import words
 
 DTYPES = words("""
@@ -18,8 +18,6 @@ DTYPES = words("""
     int2
 """)
 """In the order of `TensorProto.DataType`."""
-
-_MAX_RANK = 32
 
 
 def dtype_name(number: int) -> str:
@@ -43,7 +41,7 @@ def _dimension(dim: Message) -> int | str | None:
 
 def _shape(message: Message, number: int, name: str) -> tuple[int, ...]:
     shape = tuple(message.integers(number))
-    if len(shape) > _MAX_RANK or min(shape, default=0) < 0:
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0:
         raise Corrupt(f"the tensor {name} has an impossible shape")
     return shape
 

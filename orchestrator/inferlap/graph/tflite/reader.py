@@ -14,7 +14,18 @@ from inferlap.graph.files import Corrupt, mapped
 from inferlap.graph.formats import TFLITE
 from inferlap.graph.inputs import InputRequest, InputSpec
 from inferlap.graph.model import Graph
-from inferlap.graph.program import NUMPY_DTYPES, Body, Declaration, Flow, Key, Known, Node, is_small
+from inferlap.graph.program import (
+    MAX_NESTING,
+    MAX_RANK,
+    NUMPY_DTYPES,
+    Body,
+    Declaration,
+    Flow,
+    Key,
+    Known,
+    Node,
+    is_small,
+)
 from inferlap.graph.rules import OPAQUE
 from inferlap.graph.tflite.flatbuffer import Table, span
 from inferlap.graph.tflite.layers import BASIC_LSTM
@@ -34,8 +45,6 @@ from inferlap.graph.tflite.schema import (
 )
 
 Item = TypeVar("Item")
-
-_MAX_RANK, _MAX_DEPTH = 32, 32
 
 
 def read(path: Path, request: InputRequest) -> Graph:
@@ -63,8 +72,8 @@ def _op_type(code: Table) -> str:
 def _declaration(tensor: Table, is_input: bool = False) -> Declaration:
     number = tensor.number(TensorField.TYPE, "B")
     dtype = TENSOR_TYPES[number] if number < len(TENSOR_TYPES) else "unknown"
-    stored = tensor.numbers(TensorField.SHAPE, limit=_MAX_RANK)
-    dims = tensor.numbers(TensorField.SHAPE_SIGNATURE, limit=_MAX_RANK) or stored
+    stored = tensor.numbers(TensorField.SHAPE, limit=MAX_RANK)
+    dims = tensor.numbers(TensorField.SHAPE_SIGNATURE, limit=MAX_RANK) or stored
     if min(stored, default=0) < -1 or len(dims) != len(stored):
         raise Corrupt(f"the tensor {tensor.text(TensorField.NAME)} has the shape {list(stored)}")
     # Older converters write a scalar and an unknown rank alike.
@@ -119,8 +128,8 @@ class _File:
         return specs
 
     def body(self, number: int, depth: int = 0) -> Body:
-        if depth > _MAX_DEPTH:
-            raise Corrupt(f"its subgraphs call each other over {_MAX_DEPTH} deep")
+        if depth > MAX_NESTING:
+            raise Corrupt(f"its subgraphs call each other over {MAX_NESTING} deep")
         if number not in self._bodies:
             self._bodies[number] = self._read_body(number, depth)
         return self._bodies[number]
