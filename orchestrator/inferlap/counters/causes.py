@@ -53,6 +53,7 @@ EARLY_THREADS = (
     "The process had threads before its counters were opened, and those would be missed. "
     "The modules in the backend's `preload` must start none after a fork."
 )
+REMOTE = "The model runs on a remote board, whose counters this node cannot read. Run inferlap on the board itself."
 MIXED_CORES = "The case's cores are of several kinds, each with its own PMU. Use cores=big or cores=little."
 
 

@@ -81,7 +81,7 @@ class Papi(Counters):
 def version() -> str | None:
     """None without libpapi."""
     papi = _load()
-    return papi and ".".join(map(str, papi.PAPI_get_opt(_LIB_VERSION, None).to_bytes(4)[:3]))
+    return ".".join(map(str, papi.PAPI_get_opt(_LIB_VERSION, None).to_bytes(4)[:3])) if papi else None
 
 
 @cache

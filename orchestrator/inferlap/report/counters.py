@@ -67,7 +67,7 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
     # Measured FLOPs go last, next to the analytic ones. An event that two sets share is shown once.
     ordered = sorted([*measured, *derived], key=lambda column: column.header.endswith("P_OPS"))
     columns = list({column.header: column for column in [*ordered, *analytic]}.values())
-    body = [_operator_row(op, columns) for op in ops]
+    body = [_operator_row(op, columns, measured) for op in ops]
     closing = [["", "Total", "", *(column.show(column.total) for column in columns), ""]]
     if any(column.sum is not None for column in columns):
         closing.insert(0, ["", "Sum", "", *(column.show(column.sum) for column in columns), ""])
@@ -78,14 +78,16 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
         keys=3,
         tail=True,
         elastic="operator",
-        notes=[f"{each.name}: {quantity(each.value, each.unit or '')}" for each in _dram(metrics)],
+        notes=[
+            f"{each.name}: {quantity(each.value, (each.unit or '').replace('bytes', 'B'))}" for each in _dram(metrics)
+        ],
         tones={len(body) + place: "total" for place in range(len(closing))},
     )
 
 
-def _operator_row(op: Op, columns: Sequence[_Column]) -> list[str]:
+def _operator_row(op: Op, columns: Sequence[_Column], measured: Sequence[_Column]) -> list[str]:
     figures = [column.show(column.operators.get(op.op_index or 0)) for column in columns]
-    fused = "" if op.fused_into is None else f"counted in #{op.fused_into}"
+    fused = f"counted in #{op.fused_into}" if any(op.fused_into in column.operators for column in measured) else ""
     return [number(op.op_index), op.name or "", op.op_type or "", *figures, fused]
 
 

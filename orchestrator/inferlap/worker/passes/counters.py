@@ -14,10 +14,10 @@ from inferlap.worker.channel import Fault
 from inferlap.worker.passes import traffic
 from inferlap.worker.passes.counting import CountingRunner, Hooked, Tally
 from inferlap.worker.passes.steps import op_indices
+from inferlap.worker.process import Process
 
 FUSED = "It runs as one step with another operator, which has the count: `fused_into` in the ops table names it."
 NOT_RUN = "It did not run: the runtime removed it, computed it at load, or took another branch."
-REMOTE = "The model runs on a remote board, whose counters this node cannot read. Run inferlap on the board itself."
 ON_ACCELERATOR = "The counts are of this node's CPU threads; they do not include the accelerator."
 
 
@@ -27,7 +27,6 @@ class _Counted:
 
     part: Part
     fault: str | None = None
-    missed_threads: bool = False
     whole: Sequence[Tally] = ()
     by_step: Sequence[Tally] = ()
     hooked: Hooked | None = None
@@ -35,18 +34,16 @@ class _Counted:
     """Why there are no counts by step."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Operators:
     counts: dict[int, Reading] = field(default_factory=dict)
     reasons: dict[int, str] = field(default_factory=dict)
 
 
 def measure(bench: Bench, counter_set: CounterSet) -> Found:
-    earlier = [trial.finished for trial in bench.trials if trial.finished]
-    if any(each.ran.remote_host for each in earlier):
-        split, counted = Split({events[0]: Support(reason=REMOTE) for events in counter_set.events}, ()), []
-    else:
-        split, counted = _count_set(bench, counter_set, threaded=any(each.os_threads > 1 for each in earlier))
+    # A guess, which saves a trial: the counting process has the last word on its threads.
+    pool = len(bench.order.cpus) > 1 or any(each.finished and each.finished.os_threads > 1 for each in bench.trials)
+    split, counted = _count_set(bench, counter_set, threaded=pool)
     by_event = {event: each for each in counted for event in each.part.events}
     rows = [
         row for event, support in split.support.items() for row in _rows(bench, event, support, by_event.get(event))
@@ -54,8 +51,7 @@ def measure(bench: Bench, counter_set: CounterSet) -> Found:
     metrics = list(_cpu_time(counted))
     if counter_set.name == traffic.SET:
         turns = {row.event: _series(by_event[row.event], row.event) for row in rows if row.event and _has_total(row)}
-        remote = any(support.reason == REMOTE for support in split.support.values())
-        metrics += traffic.unknown(REMOTE) if remote else traffic.measure(bench, turns)
+        metrics += traffic.measure(bench, turns)
     return Found(
         [
             *(replace(row, counter_set=counter_set.name) for row in rows),
@@ -69,37 +65,38 @@ def _count_set(bench: Bench, counter_set: CounterSet, threaded: bool) -> tuple[S
     probed = probe(counter_set.events, counter_set.together, bench.order.cpus, bench.case.env)
     split = probed.threaded if threaded else probed.single
     counted = [_count(bench, counter_set.name, part) for part in split.parts]
-    if not threaded and any(each.missed_threads for each in counted):
+    if not threaded and any(each.fault == causes.THREADS for each in counted):
         return _count_set(bench, counter_set, threaded=True)
     return split, counted
 
 
 def _count(bench: Bench, name: str, part: Part, unhooked: str | None = None) -> _Counted:
-    whole: Sequence[Tally] = ()
-    by_step: Sequence[Tally] = ()
-    hooking, hooked = False, None
     try:
         with bench.trial(COUNTERS, CountingRunner, part, counter_set=name) as process:
-            # Plain and hooked turns alternate, except with a pool: each one's would spin on into the other's counts.
-            if len(bench.order.cpus) > 1:
-                (whole,) = bench.rotate(process, CountingRunner.whole)
-            hooking = unhooked is None
-            attached = unhooked or process.call(CountingRunner.attach, bench.graph)
-            if isinstance(attached, str):
-                hooking, unhooked = False, attached
-                whole = whole or bench.rotate(process, CountingRunner.whole)[0]
-            elif whole:
-                hooked, (by_step,) = attached, bench.rotate(process, CountingRunner.by_step)
-            else:
-                hooked, (whole, by_step) = attached, bench.rotate(process, CountingRunner.whole, CountingRunner.by_step)
-            hooking = False
-            if process.call(CountingRunner.missed_threads):
-                return _Counted(part, causes.THREADS, missed_threads=True)
+            if not process.call(CountingRunner.missed_threads):
+                counted = _take_turns(bench, process, part, unhooked)
+                if not process.call(CountingRunner.missed_threads):
+                    return counted
+            return _Counted(part, causes.THREADS)
     except Fault as fault:
-        if hooking:
-            return _count(bench, name, part, unhooked=f"the hooked run failed. {fault}")
-        return _Counted(part, str(fault) if fault.status == "unsupported" else f"The counting trial failed. {fault}")
-    return _Counted(part, whole=whole, by_step=by_step, hooked=hooked, unhooked=unhooked)
+        if fault.status == "unsupported":
+            return _Counted(part, str(fault))
+        if unhooked:
+            return _Counted(part, f"The counting trial failed. {fault}")
+        return _count(bench, name, part, unhooked=f"the hooked run failed. {fault}")
+
+
+def _take_turns(bench: Bench, process: Process[CountingRunner], part: Part, unhooked: str | None) -> _Counted:
+    # Plain and hooked turns alternate, except with a pool: each one's would spin on into the other's counts.
+    whole = bench.rotate(process, CountingRunner.whole)[0] if len(bench.order.cpus) > 1 else None
+    hooked = unhooked or process.call(CountingRunner.attach, bench.graph)
+    if isinstance(hooked, str):
+        return _Counted(part, whole=whole or bench.rotate(process, CountingRunner.whole)[0], unhooked=hooked)
+    if whole:
+        (by_step,) = bench.rotate(process, CountingRunner.by_step)
+    else:
+        whole, by_step = bench.rotate(process, CountingRunner.whole, CountingRunner.by_step)
+    return _Counted(part, whole=whole, by_step=by_step, hooked=hooked)
 
 
 def _rows(bench: Bench, event: str, support: Support, counted: _Counted | None) -> Iterator[Counter]:

@@ -1,13 +1,12 @@
 """Inside a trial of the counter pass."""
 
-import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from inferlap.backend import Step
+from inferlap.backend import Hooks, Step
 from inferlap.counters import causes
 from inferlap.counters.causes import Uncountable
 from inferlap.counters.dram import Controller, Traffic
@@ -16,9 +15,9 @@ from inferlap.counters.splitting import Part
 from inferlap.counters.trying import PROVIDERS
 from inferlap.errors import Unsupported
 from inferlap.graph import Graph
-from inferlap.worker import loops, threads
+from inferlap.worker import threads
 from inferlap.worker.loops import Run
-from inferlap.worker.runner import Order, Runner
+from inferlap.worker.runner import Loaded, Order, Runner
 
 _IDLE_SECS, _IDLE_TRIES = 0.01, 20
 
@@ -40,7 +39,16 @@ class Hooked:
     warnings: Mapping[str, str]
 
 
-class CountingRunner(Runner):
+class _LocalRunner(Runner):
+    def load(self) -> Loaded:
+        loaded = super().load()
+        if self.session.ran().remote_host:
+            raise Uncountable(causes.REMOTE)
+        return loaded
+
+
+class CountingRunner(_LocalRunner):
+    _hooks: Hooks
     _hooked_run: Run
 
     def __init__(self, order: Order, part: Part) -> None:
@@ -65,19 +73,20 @@ class CountingRunner(Runner):
 
     def attach(self, graph: Graph | None) -> Hooked | str:
         """The steps, or why this runtime cannot count them."""
-        # Hooks may load the model again. Its pool must not inherit the main thread's one core.
-        os.sched_setaffinity(0, self.order.cpus)
+
+        def make() -> Run:
+            self._hooks = self.session.hooks(graph)
+            if len(self.order.cpus) > 1:
+                _wait_until_idle()
+            return self._hooks.attach(self._meter.read, self._meter.record)
+
         try:
-            hooks = self.session.hooks(graph)
+            self._hooked_run = self.prepare(make)
         except Unsupported as error:
-            self._warm(self.session.run)
             return str(error)
-        self._hooked_run = hooks.attach(self._meter.read, self._meter.record)
-        if len(self.order.cpus) > 1:
-            _wait_until_idle()
-        self._warm(self._hooked_run)
-        self._meter.forget()
-        return Hooked(tuple(hooks.steps), dict(hooks.warnings))
+        finally:
+            self._meter.forget()
+        return Hooked(tuple(self._hooks.steps), dict(self._hooks.warnings))
 
     def by_step(self) -> Tally:
         self.rewarm(self._hooked_run)
@@ -91,13 +100,8 @@ class CountingRunner(Runner):
         others_ran = time.process_time_ns() > time.thread_time_ns()
         return not self._counters.follows_threads and (others_ran or len(threads.thread_ids()) > 1)
 
-    def _warm(self, run: Run) -> None:
-        since = threads.schedules()
-        loops.repeat(self.session, run, self.order.protocol.warmup_ms * 1e6)
-        threads.pin_apart(self.order.cpus, since)
 
-
-class TrafficRunner(Runner):
+class TrafficRunner(_LocalRunner):
     def __init__(self, order: Order) -> None:
         super().__init__(order)
         self._controller = Controller()

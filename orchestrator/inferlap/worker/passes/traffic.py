@@ -20,7 +20,7 @@ MISSES = {
 }
 """The events for which each count moves at least a line to or from main memory."""
 
-_UNITS = {"bytes": "B", "bytes_per_s": "B/s", "peak_bytes_per_s": "B/s"}
+_UNITS = {"bytes": "bytes", "bytes_per_s": "bytes/s", "peak_bytes_per_s": "bytes/s"}
 _MEASURED = "From the memory controller, so it includes the rest of the system's traffic."
 
 
@@ -44,10 +44,6 @@ def measure(bench: Bench, counts: Mapping[str, Sequence[Turn]]) -> list[Metric]:
     read = [Turn(inferences, moved.read_bytes, moved.wall_ns) for inferences, moved in turns]
     written = [Turn(inferences, moved.write_bytes, moved.wall_ns) for inferences, moved in turns]
     return [*_metrics("read", _figures(read), _MEASURED), *_metrics("write", _figures(written), _MEASURED)]
-
-
-def unknown(reason: str) -> list[Metric]:
-    return [metric for way in MISSES for metric in _metrics(way, {}, reason)]
 
 
 def _lower_bound(way: str, counts: Mapping[str, Sequence[Turn]], line_bytes: int | None, why: str) -> list[Metric]:
