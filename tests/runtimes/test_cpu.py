@@ -21,6 +21,8 @@ ENTRIES = {
         "inputs": {"input": {"shape": [1, 576]}, "state": {"shape": [2, 1, 128]}, "sr": {"value": 16000}}
     },
     "litert_nested_while.tflite": {"inputs": {"arg0": {"value": 0.5}}},
+    # An empty tensor, which XNNPACK cannot take.
+    "litert_dynamic_shapes.tflite": {"inputs": {"z": {"value": 0}}},
 }
 
 

@@ -1,6 +1,5 @@
 """The device `gpu`. LiteRT's accelerator runs on Mesa's software Vulkan driver."""
 
-import json
 import os
 from pathlib import Path
 
@@ -55,17 +54,16 @@ def test_the_timed_call_waits_for_the_result(opened, builtin, lavapipe, monkeypa
 
 
 def test_operators_that_the_gpu_lacks_go_to_the_cpu_only_if_asked(inferlap, models, lavapipe):
-    files = f"model={models / 'movie_review_int32.tflite'},{models / 'litert_multi_subgraphs_while.tflite'}"
-    words = ("device=gpu", "backend.cpu_fallback=false,true", "protocol.rounds=1")
-    rows = {
-        (row["model"][:5], json.loads(row["settings"])["backend"]["cpu_fallback"]): row
-        for row in inferlap.sweep(files, *words, env=lavapipe, status=1)["summary"]
-    }
-    partly = rows.pop(("movie", True))
+    words = ("device=gpu", "protocol.rounds=1")
+    movie, loop = models / "movie_review_int32.tflite", models / "litert_multi_subgraphs_while.tflite"
+    refused = inferlap.sweep(f"model={movie}", *words, env=lavapipe, status=1).row
+    assert refused["status"] == "unsupported"
+    assert all(each in refused["error"] for each in ("GATHER", "backend.cpu_fallback=true"))
+    swept = inferlap.sweep(f"model={movie},{loop}", *words, "backend.cpu_fallback=true", env=lavapipe, status=1)
+    none, partly = sorted(swept["summary"], key=lambda row: row["model"])
     assert (partly["status"], partly["delegated_share"]) == ("ok", 0.8)
     assert partly["ran_on"].endswith("+CPU")
-    assert {row["status"] for row in rows.values()} == {"unsupported"}
-    assert all(words in rows["movie", False]["error"] for words in ("GATHER", "backend.cpu_fallback=true"))
+    assert (none["status"], none["latency_us"]) == ("unsupported", None)
 
 
 def test_cuda_runs_the_whole_model(inferlap):

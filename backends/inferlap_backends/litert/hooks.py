@@ -5,12 +5,13 @@ Only the nodes of the function that runs are hooked, so a WHILE or an IF include
 
 from collections.abc import Callable, Sequence
 from inspect import signature
+from time import perf_counter_ns
 from typing import TypeVar
 
 from inferlap.backend import Hooks, Setup, Step
 from inferlap.graph import Graph
 from inferlap_backends.litert.failures import REFUSALS
-from inferlap_backends.litert.internals import XNNPACK, Node, substituted
+from inferlap_backends.litert.internals import XNNPACK, Node, idle_kernel, substituted
 from inferlap_backends.litert.model import Arrays, Model, Runtime
 from inferlap_backends.litert.placement import CPU
 
@@ -32,6 +33,7 @@ class NodeHooks(Hooks):
         self._kernels = [node.kernel() for node in self._plan]
         self.steps = [_step(place, node, graph) for place, node in enumerate(self._plan)]
         self.warnings = _warnings(timed_plan, plan, graph)
+        self.idle_ns = _idle_ns()
 
     def attach(
         self, read: Callable[[], Reading], record: Callable[[int, Reading, Reading], object]
@@ -63,6 +65,17 @@ class NodeHooks(Hooks):
                     raise raised.pop()
 
         return run
+
+
+def _idle_ns() -> int:
+    """What the clock reads around a kernel that does nothing. The least of many tries, so never too much."""
+    kernel, read, times_ns = idle_kernel(), perf_counter_ns, []
+    for _ in range(200):
+        before = read()
+        kernel()
+        after = read()
+        times_ns.append(after - before)
+    return min(times_ns)
 
 
 def _plan(model: Model) -> list[Node]:

@@ -138,6 +138,11 @@ class Node:
         return partial(_Kernel(self._registration.invoke), c_void_p(self._context), c_void_p(self._address))
 
 
+def idle_kernel() -> Callable[[], int]:
+    """A C function that does nothing, called as `Node.kernel` is."""
+    return partial(_Kernel(("labs", ctypes.CDLL(None))), c_void_p(), c_void_p())
+
+
 def substituted(
     invoke: Callable[[], object], stand_ins: Sequence[tuple[Node, Callable[..., int]]]
 ) -> Callable[[], None]:
