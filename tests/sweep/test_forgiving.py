@@ -46,6 +46,7 @@ ODD_NAMES = [
         CLEAN.replace("software", "Software").replace("CYCLES", "cycles"),
         CLEAN.replace("matrix", "Matrix").replace("threads", "THREADS"),
         CLEAN.replace("[", "").replace("]", ""),
+        CLEAN.replace("  ", "\xa0\xa0").replace(": ", ":\xa0").replace(", ", ",\xa0"),
         CLEAN.replace("[1, 2]", "1,2"),
         CLEAN.replace("[1, 2]", "['1', 2.0]"),
         CLEAN.replace("[1, 2]", "range(1,3)"),

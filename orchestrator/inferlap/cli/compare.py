@@ -46,6 +46,8 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _status(comparisons: Sequence["Comparison"]) -> int:
-    if any(each.verdict == "regression" or each.status != "ok" or each.within_budget is False for each in comparisons):
+    from inferlap.analysis.verdict import PASS, REGRESSION
+
+    if any(each.verdict == REGRESSION or each.status != "ok" or each.within_budget is False for each in comparisons):
         return FAILED
-    return OK if all(each.verdict == "pass" for each in comparisons) else INCONCLUSIVE
+    return OK if all(each.verdict == PASS for each in comparisons) else INCONCLUSIVE

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from inferlap.analysis.verdict import judge
+from inferlap.analysis.verdict import INCONCLUSIVE, judge
 from inferlap.comparison import operators
-from inferlap.comparison.outcome import INCONCLUSIVE, Comparison, OperatorChange
+from inferlap.comparison.outcome import Comparison, OperatorChange
 from inferlap.report.cases import Key, key_of
 from inferlap.store.tables import Op, Summary
 
-_STALE = "The results folder holds this case from a run with another baseline or margin. Give a new out=."
+_STALE = "The results folder holds this case from a plain run, or against another baseline. Give a new out=."
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,15 @@ class Judge:
         )
 
     def _paired(self, baseline: Summary, row: Summary) -> _Finding:
-        """The node gave the verdict, since only it knows how often it looked. A resumed folder may hold an old one."""
+        """The node has widened the interval for its looks and for the other comparisons, so any margin may judge it."""
         if row.baseline_id not in (None, baseline.case_id) or (row.ratio is not None and row.verdict is None):
             return _Finding(INCONCLUSIVE, _STALE)
-        if row.ratio is None or row.ratio_low is None or row.ratio_high is None:
-            return _Finding(INCONCLUSIVE, row.verdict_reason or "The two were not timed in the same rounds.", row.ratio)
-        ratios = (row.ratio, row.ratio_low, row.ratio_high)
-        if row.verdict not in (INCONCLUSIVE, judge(row.ratio_low, row.ratio_high, self.margin)[0]):
-            return _Finding(INCONCLUSIVE, _STALE, *ratios)
-        return _Finding(row.verdict or INCONCLUSIVE, row.verdict_reason or "", *ratios)
+        if row.ratio is None:
+            return _Finding(INCONCLUSIVE, row.verdict_reason or "The two were not timed in the same rounds.")
+        verdict, reason = judge(row.ratio_low, row.ratio_high, self.margin)
+        if verdict == INCONCLUSIVE:
+            reason += f" The timing {row.stop_reason}."
+        return _Finding(verdict, reason, row.ratio, row.ratio_low, row.ratio_high)
 
     def _unpaired(self, baseline: Summary, row: Summary, why: str) -> _Finding:
         """The interval spans the far ends of both latencies' intervals."""

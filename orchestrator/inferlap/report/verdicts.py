@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from inferlap.analysis.verdict import INCONCLUSIVE, PASS, REGRESSION
 from inferlap.report import text
 from inferlap.report.grid import Grid
 
 if TYPE_CHECKING:
     from inferlap.comparison.outcome import Comparison, Outcome
 
-_TONES = {"regression": "bad", "inconclusive": "doubt"}
+_TONES = {REGRESSION: "bad", INCONCLUSIVE: "doubt"}
 _OPERATOR_NAME_LENGTH = 60
 
 
@@ -64,7 +65,7 @@ def _outputs(each: "Comparison") -> str:
 
 
 def _remarks(each: "Comparison") -> Iterator[str]:
-    if each.verdict != "pass" or not each.paired:
+    if each.verdict != PASS or not each.paired:
         yield each.reason
     if each.within_budget is False:
         yield "over budget: `inferlap show` tells which limit."

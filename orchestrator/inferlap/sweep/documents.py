@@ -18,6 +18,8 @@ SUFFIXES = (".yaml", ".yml")
 _WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d+)?")
 _BLOCK_VALUE = re.compile(rb"^( *(?:- +)?(?:[\w.]+: +)?)([^\s\"'#][^\r\n]{0,1000})", re.MULTILINE)
+# Text that was copied from a web page has no-break spaces in its indentation and after its colons.
+_LAYOUT = re.compile(rb"(?:^|(?<=[:,]))(?: |\xc2\xa0|-(?= |\xc2\xa0))+", re.MULTILINE)
 _PACKAGE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*#[^\n]*\n)*?\s*# *@package +(\S+)")
 
 
@@ -76,6 +78,7 @@ def read(path: Path) -> Document:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise origin.error(f"a config's limit is {MAX_FILE_BYTES >> 20} MiB. Name many models by a folder or a glob.")
+    data = _LAYOUT.sub(lambda spaces: spaces[0].replace(b"\xc2\xa0", b" "), data)
     try:
         document = _Builder(_quote_paths(data, origin), origin).document()
     except yaml.MarkedYAMLError as error:
@@ -118,6 +121,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, origin: Origin) -> C
     line = marks[0] if marks else len(lines) - 1
     if re.match(rb" *-? *\t", lines[line]):
         return ConfigError(f"{origin}, line {line + 1}: YAML forbids a tab in the indentation. Use spaces.")
+    if lines[line].startswith(b"```"):
+        return ConfigError(f"{origin}, line {line + 1}: a Markdown fence is no part of YAML. Delete the ``` lines.")
     if "nesting" in str(error.problem):
         return ConfigError(f"{origin}, line {line + 1}: {TOO_DEEP}")
     begun = f" {error.context} that begins on line {marks[1] + 1}" if len(set(marks)) == 2 else ""
