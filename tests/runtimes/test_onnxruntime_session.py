@@ -106,6 +106,24 @@ def test_strings_and_sequences_run_without_binding(opened, tmp_path):
     assert {name: list(array) for name, array in session.outputs().items()} == {"y": ["aa", "éé"], "s[0]": ["a", "é"]}
 
 
+def test_outputs_may_change_their_shape_between_inferences(opened, tmp_path):
+    text = "g (float[99] x) => (int64[1, K] y) { r = RandomUniformLike<seed=1.0>(x) g = Greater(r, x) y = NonZero(g) }"
+    session, graph = opened(saved(tmp_path, text))
+    shapes = set()
+    for _ in range(10):
+        session.run()
+        shapes.add(session.outputs()["y"].shape)
+    assert len(shapes) > 1
+    assert [len(times) for times in profile(session, graph, runs=5).times_ns] == [3] * 5
+
+
+def test_every_node_of_an_inlined_function_counts_for_its_call(opened, tmp_path):
+    text = """g (float[8, 8] x) => (float[8, 8] y) { a = my.F(x) y = my.F(a) }
+        <domain: "my", opset_import: ["" : 20]> F (i) => (o) { t = MatMul(i, i) o = Tanh(t) }"""
+    steps = profile(*opened(saved(tmp_path, text))).steps
+    assert [step.operators for step in steps] == [(0,), (0,), (1,), (1,)]
+
+
 def test_only_the_named_outputs_are_fetched(opened, tmp_path):
     path = saved(tmp_path, "g (float[2] x) => (float[2] up, float[2] down) { up = Abs(x) down = Neg(x) }")
     assert list(opened(path, InputRequest(outputs=("down",)))[0].outputs()) == ["down"]

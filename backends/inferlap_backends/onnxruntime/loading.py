@@ -1,5 +1,6 @@
 """Makes an `InferenceSession` for a case, and binds inputs to it."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -62,7 +63,7 @@ class Call:
     """Those of the last `run`."""
 
 
-def bind(session: Any, arrays: Arrays, outputs: Sequence[str]) -> Call:
+def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: bool = False) -> Call:
     """Inputs are copied to the device once. Outputs are bound to the host, so `run` ends when they have arrived."""
     types = [each.type for each in (*session.get_inputs(), *session.get_outputs())]
     if not all(each.startswith("tensor(") and each != "tensor(string)" for each in types):
@@ -70,10 +71,27 @@ def bind(session: Any, arrays: Arrays, outputs: Sequence[str]) -> Call:
     binding = session.io_binding()
     for name, array in arrays.items():
         binding.bind_cpu_input(name, array)
-    for name in outputs:
-        binding.bind_output(name)
     binding.synchronize_inputs()
-    return Call(partial(session.run_with_iobinding, binding), binding.copy_outputs_to_cpu)
+
+    def free_outputs() -> None:
+        for name in outputs:
+            binding.bind_output(name)
+
+    def run() -> None:
+        """A binding reuses the last outputs' buffers, which do not fit a model that samples its outputs' lengths."""
+        nonlocal shapes_vary
+        if shapes_vary:
+            free_outputs()
+        try:
+            session.run_with_iobinding(binding)
+        except RuntimeError as error:
+            if shapes_vary or not re.search("pre-allocated|shape verification failed", str(error)):
+                raise
+            shapes_vary = True
+            run()
+
+    free_outputs()
+    return Call(run, binding.copy_outputs_to_cpu)
 
 
 def _unbound(session: Any, arrays: Arrays, outputs: Sequence[str]) -> Call:

@@ -30,7 +30,7 @@ class Node:
 
 
 def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> list[tuple[int, ...]]:
-    """For each node, in the order that they ran, the operators that it stands for. None is given twice."""
+    """For each node, in the order that they ran, the operators that it stands for."""
     matcher = _Matcher(nodes, constants, graph)
     matcher.match_survivors()
     matcher.match_names()
@@ -40,7 +40,17 @@ def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> li
     operators: list[list[int]] = [[] for _ in nodes]
     for operator, node in sorted(matcher.node_of.items()):
         operators[node].append(operator)
+    _share_with_inlined(nodes, operators)
     return [tuple(each) for each in operators]
+
+
+def _share_with_inlined(nodes: Sequence[Node], operators: list[list[int]]) -> None:
+    """A call of a function became several nodes, and only the last writes a tensor of the model's."""
+    reader: dict[str, int] = {}
+    for place, node in reversed(list(enumerate(nodes))):
+        if inner := [name for name in node.outputs if name.startswith("_inlfunc_") and name in reader]:
+            operators[place] = operators[place] or operators[reader[inner[0]]]
+        reader.update(dict.fromkeys(node.inputs, place))
 
 
 class _Matcher:

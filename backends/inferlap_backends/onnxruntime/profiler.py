@@ -17,6 +17,7 @@ from inferlap_backends.onnxruntime.overhead import Overhead
 from inferlap_backends.onnxruntime.providers import Providers
 
 _ERRORS_ONLY = 3
+_WEIGHTS = "weights"
 
 
 class SessionProfiler(Profiler):
@@ -32,7 +33,10 @@ class SessionProfiler(Profiler):
         except Exception:  # A provider that compiles nodes, such as TensorRT, refuses to save the optimised graph.
             self._optimised = None
             self._session = load(setup.path, self._options(), providers)
-        self._run = bind(self._session, arrays, outputs).run
+        # At once, because a trial that is killed leaves its folder behind.
+        (self._folder / _WEIGHTS).unlink(missing_ok=True)
+        # Finding out whether shapes vary would put a failed inference into the profile.
+        self._run = bind(self._session, arrays, outputs, shapes_vary=True).run
 
     def _options(self) -> Any:
         options = session_options(self._setup, shares_cores=True)
@@ -41,7 +45,7 @@ class SessionProfiler(Profiler):
         if self._optimised:
             options.optimized_model_filepath = str(self._optimised)
             # A protobuf holds at most 2 GB.
-            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", _WEIGHTS)
         return options
 
     def run(self) -> None:
