@@ -126,5 +126,10 @@ def test_the_roof_is_measured_once_for_each_core_set(tmp_path, monkeypatch):
     assert os.sched_getaffinity(0) == allowed
 
     (kept,) = tmp_path.glob("inferlap/roof/*")
+    kept.write_text('{"flops_per_s": 1, "bytes_per_s": 1, "cached": []}')
+    assert roof.measure(cpus) == Roof(1, 1)
+    os.utime(kept, (0, 0))
+    assert roof.measure(cpus).flops_per_s > 1e7
+
     kept.write_text('{"flops_per_s": ')
     assert roof.measure(cpus) != first

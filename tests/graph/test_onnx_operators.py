@@ -230,3 +230,18 @@ def test_shapes_pass_through_the_branch_that_shapes_decide(tmp_path):
     assert (one.macs, five.macs) == (2 * 12, 5 * 12)
     assert [(each.op_type, each.control_flow) for each in five.uncounted] == [("If", True)]
     assert static_metrics(five)[0].value == 8 + 4 * 4 + 4 * 3 * 4
+
+
+def test_a_sparse_initialiser_is_a_dense_weight(tmp_path):
+    import onnx
+
+    path = onnx_node(tmp_path, "MatMul", [floats(2, 5), floats(5, 7)])
+    model = onnx.load(path)
+    values, indices = onnx.numpy_helper.from_array(ones(2), "x1"), onnx.numpy_helper.from_array(np.array([3, 9]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [5, 7]))
+    del model.graph.input[1]
+    onnx.save(model, path)
+    graph = ONNX.read(path, InputRequest())
+
+    assert (graph.macs, static_metrics(graph)[0].value) == (70, 5 * 7 * 4)
+    assert onnx_mismatches(path, graph) == []

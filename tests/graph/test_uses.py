@@ -90,3 +90,16 @@ def test_a_shape_input_fits_its_data_and_the_users_value_wins(tmp_path):
     assert uses_of(tmp_path, text)["size"].value == [4, 6]
     assert ONNX.read(onnx_text(tmp_path, text), InputRequest()).macs == 4 * 4 * 6
     assert ONNX.read(onnx_text(tmp_path, text), given).macs == 2 * 2 * 12
+
+
+def test_a_trip_count_stays_within_what_the_loop_indexes(tmp_path):
+    text = """main (int64 steps, float[4] x, float start) => (float total) {
+        total = Loop(steps, , start) <body = sum (int64 i, bool go, float before) => (bool again, float after) {
+            again = Identity(go)
+            item = Gather(x, i)
+            after = Add(before, item)
+        }>
+    }"""
+    use = uses_of(tmp_path, text)["steps"]
+
+    assert (use.role, use.value, use.guessed) == ("count", 3, True)

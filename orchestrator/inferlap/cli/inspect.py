@@ -11,7 +11,7 @@ from inferlap.errors import ConfigError, Unsupported
 
 if TYPE_CHECKING:
     from inferlap.graph import InputRequest
-    from inferlap.job import MemoryLevel, Model
+    from inferlap.job import MemoryTarget, Model
 
 _EPILOG = """\
 The keys are those of a sweep:
@@ -22,20 +22,19 @@ def main(argv: Sequence[str]) -> int:
     parser = command_parser("inspect")
     parser.usage = "%(prog)s MODEL [KEY=VALUE ...] [--json]"
     parser.epilog, parser.formatter_class = _EPILOG, argparse.RawDescriptionHelpFormatter
-    parser.add_argument("model", metavar="MODEL", help="a file, a folder, hf://OWNER/REPO/FILE, mlp or mobilenet_v1")
+    parser.add_argument("model", metavar="MODEL", help="a model, or a sweep file that names one")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     args, overrides = parser.parse_known_args(argv)
 
     from inferlap.analysis.inspection import inspect
     from inferlap.sweep.models import format_named
-    from inferlap.worker import topology
+    from inferlap.worker.topology import memory_levels
 
-    model, request, levels = _subject(args.model, overrides)
+    model, request, target = _subject(args.model, overrides)
     described = format_named(model.format)
     if described.read is None:
         raise Unsupported(f"{model.name} is {described.title}, whose operators only a run shows. Use `inferlap run`.")
-    (cpu,), _ = topology.choose(topology.usable_cores(), "auto", threads=1)
-    inspection = inspect(model, described.read(model.bundle.path, request), request, levels or topology.caches(cpu))
+    inspection = inspect(model, described.read(model.bundle.path, request), request, memory_levels(target))
     if args.json:
         print(json.dumps(asdict(inspection)))
     else:
@@ -46,17 +45,19 @@ def main(argv: Sequence[str]) -> int:
     return OK
 
 
-def _subject(text: str, overrides: Sequence[str]) -> tuple["Model", "InputRequest", Sequence["MemoryLevel"]]:
+def _subject(text: str, overrides: Sequence[str]) -> tuple["Model", "InputRequest", "MemoryTarget"]:
     from inferlap.graph import InputRequest
+    from inferlap.job import MemoryTarget
+    from inferlap.sweep import documents
     from inferlap.sweep.models import resolve
 
-    if overrides or text.startswith("model="):
+    if overrides or text.startswith("model=") or text.lower().endswith(documents.SUFFIXES):
         # Hydra and pydantic take longer to import than most models take to read.
         from inferlap.sweep.planning import plan
 
-        subjects = [(case.model, case.request, case.memory.levels) for case in plan(text, *overrides).cases]
+        subjects = [(case.model, case.request, case.memory) for case in plan(text, *overrides).cases]
     else:
-        subjects = [(model, InputRequest(), ()) for model in resolve(text)]
+        subjects = [(model, InputRequest(), MemoryTarget()) for model in resolve(text)]
     first, *others = subjects
     if any(model != first[0] for model, _, _ in others):
         raise ConfigError(f"{text} stands for several models, such as {first[0].name}. Name one of them.")

@@ -103,6 +103,7 @@ def einsum(equation: str, shapes: Sequence[Shape]) -> tuple[Shape, Cost]:
         kept = (held | set(term)) & set(result).union(*terms[place + 1 :])
         summed = (held & set(term)) - kept
         count = prod(sizes[label] for label in kept | summed)
-        cost += products(count) if summed else elementwise((count,))
+        outer = held - set(term) and set(term) - held
+        cost += products(count) if summed or outer else elementwise((count,))
         held = kept
     return tuple(sizes[label] for label in result), cost

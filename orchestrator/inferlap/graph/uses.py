@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ COUNT = Use("count", value=10, guessed=True)
 POSITIVE = Use("positive", range=(1, 2))
 """For a divisor, and the argument of a root or a logarithm."""
 
-SHAPING_ROLES = ("shape", "count", "choice", "condition")
+SHAPING_ROLES = ("shape", "length", "count", "choice", "condition")
 """The roles whose value can decide later shapes."""
 
 _PRECEDENCE = ("shape", "position", "index", "mask", "length", "count", "choice", "condition", "positive")
+_LOOKUP_ROLES = ("position", "index")
+_POSITION_WORDS = frozenset({"position", "positions", "pos"})
 _SAMPLE_RATE_HZ = 16_000
 
 
@@ -45,7 +48,7 @@ def before_shift(use: Use, offset: float) -> Use | None:
     """The use of a value to which `offset` is added before an operator with that use reads it."""
     if not offset:
         return use
-    if use.role not in ("index", "position") or use.range is None:
+    if use.role not in _LOOKUP_ROLES or use.range is None:
         return None
     low, high = max(use.range[0] - offset, 0), use.range[1] - offset
     return Use(use.role, range=(int(low), int(high))) if low <= high < 2**31 else None
@@ -53,25 +56,26 @@ def before_shift(use: Use, offset: float) -> Use | None:
 
 def settle(spec: InputSpec, given: Shape, found: Sequence[Use], sequence_length: int) -> Use | None:
     """The one use that suits all readers of an input of that shape. `sequence_length` is the main input's."""
-    fitting = sorted((_fitted(use, given) for use in found), key=lambda use: _PRECEDENCE.index(use.role))
-    ranges = [use.range for use in fitting if use.role in ("index", "position") and use.range]
+    needed = min((_fitted(use, given) for use in found), key=lambda use: _PRECEDENCE.index(use.role), default=None)
     # `attention_mask:0`, `attentionMask` and `serving_default_attention_mask` all hold the word `mask`.
     words = {word.lower() for name in (spec.name, *spec.aliases) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)}
-    integer = "int" in spec.dtype
-    if ranges and fitting[0].role != "shape":
-        low, high = max(each[0] for each in ranges), min(each[1] for each in ranges)
-        if fitting[0].role == "position" or words & {"position", "positions", "pos"}:
-            return _positions(given, int(low), int(high))
-        return Use("index", range=(min(low, high), high))
-    if fitting and fitting[0].role in ("shape", "length", "count"):
-        return fitting[0]
+    if needed and needed.role in _LOOKUP_ROLES:
+        return _within_tables(found, given, needed.role == "position" or bool(words & _POSITION_WORDS))
+    if needed and needed.role in ("shape", "length", "choice"):
+        return needed
     if words & {"mask", "masks"}:
         # A padding mask marks what is to be ignored, and ignoring everything gives NaNs.
         return Use("mask", value=0) if words & {"padding", "pad"} else MASK
-    named = _named(words, given, sequence_length) if integer else None
-    if fitting and (named is None or fitting[0].role == "choice"):
-        return fitting[0]
-    return named
+    return (_named(words, given, sequence_length) if "int" in spec.dtype else None) or needed
+
+
+def _within_tables(found: Sequence[Use], given: Shape, counts_up: bool) -> Use:
+    lows, highs = zip(*(use.range for use in found if use.role in _LOOKUP_ROLES and use.range), strict=True)
+    low, high = min(max(lows), min(highs)), min(highs)
+    if COUNT in found:
+        # A loop's bound reaches the tables that the loop's counter indexes.
+        return replace(COUNT, value=min(COUNT.value, high))
+    return _positions(given, low, high) if counts_up else Use("index", range=(low, high))
 
 
 def _fitted(use: Use, given: Shape) -> Use:
@@ -82,13 +86,13 @@ def _fitted(use: Use, given: Shape) -> Use:
 def _positions(given: Shape, low: int, high: int) -> Use:
     count = given[-1] if given else 1
     if not 1 < count <= 2**20:
-        return Use("position", value=min(low, high))
+        return Use("position", value=low)
     return Use("position", value=np.minimum(np.arange(low, low + count), high).tolist())
 
 
 def _named(words: set[str], given: Shape, sequence_length: int) -> Use | None:
-    """For integers whose readers ask for nothing."""
-    if words & {"position", "positions", "pos"}:
+    """For integers whose readers accept many values."""
+    if words & _POSITION_WORDS:
         return _positions(given, 0, 2**31 - 1)
     if {"token", "type"} <= words or words & {"segment", "segments"}:
         return Use("token type", value=0)

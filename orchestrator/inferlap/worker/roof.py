@@ -17,21 +17,26 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inferlap.analysis.roofline import Roof
 from inferlap.cache import cache_folder
 from inferlap.errors import Unsupported
 
-_MATRIX_SIDE = 384
+_MATRIX_SIDES = (96, 384)
+"""On some processors BLAS is fastest with small matrices, which it does not repack; on others with large ones."""
 _CACHED_BYTES = tuple(2**power for power in range(14, 25, 2))
 """Each core's working sets: 16 KiB to 16 MiB."""
 _MAIN_BYTES = 2**27
 """The least that all cores together stream from main memory."""
-_REPEAT_BYTES = 2**24
+_REPEAT_BYTES, _REPEAT_FLOPS = 2**24, 2**26
 _PASSES = 5
 _TIMEOUT_SECS = 120
+_FRESH_SECS = 24 * 3600
+"""After this it is measured again and the better one is kept, so that a busy moment does not spoil it for good."""
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
+Floats = NDArray[np.float32]
 Kernel = tuple[Callable[[], object], int]
 """A call that releases the GIL, and the FLOPs or bytes that it gets through."""
 
@@ -39,9 +44,20 @@ Kernel = tuple[Callable[[], object], int]
 def measure(cpus: Sequence[int]) -> Roof:
     """The caller holds these cores. Raises `Unsupported` if the measurement fails."""
     cpus = sorted(set(cpus))
-    path = cache_folder("roof") / f"{_machine_key(cpus)}.json"
+    path, kept = cache_folder("roof") / f"{_machine_key(cpus)}.json", []
     with suppress(OSError, ValueError, TypeError, KeyError):
-        return _parsed(path.read_text())
+        kept.append(_parsed(path.read_text()))
+        if time.time() - path.stat().st_mtime < _FRESH_SECS:
+            return kept[0]
+    best = max([*kept, _measure_apart(cpus)], key=lambda each: each.flops_per_s)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as scratch:
+        json.dump(asdict(best), scratch)
+    Path(scratch.name).replace(path)
+    return best
+
+
+def _measure_apart(cpus: Sequence[int]) -> Roof:
+    """In a fresh process, whose BLAS has no pool of its own."""
     command = [sys.executable, "-P", "-m", __name__, *map(str, cpus)]
     try:
         done = subprocess.run(
@@ -49,9 +65,6 @@ def measure(cpus: Sequence[int]) -> Roof:
         )
     except subprocess.SubprocessError as error:
         raise Unsupported(f"The roof of cores {cpus} could not be measured: {error}") from None
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as scratch:
-        scratch.write(done.stdout)
-    Path(scratch.name).replace(path)
     return _parsed(done.stdout)
 
 
@@ -68,23 +81,30 @@ def _parsed(text: str) -> Roof:
     return Roof(float(fields["flops_per_s"]), float(fields["bytes_per_s"]), cached)
 
 
-def _streams(memory: "np.ndarray[tuple[int], np.dtype[np.float32]]") -> list[Kernel]:
-    """A read and a copy of this memory, each repeated inside one call so that Python's overhead does not show."""
-    repeats = max(_REPEAT_BYTES // memory.nbytes, 1)
-    one, other = (
-        np.lib.stride_tricks.as_strided(half, (repeats, len(half)), (0, half.itemsize)) for half in np.split(memory, 2)
-    )
+def _repeated(array: Floats, repeats: int) -> Floats:
+    """The same memory many times over, so that one call lasts long enough for Python's overhead not to show."""
+    return np.lib.stride_tricks.as_strided(array, (max(repeats, 1), *array.shape), (0, *array.strides))
+
+
+def _product(side: int) -> Kernel:
+    flops = 2 * side**3
+    left, right, out = (_repeated(each, _REPEAT_FLOPS // flops) for each in np.ones((3, side, side), np.float32))
+    return partial(np.matmul, left, right, out=out), len(out) * flops
+
+
+def _streams(memory: Floats) -> list[Kernel]:
+    """A read of this memory, and a copy of one half to the other."""
+    one, other = (_repeated(half, _REPEAT_BYTES // memory.nbytes) for half in np.split(memory, 2))
     read, copy = partial(np.matmul, one[:, None, :], other[:, :, None]), partial(np.copyto, one, other)
-    return [(read, repeats * memory.nbytes), (copy, repeats * memory.nbytes)]
+    return [(read, len(one) * memory.nbytes), (copy, len(one) * memory.nbytes)]
 
 
 def _on_core(cpu: int, main_bytes: int, barrier: threading.Barrier) -> list[list[tuple[float, float, int]]]:
     """For each kernel and repeat: the start, the end and the work. All cores run the same kernel at once."""
     try:
         os.sched_setaffinity(0, {cpu})
-        left, right, product = np.ones((3, _MATRIX_SIDE, _MATRIX_SIDE), np.float32)
         memory = np.ones(main_bytes // 4, np.float32)
-        groups: list[list[Kernel]] = [[(partial(np.matmul, left, right, out=product), 2 * _MATRIX_SIDE**3)] * 4]
+        groups = [[_product(side) for side in _MATRIX_SIDES] * 4]
         groups += [_streams(memory[: size // 4]) for size in (*_CACHED_BYTES, main_bytes)]
         runs: list[list[tuple[float, float, int]]] = [[] for _ in groups]
         # The passes spread each kernel's repeats in time, so that a noisy moment cannot spoil them all.

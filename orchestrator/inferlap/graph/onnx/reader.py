@@ -22,6 +22,7 @@ from inferlap.graph.onnx.wire import (
     Message,
     ModelField,
     NodeField,
+    PairField,
     open_model,
 )
 from inferlap.graph.program import MAX_NESTING, Body, Declaration, Flow, Key, Node
@@ -59,7 +60,9 @@ class _Caller:
 class _File:
     def __init__(self, model: Message, folder: Path) -> None:
         self._folder, self._nodes = folder, 0
-        versions = {opset.text(1): opset.integer(2) for opset in model.messages(ModelField.OPSETS)}
+        versions = {
+            opset.text(PairField.KEY): opset.integer(PairField.VALUE) for opset in model.messages(ModelField.OPSETS)
+        }
         # The list of opsets follows the graph, so this also finds a file that was cut right between them.
         if not versions and model.integer(ModelField.IR_VERSION) >= 3:
             raise Corrupt("it names no opset")

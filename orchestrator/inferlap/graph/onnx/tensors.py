@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from inferlap.graph.files import Corrupt
-from inferlap.graph.onnx.wire import AttributeField, Message, TensorField, external_data, leaves_folder
+from inferlap.graph.onnx.wire import (
+    AttributeField,
+    Message,
+    PairField,
+    SparseField,
+    TensorField,
+    TypeField,
+    external_data,
+    leaves_folder,
+)
 from inferlap.graph.program import MAX_RANK, NUMPY_DTYPES, Array, Declaration, Known, is_small
 from inferlap.graph.rules import words
 
@@ -19,24 +28,28 @@ DTYPES = words("""
 """)
 """In the order of `TensorProto.DataType`."""
 
+_FLOAT, _INT, _FLOATS, _INTS = 1, 2, 6, 7
+"""Of `AttributeProto.AttributeType`."""
+
 
 def dtype_name(number: int) -> str:
     return DTYPES[number] if 0 <= number < len(DTYPES) else "unknown"
 
 
 def declaration(value_info: Message) -> Declaration:
-    name, kind = value_info.text(1), value_info.message(2)
-    optional, tensor_type = 9, 1
-    tensor = (kind.message(optional).message(1) if optional in kind else kind).message(tensor_type)
-    dims = [_dimension(dim) for dim in tensor.message(2).messages(1)]
-    return Declaration(
-        name, dtype_name(tensor.integer(1)) if 1 in tensor else None, tuple(dims) if 2 in tensor else None
-    )
+    kind = value_info.message(PairField.VALUE)
+    if TypeField.OPTIONAL in kind:
+        kind = kind.message(TypeField.OPTIONAL).message(TypeField.ELEMENT)
+    tensor = kind.message(TypeField.TENSOR)
+    dtype = dtype_name(tensor.integer(TypeField.ELEMENT)) if TypeField.ELEMENT in tensor else None
+    dims = tuple(map(_dimension, tensor.message(TypeField.SHAPE).messages(TypeField.DIMS)))
+    return Declaration(value_info.text(PairField.KEY), dtype, dims if TypeField.SHAPE in tensor else None)
 
 
 def _dimension(dim: Message) -> int | str | None:
+    size = dim.integer(TypeField.DIM_SIZE)
     # Some exporters write -1 for a free dimension.
-    return dim.integer(1) if 1 in dim and dim.integer(1) >= 0 else dim.text(2) or None
+    return size if TypeField.DIM_SIZE in dim and size >= 0 else dim.text(TypeField.DIM_NAME) or None
 
 
 def _shape(message: Message, number: int, name: str) -> tuple[int, ...]:
@@ -58,9 +71,11 @@ def stored(tensor: Message, folder: Path) -> Known:
 
 def sparse(tensor: Message) -> Known:
     """As if it were dense."""
-    values = tensor.message(1)
+    values = tensor.message(SparseField.VALUES)
     name = values.text(TensorField.NAME)
-    return Known(name, dtype_name(values.integer(TensorField.TYPE)), _shape(tensor, 3, name), constant=True)
+    return Known(
+        name, dtype_name(values.integer(TensorField.TYPE)), _shape(tensor, SparseField.DIMS, name), constant=True
+    )
 
 
 def _values(tensor: Message, dtype: np.dtype[Any], count: int, folder: Path) -> Array:
@@ -83,13 +98,13 @@ def attribute_value(attribute: Message, folder: Path) -> Any:
     if AttributeField.SPARSE in attribute:
         return sparse(attribute.message(AttributeField.SPARSE))
     # A zero or an empty list need not be written, and then only the kind tells what it is.
-    if AttributeField.INTS in attribute or kind == 7:
+    if AttributeField.INTS in attribute or kind == _INTS:
         return attribute.integers(AttributeField.INTS)
-    if AttributeField.FLOATS in attribute or kind == 6:
+    if AttributeField.FLOATS in attribute or kind == _FLOATS:
         return _floats(attribute.raw(AttributeField.FLOATS))
-    if AttributeField.INT in attribute or kind == 2:
+    if AttributeField.INT in attribute or kind == _INT:
         return attribute.integer(AttributeField.INT)
-    if AttributeField.FLOAT in attribute or kind == 1:
+    if AttributeField.FLOAT in attribute or kind == _FLOAT:
         return (_floats(attribute.raw(AttributeField.FLOAT)) or [0.0])[-1]
     return attribute.text(AttributeField.TEXT) if AttributeField.TEXT in attribute else None
 

@@ -44,6 +44,23 @@ class TensorField:
     DIMS, TYPE, FLOATS, INT32S, INT64S, NAME, RAW, DOUBLES, UINT64S, EXTERNAL = 1, 2, 4, 5, 7, 8, 9, 10, 11, 13
 
 
+class SparseField:
+    VALUES, INDICES, DIMS = 1, 2, 3
+
+
+class PairField:
+    """Of a value's name and type, an opset's domain and version, and an entry of external data."""
+
+    KEY, VALUE = 1, 2
+
+
+class TypeField:
+    TENSOR, OPTIONAL = 1, 9
+    ELEMENT, SHAPE = 1, 2
+    DIMS = 1
+    DIM_SIZE, DIM_NAME = 1, 2
+
+
 def _varint(content: mmap | bytes, at: int, end: int) -> tuple[int, int]:
     """A number, and the place after it."""
     value = shift = 0
@@ -136,7 +153,7 @@ def open_model(path: Path) -> Iterator[Message]:
 
 def external_data(tensor: Message) -> dict[str, str]:
     """The `location`, `offset` and `length` of a tensor that is stored in another file."""
-    return {entry.text(1): entry.text(2) for entry in tensor.messages(TensorField.EXTERNAL)}
+    return {entry.text(PairField.KEY): entry.text(PairField.VALUE) for entry in tensor.messages(TensorField.EXTERNAL)}
 
 
 def _node_tensors(nodes: Iterator[Message]) -> Iterator[Message]:
@@ -150,7 +167,7 @@ def _node_tensors(nodes: Iterator[Message]) -> Iterator[Message]:
 def _graph_tensors(graph: Message) -> Iterator[Message]:
     yield from graph.messages(GraphField.INITIALIZERS)
     for sparse in graph.messages(GraphField.SPARSE_INITIALIZERS):
-        yield from (sparse.message(1), sparse.message(2))
+        yield from (sparse.message(SparseField.VALUES), sparse.message(SparseField.INDICES))
     yield from _node_tensors(graph.messages(GraphField.NODES))
 
 

@@ -37,7 +37,7 @@ def _convolution(window: slice, output_axis: int) -> Rule:
 
 
 def _transposed_shape(call: Call) -> Shape:
-    # The batch of a stored output shape is stale after a resize, and XNNPACK ignores it.
+    # A stored output shape keeps the batch that the model was converted with.
     return (call.shape(2)[0], *call.ints(0)[1:])
 
 
