@@ -131,6 +131,7 @@ def test_the_latency_of_a_frozen_graph_is_its_untraced_loops():
     [
         "Average inference timings in us: 812.5 , Warmup: 990",
         "Average inference timings in us: Warmup: 990, Init: 55, no stats: 812.5",
+        "Average inference timings in us: Warmup: 990, no stats: 812.5, with stats: 900 <- warm, 41 C",
         "Average inference timings in us: Warmup: 990, Init: 55, Inference: 812.5",
         "Inference timings in us: Init: 55, First inference: 1200, Warmup (avg): 990, Inference (avg): 812.5",
     ],
@@ -203,6 +204,11 @@ def test_a_cut_run_takes_nothing_from_the_next():
 @given(st.lists(st.sampled_from((TFLITE + PROFILE + FROZEN).splitlines()) | st.text(max_size=30), max_size=40))
 def test_no_mixture_of_lines_makes_a_node_sum_a_latency(lines):
     assert not {row.latency_us for row in summaries("\n".join(lines) + "\n")} & {2000, 4444.4, 300000}
+
+
+def test_a_number_out_of_range_is_null_and_not_its_first_digits():
+    (row,) = summaries(TFLITE.replace("overall=12.5", "overall=1.5e+99").replace("(MB): 2.5", "(MB): " + "9" * 30))
+    assert (row.model_rss_bytes, row.model_bytes, row.latency_us) == (None, None, 2003450)
 
 
 @given(st.lists(st.integers(1, 10**8), min_size=1, max_size=30))

@@ -7,6 +7,7 @@ import wave
 import pytest
 import yaml
 
+from inferlap import conformance
 from inferlap.sweep.models import resolve
 from support import warning
 
@@ -123,7 +124,7 @@ def test_it_runs(kinds, name):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("lambda.keras", "safe mode"), ("fixed_batch.pb", "[4, 8]"), ("bare", "variables"), ("shapeless.pb", "shape:")],
+    [("lambda.keras", "safe mode"), ("fixed_batch.pb", "[4, 8]"), ("bare", "whole folder"), ("shapeless.pb", "shape:")],
 )
 def test_a_failure_names_its_cause(kinds, name, words):
     row = kinds[1][name]
@@ -166,3 +167,7 @@ def test_gpu_placements_in_the_graph_do_not_hide_where_it_ran(inferlap, made, ki
     else:
         assert (rows["gpu"]["status"], rows["gpu"]["latency_us"]) == ("unsupported", None)
         assert "no GPU" in rows["gpu"]["error"]
+
+
+def test_conformance():
+    conformance.check("tensorflow")

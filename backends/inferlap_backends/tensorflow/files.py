@@ -1,6 +1,8 @@
 """The three kinds of file, read into protocol buffers."""
 
+import io
 import os
+import re
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -49,11 +51,20 @@ def export_keras(path: Path, folder: Path) -> None:
         raise Unsupported(f"Reading {path.name} needs TensorFlow and Keras. {INSTALL_HINT}") from None
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
-        with redirect_stdout(None):
+    except Exception as error:
+        raise ModelError(
+            f"Keras cannot load {path.name}: {_gist(error)}. It is loaded in safe mode, without Lambda layers and custom "
+            "classes. If you trust the file, load it in your own program, call model.export(FOLDER), and measure that."
+        ) from error
+    try:
+        with redirect_stdout(io.StringIO()):
             model.export(str(folder))
     except Exception as error:
         raise ModelError(
-            f"Keras cannot load {path.name} in safe mode, which leaves out Lambda layers and custom classes: "
-            f"{str(error).strip().splitlines()[0][:300]} If you trust the file, load it in your own program, call "
-            "model.export(FOLDER), and measure that folder."
+            f"Keras cannot export {path.name}: {_gist(error)}. Save it with a keras.Input, so that its shapes are known."
         ) from error
+
+
+def _gist(error: Exception) -> str:
+    """Keras goes on to print the model's whole config."""
+    return re.split(r"\.\s|\n", str(error).strip())[0][:300].rstrip(".")

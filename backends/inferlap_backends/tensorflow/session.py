@@ -95,6 +95,5 @@ class TensorFlowSession(Session):
             yield
         except (tf.errors.OpError, ValueError, OSError) as error:
             message = error.message if isinstance(error, tf.errors.OpError) else str(error)
-            missing = isinstance(error, tf.errors.NotFoundError) and "variables" in message
-            advice = " Copy the SavedModel's whole folder." if missing else ""
+            advice = ". Copy the SavedModel's whole folder." if "variables/variables" in message else ""
             raise ModelError(f"TensorFlow cannot load {self._setup.path.name}: {message}{advice}") from error

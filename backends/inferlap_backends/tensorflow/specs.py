@@ -80,7 +80,7 @@ class Inputs:
         elif wanted is not None and len(wanted) == len(shape):
             shape = tuple(given if given is not None else size for given, size in zip(shape, wanted, strict=True))
         else:
-            default = None
+            default = _image_default(shape)
         aliases = tuple(alias for alias in dict.fromkeys([port.short, str(port)]) if alias != name)
         return InputSpec(name, dtype, shape, default, aliases)
 
@@ -135,6 +135,11 @@ class Inputs:
         return tuple(
             dim.size for dim in (attr["value"].tensor.tensor_shape if node.op == "Const" else attr["shape"].shape).dim
         )
+
+
+def _image_default(shape: Dimensions) -> Shape | None:
+    """Detectors hide their resize inside a loop, so only the channels tell that the input is an image."""
+    return (1, _IMAGE_SIDE, _IMAGE_SIDE, 3) if shape[1:] == (None, None, 3) else None
 
 
 def _on_first_axis(gather: Node, program: Program) -> bool:

@@ -23,7 +23,7 @@ _PROCESS = re.compile(r"\s(\d+)[\s-]+\d+[\s/]+(?:[VDIWEF] |tflite |native )|\b[V
 _PARAMETER = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, FLAG_OF_LABEL))})\s*:\s*\[(.*)\]")
 _LOOP = re.compile(r"Running benchmark for (at least|max)?")
 _TIMINGS = re.compile(r"[Ii]nference timings in us:(.*)")
-_TIMING = re.compile(rf"(?:^|,)\s*(?:([A-Za-z][A-Za-z ()]*):\s*)?({NUMBER})(?=\s|,|$)")
+_TIMING = re.compile(rf"(?:^\s*|(?:^|,)\s*([A-Za-z][A-Za-z ()]*):\s*)({NUMBER})(?=\s|,|$)")
 _TIMING_NAMES = {
     "": "mean",
     "no stats": "mean",

@@ -10,6 +10,7 @@ from inferlap.benchmark_model.flags import values
 from inferlap.errors import ConfigError
 from inferlap.graph import Graph, InputSetting
 from inferlap.job import ALL_THREADS, Case, Plan
+from inferlap.sweep.interpolation import escape
 from inferlap.sweep.models import format_named
 from inferlap.sweep.planning import plan
 
@@ -53,7 +54,7 @@ class _Planner:
         self.model: dict[str, Any] = {"path": graph}
 
     def plan(self, **sweep: Any) -> Plan:
-        planned = plan({"model": self.model, **sweep}, *self._overrides)
+        planned = plan(escape({"model": self.model, **sweep}), *self._overrides)
         if len(planned.cases) != 1:
             raise ConfigError(f"That is {len(planned.cases)} cases, and benchmark-model times one. Use `inferlap run`.")
         return planned

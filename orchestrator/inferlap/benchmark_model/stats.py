@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-NUMBER = r"\d{1,18}(?:\.\d{1,18})?(?:[eE][+-]?\d{1,2})?"
+NUMBER = r"(?:\d(?:\.\d{1,9})?[eE][+-]?0?\d|\d{1,12}(?:\.\d{1,18})?)(?!\.?\d|[eE])"
+"""As C++ prints it, and small enough for a 64-bit column in any unit. Never the start of a longer number."""
 
 _LINE = re.compile(
     rf"\bcount=(?P<count>\d{{1,18}})\s+(?:curr=(?P<same>{NUMBER})(?![\d.])|"

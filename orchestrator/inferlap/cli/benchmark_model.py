@@ -122,6 +122,8 @@ def _explanation(asked: "Request", found: "Measured") -> Iterator[str]:
     from inferlap.report.text import plain
 
     yield f"Why count is {found.plain.count}: {found.row.stop_reason}"
+    if asked.flags["warmup_runs"] <= 0:
+        yield "--warmup_runs=0: the first run is still kept out of the measured loop, and shown as the warm-up."
     yield plain(f"It ran on {found.row.ran_on}.")
     yield from (plain(f"Warning, {each}") for each in found.row.warnings or ())
     if asked.plan.out:
