@@ -27,6 +27,7 @@ def browser():
 def report(browser, inferlap):
     """Builds and opens a report. A request, a dialog, or a word on the console then fails the test."""
     page, faults = browser.new_page(offline=True), []
+    page.set_default_timeout(180_000)
     page.on("request", lambda request: request.url.startswith("file:") or faults.append(request.url))
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(error))

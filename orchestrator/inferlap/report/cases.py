@@ -95,6 +95,9 @@ class Case:
             return str(value[:8])
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
+    def name(self, keys: Sequence[str]) -> str:
+        return labelled(keys, [self.text(key) for key in keys])
+
 
 @dataclass(frozen=True)
 class Cases:
@@ -109,7 +112,7 @@ class Cases:
         return [case.text(name) for name in self.naming]
 
     def name(self, case: Case) -> str:
-        return labelled(self.naming, self.cells(case))
+        return case.name(self.naming)
 
 
 def narrowed(table: "pa.Table", cases: Sequence[Case], **equal: str) -> "pa.Table":

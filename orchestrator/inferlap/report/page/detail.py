@@ -41,16 +41,16 @@ def case_charts(profile: Profile, timeline: Timeline) -> Iterator[Chart]:
 def _samples(timeline: Timeline, latency_us: float | None) -> Chart:
     factor, unit = text.time_unit(latency_us or timeline.time_us[0])
     looks = {
-        False: ("noisy turn", {"color": parts.VERMILION, "symbol": "x-thin-open", "size": 4}),
-        True: ("quiet turn", {"color": parts.BLUE, "size": 4}),
-        None: ("sample", {"color": parts.BLUE, "size": 4}),
+        False: ("noisy turn", {"color": parts.VERMILION, "symbol": "x-thin-open", "size": 5}),
+        True: ("quiet turn", {"color": parts.BLUE, "size": 4, "opacity": 0.7}),
+        None: ("sample", {"color": parts.BLUE, "size": 4, "opacity": 0.7}),
     }
     data: list[Json] = []
     for quiet, (name, marker) in looks.items():
         if any(chosen := [each is quiet for each in timeline.quiet]):
             at_s = [round(each, 3) for each in compress(timeline.at_s, chosen)]
             times = parts.rounded(compress(timeline.time_us, chosen), factor)
-            data.append({"name": name, "mode": "markers", "x": at_s, "y": times, "marker": marker, "opacity": 0.75})
+            data.append({"name": name, "mode": "markers", "x": at_s, "y": times, "marker": marker})
     if latency_us:
         level = {"x": [min(timeline.at_s), max(timeline.at_s)], "y": [latency_us / factor] * 2}
         data.append({"name": "latency", "mode": "lines", "line": {"color": parts.GREY, "dash": "dash"}, **level})

@@ -15,6 +15,7 @@ from plotly.offline import get_plotlyjs
 
 from inferlap import __version__
 from inferlap.report import text
+from inferlap.report.budget import budget_lines
 from inferlap.report.cases import Cases, grouped, narrowed, rows_of
 from inferlap.report.counters import counter_tables
 from inferlap.report.grid import Grid
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from inferlap.store.reading import Results
 
 # What a page may hold of each kind, shared among its cases, so that its size has a bound.
-_PANES = 500
+_PANES, _CHARTED = 500, 2_000
 _SAMPLES, _SAMPLES_EACH = 120_000, 2_000
 _OPERATORS, _OPERATORS_EACH = 5_000, 200
 _COUNTER_ROWS = 5_000
@@ -45,12 +46,14 @@ def render(results: "Results", cases: Cases, by: str) -> str:
     cases = _newest_first(cases)
     profiles = read_profiles(results, cases.shown[:_PANES])
     pasts = histories(cases, by)
+    charted = replace(cases, shown=cases.shown[:_CHARTED])
+    charts, uncharted = list(comparison_charts(charted)), _cut(_CHARTED, len(cases.shown))
     sections = [
         Section("history", "History", [history_pane(each) for each in pasts[:_PANES]], _cut(_PANES, len(pasts))),
-        Section("speed", "Speed", [Pane("", charts)] if (charts := list(comparison_charts(cases))) else []),
+        Section("speed", "Speed", [Pane("", charts)] if charts else [], uncharted),
         Section("cases", "Cases", [Pane("", grids=[_summary(cases)])]),
         Section("failures", "Failures", list(_failures(cases))),
-        Section("scaling", "Thread scaling", list(scaling_panes(cases))),
+        Section("scaling", "Thread scaling", list(scaling_panes(charted)), uncharted),
         Section("detail", "Case in detail", list(_details(results, cases, profiles)), _cut(_PANES, len(cases.shown))),
         _counters(results, cases, profiles),
         Section("hosts", "Hosts", list(_hosts(results, cases))),
@@ -95,7 +98,7 @@ def _pack(markup_of: Callable[[Pane], str], panes: Sequence[Pane]) -> str:
 
 
 def _cut(shown: int, count: int) -> str:
-    return f"The list has the first {shown:,} of {count:,}. Choose others with --where." if count > shown else ""
+    return f"Here are the first {shown:,} of {count:,}. Choose others with --where." if count > shown else ""
 
 
 def _newest_first(cases: Cases) -> Cases:
@@ -105,8 +108,8 @@ def _newest_first(cases: Cases) -> Cases:
 
 
 def _summary(cases: Cases) -> Grid:
-    grid, meanings = summary_grid(cases), legend(cases)
-    return replace(grid, notes=[*([meanings] if meanings else []), *grid.notes])
+    grid = summary_grid(cases)
+    return replace(grid, notes=list(filter(None, [legend(cases), *grid.notes, *budget_lines(cases)])))
 
 
 def _failures(cases: Cases) -> Iterator[Pane]:
@@ -147,20 +150,20 @@ def _counters(results: "Results", cases: Cases, profiles: Sequence[Profile]) -> 
 def _hosts(results: "Results", cases: Cases) -> Iterator[Pane]:
     shown = {(case.row.sweep_id, case.row.host) for case in cases.shown}
     hosts = [each for each in rows_of(results["hosts"], Host) if (each.sweep_id, each.host) in shown]
-    headers = ["host", "kind", "processor", "system", "cores", "memory", "L1d", "L2", "L3", "also"]
+    headers = ["host", "kind", "processor", "system", "cores", "memory", "L1d", "L2", "L3"]
     if rows := list(dict.fromkeys(map(_host_cells, hosts))):
-        yield Pane("", grids=[Grid("", headers, rows, keys=4, tail=True).without_empty_columns()])
+        notes = list(dict.fromkeys(filter(None, map(_host_note, hosts))))
+        yield Pane("", grids=[Grid("", headers, rows, keys=4, notes=notes).without_empty_columns()])
 
 
 def _host_cells(host: Host) -> tuple[str, ...]:
+    names = (host.host, host.host_kind, host.cpu_model, " ".join(filter(None, [host.arch, host.kernel])))
+    sizes = (host.memory_bytes, host.l1d_bytes, host.l2_bytes, host.l3_bytes)
+    return (*(name or "" for name in names), text.number(host.physical_cores), *map(text.size, sizes))
+
+
+def _host_note(host: Host) -> str:
     pairs = {"virtualisation": host.virtualisation, "governor": host.governor}
     pairs |= json.loads(host.labels or "{}") | json.loads(host.versions or "{}")
-    return (
-        host.host or "",
-        host.host_kind or "",
-        host.cpu_model or "",
-        " ".join(filter(None, [host.arch, host.kernel])),
-        text.number(host.physical_cores),
-        *map(text.size, (host.memory_bytes, host.l1d_bytes, host.l2_bytes, host.l3_bytes)),
-        ", ".join([*(host.devices or ()), *(f"{name} {value}" for name, value in pairs.items() if value)]),
-    )
+    facts = "; ".join([*(host.devices or ()), *(f"{name} {value}" for name, value in pairs.items() if value)])
+    return facts and f"{host.host}: {facts}"

@@ -20,15 +20,12 @@ _MARGIN = Gate.margin
 
 def findings(cases: Cases, profiles: Sequence[Profile], histories: Sequence[History]) -> list[str]:
     sound = [case for case in cases.shown if case.row.latency_us and case.row.outputs_match is not False]
-    fitting = budget_lines(cases)
-    more = [f"`inferlap show` gives the budget's answer for {len(fitting) - _NAMED} more."] if fitting[_NAMED:] else []
     return [
         *_faults(cases),
         *_range(cases, sound),
         *_differences(cases, sound),
         *_changes(histories),
-        *fitting[:_NAMED],
-        *more,
+        *budget_lines(cases)[:_NAMED],
         *_costs(cases, profiles),
         *_noise(cases.shown),
     ]
@@ -76,7 +73,11 @@ def _differences(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
             f"{text.times(row.ratio)} the time (95% interval {text.ratio_range(row.ratio_low, row.ratio_high)})."
         )
     if not clear:
-        yield f"The intervals do not show any case to differ from its baseline by more than {_MARGIN:.0%}."
+        low, high = min(case.row.ratio_low or 0 for case in paired), max(case.row.ratio_high or 0 for case in paired)
+        yield (
+            f"The intervals do not show any case to differ from its baseline by more than {_MARGIN:.0%}. "
+            f"They leave room for ratios of {text.ratio_range(low, high)}."
+        )
 
 
 def _changes(histories: Sequence[History]) -> Iterator[str]:

@@ -6,7 +6,6 @@ from statistics import median
 
 from inferlap.report import text
 from inferlap.report.cases import Case, Cases, grouped, naming_keys, setting_keys
-from inferlap.report.grid import labelled
 from inferlap.report.page import parts
 from inferlap.report.page.overview import latency_of, latency_words
 from inferlap.report.page.parts import Chart, Json, Pane
@@ -31,7 +30,7 @@ def histories(cases: Cases, by: str) -> list[History]:
     dated = [case for case in cases.shown if case.row.latency_us and case.text(by)]
     dated.sort(key=lambda case: case.text(BY_TIME))
     keys = naming_keys(dated, setting_keys, apart_from=("host", by))
-    groups = grouped(dated, lambda case: labelled(keys, [case.text(key) for key in keys]))
+    groups = grouped(dated, lambda case: case.name(keys))
     return [History(name, by, runs) for name, runs in groups.items() if len({case.row.sweep_id for case in runs}) > 1]
 
 

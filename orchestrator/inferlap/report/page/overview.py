@@ -1,11 +1,11 @@
 """Charts that compare cases: latency, ratios and thread scaling."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from statistics import median
 
 from inferlap.report import text
 from inferlap.report.cases import Case, Cases, grouped
-from inferlap.report.grid import labelled
 from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json, Pane
 from inferlap.report.summary import is_base
@@ -15,7 +15,8 @@ Estimate = tuple[float, float | None, float | None]
 
 _WRONG, _WRONG_LOOK = "wrong outputs", {"color": parts.VERMILION, "symbol": "x", "size": 10}
 _ROW_EACH = 32
-"""With more cases than this, those of one model share a row."""
+"""With more cases than this, those with the same leading keys share a row."""
+_ROW_FILL = 0.6
 
 
 def latency_of(row: Summary) -> Estimate:
@@ -40,7 +41,8 @@ def _latency(cases: Cases, timed: Sequence[Case]) -> Chart:
     times_us = [case.row.latency_us or 0 for case in timed]
     factor, unit = text.time_unit(median(times_us))
     data, layout = _dots(cases, timed, latency_of, factor)
-    if len(timed) <= _ROW_EACH and any(case.row.p99_us for case in timed):
+    tails_us = [case.row.p99_us for case in timed if case.row.p99_us] if len(timed) <= _ROW_EACH else []
+    if tails_us:
         data.append(
             {
                 "name": "p99 of all samples",
@@ -51,7 +53,7 @@ def _latency(cases: Cases, timed: Sequence[Case]) -> Chart:
                 **parts.tips([f"p99 {text.duration(case.row.p99_us)}"] for case in timed),
             }
         )
-    layout["xaxis"] = parts.amount_axis(f"time per inference ({unit})", times_us, side="top")
+    layout["xaxis"] = parts.amount_axis(f"time per inference ({unit})", times_us + tails_us, side="top")
     return Chart("Latency", "Each bar is a 95% interval. Click a point for its case.", data, layout, wide=True)
 
 
@@ -59,8 +61,12 @@ def _dots(
     cases: Cases, shown: Sequence[Case], estimate: Callable[[Summary], Estimate], unit: float = 1
 ) -> tuple[list[Json], Json]:
     crowded = len(shown) > _ROW_EACH
-    rows = grouped(shown, (lambda case: case.text("model")) if crowded else cases.name)
-    heights = {case.key: place for place, row in enumerate(rows.values()) for case in row}
+    rows = _rows(cases, shown)
+    heights = {
+        case.key: round(place + _ROW_FILL * ((at + 0.5) / len(row) - 0.5), 3)
+        for place, row in enumerate(rows.values())
+        for at, case in enumerate(row)
+    }
     places = {case.key: place for place, case in enumerate(cases.shown)}
     tint = next((key for key in cases.naming[1:] if crowded and _few(cases.shown, key)), None)
 
@@ -85,7 +91,18 @@ def _dots(
                 **parts.tips(_tip(cases, case) for case in members),
             }
         )
-    return data, parts.listing(list(rows))
+    fullest = max(map(len, rows.values()))
+    return data, parts.listing(list(rows), row_px=max(24, min(4 * fullest, 480 // len(rows))))
+
+
+def _rows(cases: Cases, shown: Sequence[Case]) -> dict[str, list[Case]]:
+    """By as many of the naming keys as there is room for, and at least by model."""
+    for depth in range(len(cases.naming), 0, -1):
+        keys = cases.naming[:depth]
+        rows = grouped(shown, partial(Case.name, keys=keys))
+        if len(rows) <= _ROW_EACH:
+            break
+    return rows
 
 
 def _few(cases: Sequence[Case], key: str) -> bool:
@@ -107,7 +124,7 @@ def scaling_panes(cases: Cases) -> Iterator[Pane]:
     """A line for each set of cases that differ in their threads alone."""
     keys = [key for key in cases.naming if key != "threads"]
     timed = [case for case in cases.shown if case.row.latency_us and (case.row.threads or 0) > 0]
-    groups = grouped(timed, lambda case: (case.row.sweep_id, labelled(keys, [case.text(key) for key in keys])))
+    groups = grouped(timed, lambda case: (case.row.sweep_id, case.name(keys)))
     lines = [
         (name, sorted(group, key=lambda case: case.row.threads or 0))
         for (_, name), group in groups.items()
@@ -120,6 +137,8 @@ def scaling_panes(cases: Cases) -> Iterator[Pane]:
 
 
 def _scaling(lines: Sequence[tuple[str, Sequence[Case]]]) -> Chart:
+    counts = sorted({case.row.threads or 0 for _, line in lines for case in line})
+    spacing = (counts[-1] - counts[0]) / 80
     data = []
     for number, (name, line) in enumerate(lines):
         points = [_speed_up(line[0], case) for case in line]
@@ -127,14 +146,14 @@ def _scaling(lines: Sequence[tuple[str, Sequence[Case]]]) -> Chart:
             {
                 "name": parts.label(name, 56),
                 "mode": "lines+markers",
-                "x": [case.row.threads for case in line],
+                # Side by side, or the bars would hide each other.
+                "x": [(case.row.threads or 0) + (number - (len(lines) - 1) / 2) * spacing for case in line],
                 "y": parts.rounded(point[0] for point in points),
                 "error_y": parts.whiskers(points),
                 "marker": parts.marker(number),
                 **parts.tips([name, latency_words(case.row)] for case in line),
             }
         )
-    counts = sorted({case.row.threads or 0 for _, line in lines for case in line})
     if all(line[0].row.threads == counts[0] for _, line in lines):
         ideal = {"x": counts, "y": [count / counts[0] for count in counts], "hoverinfo": "skip"}
         data.append({"name": "in proportion", "mode": "lines", "line": {"dash": "dot", "color": parts.GREY}, **ideal})

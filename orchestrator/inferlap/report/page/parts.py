@@ -95,10 +95,10 @@ def amount_axis(title: str, values: Sequence[float], **more: Any) -> Json:
     """From zero, unless the values span so much that the small ones would vanish."""
     if 0 < min(values) * _LOG_SPAN < max(values):
         return log_axis(f"{title}, log scale", values, **more)
-    return axis(title, rangemode="tozero", **more)
+    return axis(title, rangemode="tozero", exponentformat="none", **more)
 
 
-def listing(names: Sequence[str], length: int = 56) -> Json:
+def listing(names: Sequence[str], length: int = 56, row_px: int = 24) -> Json:
     """A layout with a row for each name, at y = 0, 1 and so on. As categories, equal names would merge."""
     ticks = {"tickvals": list(range(len(names))), "ticktext": [label(name, length) for name in names]}
-    return {"height": 110 + 24 * len(names), "yaxis": {**ticks, "range": [len(names) - 0.4, -0.6]}}
+    return {"height": 110 + row_px * len(names), "yaxis": {**ticks, "range": [len(names) - 0.4, -0.6]}}

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inferlap.report.cases import Case, Key
+from inferlap.store import attempts
+from inferlap.store.journal import Journal
 
 if TYPE_CHECKING:
     from inferlap.store.reading import Results
@@ -35,7 +37,8 @@ def read_timelines(results: "Results", cases: Sequence[Case], points: int) -> di
     strides = {f"{cohort} {case}": line.stride for (cohort, case), line in by_attempt.items()}
     kept = defaultdict(list)
     seen = 0
-    for samples in results.groups("samples", [*_TURN, "phase", "time_ns"]):
+    wanted = [*attempts.COLUMNS, *_TURN, "phase", "time_ns"]
+    for samples in (group for folder in results.folders for group in Journal(folder).groups("samples", wanted)):
         measured = samples.filter(pc.field("phase") == "measured")
         for *turn, time_ns in _tuples(_thinned(measured, strides, seen), [*_TURN, "time_ns"]):
             kept[tuple(turn)].append(time_ns / 1000)
@@ -52,8 +55,8 @@ def read_timelines(results: "Results", cases: Sequence[Case], points: int) -> di
 
 
 def _thinned(samples: pa.Table, strides: dict[str, int], seen: int) -> pa.Table:
-    attempts = pc.binary_join_element_wise(samples["cohort_id"], samples["case_id"], " ").combine_chunks()
-    coded = attempts.dictionary_encode(null_encoding="encode")
+    names = pc.binary_join_element_wise(samples["cohort_id"], samples["case_id"], " ").combine_chunks()
+    coded = names.dictionary_encode(null_encoding="encode")
     stride = np.array([strides.get(each, 0) for each in coded.dictionary.to_pylist()], int)[np.asarray(coded.indices)]
     places = seen + np.arange(samples.num_rows)
     return samples.filter((stride > 0) & (places % np.maximum(stride, 1) == 0))
