@@ -19,6 +19,7 @@ def tvm():
         missing("the extra tvm")
     if not shutil.which("g++"):
         missing("g++")
+    import inferlap_backends.tvm.preload  # noqa: F401
     import tvm
 
     return tvm

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import psutil
 import pytest
@@ -27,6 +28,8 @@ def beside_board(tvm):
     """The words that run a command in the server's namespace."""
     if not all(map(shutil.which, ("unshare", "nsenter", "ip"))) or subprocess.run(["unshare", "-n", "true"]).returncode:
         missing("the right to make a network namespace, and iproute2")
+    if find_spec("cloudpickle") is None:
+        missing("cloudpickle, for TVM's RPC server")
     start = 'ip link set lo up && exec env TVM_NUM_THREADS=1 "$@"'
     words = ["unshare", "--net", "sh", "-c", start, "sh", sys.executable, "-c", SERVER]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:

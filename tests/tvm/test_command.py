@@ -1,11 +1,15 @@
 """TVM through the real command. Each sweep starts TVM anew, so the tests share a few."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
+from inferlap import conformance
+from inferlap_backends.tvm import TVM
 from support import missing_hardware, warning
 
 pytestmark = pytest.mark.slow
@@ -49,6 +53,15 @@ def test_a_second_sweep_compiles_nothing_even_with_other_threads(mlp, module_inf
     one, two = (of(again, "trials", row)[0] for row in sorted(again["summary"], key=lambda row: row["threads"]))
     assert (len(one["cpus"]), len(two["cpus"])) == (1, 2)
     assert two["os_threads"] == one["os_threads"] + 1
+
+
+def test_it_keeps_the_backend_contract(tvm):
+    conformance.check("tvm")
+
+
+def test_a_trial_does_not_load_pytorch(tvm):
+    code = f"import sys, {', '.join(TVM.preload)}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_gpu_never_falls_back_to_the_cpu(tvm, inferlap):
@@ -100,9 +113,12 @@ def fixed_decoder(onnx_file, name, new, past):
 @pytest.fixture(scope="module")
 def on_opencl(pocl, module_inferlap, onnx_file):
     stages = fixed_decoder(onnx_file, "prefill", 8, 0), fixed_decoder(onnx_file, "decode", 1, 8)
-    models = f"model={','.join(map(str, stages))}"
-    words = "backend=onnxruntime,tvm", "device=cpu,opencl", "backend.opencl_platform=portable", "profile=true"
-    swept = module_inferlap.sweep(models, *words)
+    sweep = {
+        "matrix": {"model": list(map(str, stages)), "backend": ["onnxruntime", "tvm"], "device": ["cpu", "opencl"]},
+        "exclude": [{"backend": "onnxruntime", "device": "opencl"}],
+    }
+    (module_inferlap.folder / "fixed.yaml").write_text(yaml.safe_dump(sweep))
+    swept = module_inferlap.sweep("fixed.yaml", "backend.opencl_platform=portable", "profile=true")
     return swept, {row["model"]: row for row in swept["summary"] if row["device"] == "opencl"}
 
 

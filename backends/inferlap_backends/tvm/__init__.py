@@ -27,7 +27,8 @@ class TVM(Backend):
         "context": Option(int, 0, "Tokens that a library's cache already holds before each inference."),
         "prefill": Option(str, "prefill", "The function of the library that puts them there."),
     }
-    preload = ("tvm", "inferlap_backends.tvm.sessions")
+    runtime = "tvm"
+    preload = ("inferlap_backends.tvm.preload", "tvm", "inferlap_backends.tvm.sessions")
     install_hint = "Install it with: pip install 'inferlap[tvm]'"
     builds = True
 

@@ -66,7 +66,7 @@ class LibrarySession(Session):
         if self._machine.place.board is not None:
             raise Unsupported("callbacks do not reach a board through RPC, and a library does not list its calls")
         self._reset()
-        return MachineHooks(self._machine, self._bind, ())
+        return MachineHooks(self._machine, self._bind, None)
 
     def _find_cache(self) -> Cache | None:
         style = next((each for each in STYLES if each.maker in self._functions), None)

@@ -48,14 +48,19 @@ class Machine:
 class MachineHooks(Hooks):
     """A step for each call of a fused function."""
 
-    def __init__(self, machine: Machine, bind: Callable[[Any], Callable[[], object]], known: Sequence[Step]) -> None:
-        """`bind` gives one inference on a virtual machine. `known` is what the build expects it to call."""
+    def __init__(
+        self, machine: Machine, bind: Callable[[Any], Callable[[], object]], known: Sequence[Step] | None
+    ) -> None:
+        """`bind` gives one inference on a virtual machine. `known` is the calls that the build foresaw, if any."""
         self._machine, self._bind = machine, bind
         called = self._discover()
-        self.steps = known if [step.name for step in known] == [step.name for step in called] else called
+        foreseen = known is not None and [step.name for step in known] == [step.name for step in called]
+        self.steps = known if known and foreseen else called
         warnings = {}
-        if known is not self.steps and known:
-            warnings["unmapped"] = "The functions that ran are not those that were planned, so they have no operators."
+        if known is not None and not foreseen:
+            warnings["unmapped"] = (
+                "Values decide what this model runs, so TVM's functions are listed after its operators."
+            )
         if machine.place.kind != "cpu":
             warnings["synchronised"] = "The device is awaited around each function, which adds to the operators' times."
         self.warnings = warnings
