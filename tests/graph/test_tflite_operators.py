@@ -104,3 +104,15 @@ def test_a_subgraph_that_calls_itself_is_refused(tmp_path):
 
     with pytest.raises(ModelError, match="call each other"):
         TFLITE.read(file.save(tmp_path), InputRequest())
+
+
+@pytest.mark.slow
+def test_inputs_whose_names_were_stripped_stay_apart(inferlap):
+    file = TFLiteFile()
+    file.operator("BATCH_MATMUL", [file.input(STEPS, WIDTH), file.input(WIDTH, UNITS)], "BatchMatMulOptions")
+    for tensor in file.current.tensors:
+        tensor.name = ""
+
+    row = inferlap.sweep(f"model={file.save(inferlap.folder)}", "model.inputs.tensor_0.shape=[7,3]").row
+
+    assert (row["status"], row["macs"]) == ("ok", 7 * WIDTH * UNITS)

@@ -1,6 +1,7 @@
 """Reads a .tflite file into a graph. Weights stay on disk."""
 
 import struct
+from collections import Counter
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -118,13 +119,18 @@ class _File:
         subgraph = self._subgraphs[number]
         tensors = subgraph.tables(SubgraphField.TENSORS)
         ports = signature.tables(SignatureField.INPUTS) if signature else ()
-        specs = []
+        inputs = {
+            place: _declaration(tensors[place], is_input=True) for place in subgraph.numbers(SubgraphField.INPUTS)
+        }
+        namesakes, specs = Counter(each.name for each in inputs.values()), []
         for place in subgraph.numbers(SubgraphField.INPUTS):
-            declared = _declaration(tensors[place], is_input=True)
+            declared = inputs[place]
+            # Tools that shrink a model strip its names, or make them all alike. The backend names these the same way.
+            name = declared.name if declared.name and namesakes[declared.name] == 1 else f"tensor_{place}"
             default = tuple(1 if size < 0 else size for size in tensors[place].numbers(TensorField.SHAPE))
             names = [port.text(PortField.NAME) for port in ports if port.number(PortField.TENSOR, "I") == place]
-            aliases = tuple(name for name in names if name != declared.name)
-            specs.append(InputSpec(declared.name, declared.dtype or "unknown", declared.shape, default, aliases))
+            aliases = tuple(alias for alias in names if alias != name)
+            specs.append(InputSpec(name, declared.dtype or "unknown", declared.shape, default, aliases))
         return specs
 
     def body(self, number: int, depth: int = 0) -> Body:
