@@ -39,7 +39,7 @@ class Latency:
 
 def enough_quiet(turns: Turns) -> bool:
     processes = len(set(turns.process.tolist()))
-    least_turns = math.ceil(QUIET_TURNS * min(1.0, len(turns.quiet) / _OF_TURNS))
+    least_turns = max(2, math.ceil(QUIET_TURNS * min(1.0, len(turns.quiet) / _OF_TURNS)))
     least_processes = max(min(2, processes), math.ceil(QUIET_PROCESSES * min(1.0, processes / _OF_PROCESSES)))
     return turns.quiet.sum() >= least_turns and len(set(turns.process[turns.quiet].tolist())) >= least_processes
 

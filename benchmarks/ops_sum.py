@@ -1,0 +1,62 @@
+"""Whether operator times add up, and what they cost: `python benchmarks/ops_sum.py MODELS`."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import inferlap
+
+MODELS = (
+    "tiny_resnet8_fp32.tflite",
+    "tiny_resnet8_int8.tflite",
+    "tiny_kws_int8.tflite",
+    "tiny_vww_fp32.tflite",
+    "mobilenet_v1_0.25_224_fp32.tflite",
+    "mobilenet_v1_0.25_128_quant.tflite",
+    "mediapipe_face_short_fp16.tflite",
+    "mediapipe_selfie_seg.tflite",
+    "tiny_vww_fp32.onnx",
+    "tiny_vww_qdq.onnx",
+    "tiny_gpt2_past.onnx",
+    "mnist_external/mnist.onnx",
+    "light_resnet50.onnx",
+)
+INFERLAP = Path(sys.executable).with_name("inferlap")
+
+
+def sums(models: Path) -> None:
+    print("| model | threads | plain, µs | operators' sum over plain | profiled over plain |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as out:
+        sweep = {"matrix": {"model": [str(models / name) for name in MODELS], "threads": [1, 2]}}
+        results = inferlap.run(sweep, "protocol.rounds=1", f"out={out}")
+        metrics = {(each["case_id"], each["name"]): each["value"] for each in results["metrics"].to_pylist()}
+        for row in results["summary"].to_pylist():
+            plain, total, hooked = (metrics[row["case_id"], f"ops_{name}_us"] for name in ("plain", "sum", "hooked"))
+            print(f"| {row['model']} | {row['threads']} | {plain:.0f} | {total / plain:.2f} | {hooked / plain:.2f} |")
+
+
+def secs(*words: object) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        subprocess.run([INFERLAP, *words], cwd=folder, capture_output=True, check=True)
+        return time.perf_counter() - began
+
+
+def main(models: Path) -> None:
+    sums(models)
+    print()
+    for name in ("tiny_resnet8_fp32.tflite", "tiny_vww_fp32.onnx"):
+        # Ten rounds is the least that a default run takes, so the pass's share is at its largest.
+        run = ("run", f"model={models / name}", "protocol.rounds=10")
+        ratio = median(secs(*run, "profile=true") / secs(*run, "profile=false") for _ in range(3))
+        print(f"{name}: the ops pass adds {ratio - 1:.0%} to a default run")
+    files = [*models.glob("*.tflite"), *models.glob("*.onnx")]
+    slowest, path = max((secs("inspect", path), path) for path in files)
+    print(f"inspect: at most {slowest:.2f} s ({path.name}) over {len(files)} models")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())

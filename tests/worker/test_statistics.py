@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inferlap.analysis import latency, ratio, verdict
+from inferlap.analysis.latency import Turns
+
+TIMES = st.floats(10, 1e10)
+TURNS = st.lists(st.tuples(TIMES, st.integers(0, 11), st.booleans(), st.floats(1, 3)), min_size=1, max_size=60)
+ROUNDS = st.lists(st.lists(st.tuples(TIMES, TIMES), min_size=1, max_size=4), min_size=2, max_size=6)
+
+
+def turns_of(entries, scale=1.0):
+    times, process, quiet, slowdown = map(np.array, zip(*entries, strict=True))
+    return Turns(times * scale, process, quiet, slowdown)
+
+
+def noisy_machine(rng, noisy_share, rounds=10):
+    """The quiet time is 300; each process has a speed of its own; noise comes in stretches and costs 60%."""
+    noisy = np.repeat(rng.random(rounds * 2) < noisy_share, 8)
+    process = np.repeat(np.arange(rounds), 16)
+    slowdown = np.where(noisy, 1.6, 1.0)
+    times = 300 * slowdown * np.exp(rng.normal(0, 0.02, rounds)[process] + rng.normal(0, 0.01, len(process)))
+    return Turns(times, process, ~noisy, slowdown)
+
+
+@given(TURNS)
+def test_a_latency_lies_in_its_interval_and_scales_with_the_clock(entries):
+    found, doubled = latency.from_turns(turns_of(entries)), latency.from_turns(turns_of(entries, 2))
+    assert min(each[0] for each in entries) <= found.ns <= max(each[0] for each in entries)
+    assert doubled.ns == pytest.approx(2 * found.ns)
+    assert (found.low_ns is None) == (len(entries) == 1)
+    if found.low_ns is not None:
+        assert found.low_ns < found.ns < found.high_ns
+        assert (doubled.low_ns, doubled.high_ns) == pytest.approx((2 * found.low_ns, 2 * found.high_ns))
+
+
+@pytest.mark.parametrize(("noisy_share", "estimate"), [(0.0, "quiet"), (0.4, "quiet"), (1.0, "all")])
+def test_intervals_hold_the_quiet_time_however_noisy_the_run(noisy_share, estimate):
+    rng = np.random.default_rng(1)
+    found = [latency.from_turns(noisy_machine(rng, noisy_share)) for _ in range(100)]
+    assert sum(each.low_ns <= 300 <= each.high_ns for each in found) >= 95
+    assert sum(each.estimate == estimate for each in found) >= 95
+
+
+def test_quiet_turns_from_few_processes_are_not_enough():
+    process = np.repeat(np.arange(10), 16)
+    assert not latency.enough_quiet(Turns(np.ones(160), process, process < 4, np.ones(160)))
+    assert not latency.enough_quiet(Turns(np.ones(160), process, np.arange(160) % 16 == 0, np.ones(160)))
+    assert latency.enough_quiet(Turns(np.ones(160), process, np.arange(160) % 8 == 0, np.ones(160)))
+
+
+@given(ROUNDS)
+def test_swapping_the_baseline_inverts_the_ratio(rounds):
+    a, b = ({number: [pair[side] for pair in pairs] for number, pairs in enumerate(rounds)} for side in (0, 1))
+    there, back = ratio.paired(a, b), ratio.paired(b, a)
+    assert (there.value * back.value, there.low * back.high) == pytest.approx((1, 1))
+    assert there.low <= there.value <= there.high
+
+
+def test_noise_that_both_share_leaves_the_ratio():
+    noise = np.random.default_rng(2).uniform(1, 2, (10, 16))
+    found = ratio.paired(dict(enumerate((300 * noise).tolist())), dict(enumerate((315 * noise).tolist())))
+    assert (found.low, found.high) == pytest.approx((1.05, 1.05))
+
+
+def test_looking_again_and_again_keeps_the_error_rate():
+    """The worst case: the truth is exactly the margin. A plain 95% interval, read after each round, errs far more."""
+    rng = np.random.default_rng(3)
+    looks = sorted({verdict.next_look(rounds, 10) for rounds in range(10, 80)})
+
+    def false_alarms(schedule):
+        alarms = 0
+        for logs in rng.normal(np.log(1.02), 0.02, (300, schedule[-1][0])):
+            for rounds, alpha in schedule:
+                other = {number: [np.exp(log)] for number, log in enumerate(logs[:rounds])}
+                found = ratio.paired({number: [1.0] for number in other}, other, alpha)
+                if (said := verdict.judge(found.low, found.high, 0.02)[0]) != verdict.INCONCLUSIVE:
+                    alarms += said == verdict.REGRESSION
+                    break
+        return alarms / 300
+
+    assert sum(alpha for _, alpha in looks) < 0.05
+    assert false_alarms(looks) <= 0.04 < false_alarms([(rounds, 0.05) for rounds in range(10, 80, 4)])
