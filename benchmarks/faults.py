@@ -73,7 +73,7 @@ class Sweep:
             before = log.tell()
             command = [sys.executable, "-c", DRIVER, self.out, self.trigger, *self.words, *flags]
             self.driver = self.lab.head.start(*command, stdout=subprocess.DEVNULL, stderr=log)
-        until(lambda: not self.running or b"] m" in self.log.read_bytes()[before:], PATIENCE_SECS)
+        until(lambda: not self.running or b" more on " in self.log.read_bytes()[before:], PATIENCE_SECS)
 
     @property
     def running(self) -> bool:

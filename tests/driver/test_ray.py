@@ -53,6 +53,16 @@ def run(lab, *words, status=0, env=None, prefix=()):
     return json.loads(done.stdout or "[]"), done.stderr
 
 
+def strace(trace):
+    if not shutil.which("strace"):
+        missing("strace")
+    return ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", trace]
+
+
+def addresses(trace):
+    return set(re.findall(r'(connect|sendto|bind)\(.*?port=htons.*?"([0-9a-f.:]+)"', trace.read_text()))
+
+
 def table(lab, out, name):
     return pq.read_table(lab.work / out / f"{name}.parquet").to_pylist()
 
@@ -66,7 +76,7 @@ def test_three_real_models_give_six_rows_that_plain_readers_open(alone, models, 
     rows, _ = run(alone, *words, env={"OMP_NUM_THREADS": "1"})
     assert [(row["status"], row["threads"]) for row in rows] == [("ok", 1), ("ok", 2)] * 3
     for name in TABLES:
-        (count,) = duckdb.sql(f"select count(*) from '{alone.work}/out/{name}.parquet'").fetchone()
+        ((count,),) = duckdb.sql(f"select count(*) from '{alone.work}/out/{name}.parquet'").fetchall()
         assert count == len(table(alone, "out", name))
         assert count or name == "kernels"
     assert {row["case_id"] for row in table(alone, "out", "counters")} == {row["case_id"] for row in rows}
@@ -75,14 +85,10 @@ def test_three_real_models_give_six_rows_that_plain_readers_open(alone, models, 
 
 
 def test_a_local_instance_connects_and_listens_on_loopback_only(alone):
-    if not shutil.which("strace"):
-        missing("strace")
     trace = alone.work / "trace"
-    strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,listen,sendto", "-o", trace]
-    run(alone, *naps.sweep(alone.work / "models", 1, 1), "executor=ray", prefix=strace)
-    calls = re.findall(r'(connect|sendto|bind)\(.*?port=htons\((\d+)\).*?"([0-9a-f.:]+)"', trace.read_text())
-    assert {"connect", "bind"} <= {call for call, _, _ in calls}
-    assert {call for call in calls if call[2] not in ("127.0.0.1", "::1", "::ffff:127.0.0.1")} == set()
+    run(alone, *naps.sweep(alone.work / "models", 1, 1), "executor=ray", prefix=strace(trace))
+    assert {"connect", "bind"} <= {call for call, _ in addresses(trace)}
+    assert {address for _, address in addresses(trace)} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert not (alone.head.folder / "ray_bootstrap_config.yaml").exists()
 
 
@@ -90,7 +96,7 @@ def test_sigterm_stops_a_local_instance_and_prints_how_to_resume(alone):
     words = [*naps.sweep(alone.work / "models", 2, 2), "executor=ray", "out=out"]
     (alone.work / "models/m00001.nap").write_text("600000000")
     with alone.head.start(INFERLAP, "run", *words, stderr=subprocess.PIPE, text=True) as driver:
-        assert driver.stderr.readline().startswith("[2/4]")
+        assert any(line.startswith("[2/4]") for line in driver.stderr)
         stranger = alone.head.run(
             sys.executable, "-c", CONNECTS, gcs_address(alone), env={"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         )
@@ -131,7 +137,6 @@ def test_models_and_inputs_reach_each_node_once(cluster, models):
         "alpha": {"board": "pi"},
         "second": {},
     }
-    assert {row["nice"] for row in table(cluster, "real", "trials")} == {0}
     after = shipped()
     assert len(after) - len(before) == 2 * 3
     rows, _ = run(cluster, "real.yaml", *SHORT, *ON_CLUSTER, "profile=false", "placement.labels.board=pi")
@@ -198,6 +203,18 @@ def test_late_nodes_get_work_an_unfit_one_is_corrected_and_another_version_is_re
     assert {row["host"] for row in trials} == {"alpha", "second", "unfit"}
     assert max(row["nice"] for row in trials) <= max(labs.psutil.Process().nice(), 0)
     assert strays == []
+
+
+def test_a_joining_node_connects_to_its_cluster_only(cluster):
+    worker, trace = cluster.add("traced"), cluster.work.with_name("trace")
+    with worker.start(
+        *strace(trace), INFERLAP, "node", "--address", ADDRESS, "--no-measure", stdout=subprocess.PIPE
+    ) as node:
+        assert b"has joined" in node.stdout.readline()
+        worker.power_off()
+    reached = {address.removeprefix("::ffff:") for call, address in addresses(trace) if call != "bind"}
+    assert HEAD_IP in reached
+    assert {each for each in reached if not each.startswith(("10.99.0.", "127.0.0.1", "::1"))} == set()
 
 
 def test_a_wrong_address_is_refused_at_once(alone):

@@ -116,7 +116,7 @@ def test_a_stopped_run_keeps_its_cohorts_and_prints_how_to_resume(inferlap, tmp_
     with subprocess.Popen(
         [inferlap.program, "run", *words], cwd=tmp_path, env=os.environ | naps.ENV, stderr=subprocess.PIPE, text=True
     ) as run:
-        assert run.stderr.readline().startswith("[2/4]")
+        assert any(line.startswith("[2/4]") for line in run.stderr)
         (folder,) = tmp_path.glob("results/*")
         shown = inferlap.json("show")
         assert "Another inferlap is writing" in inferlap("run", *words, f"out={folder}", env=naps.ENV, status=2).stderr

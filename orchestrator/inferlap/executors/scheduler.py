@@ -108,7 +108,7 @@ class Scheduler:
         for cohort in self._plan.cohorts:
             for job in remaining(cohort, target, attempts, present, self._retry_failed):
                 self._queue.add(job)
-                self._meter.total += len(job.cases)
+                self._meter.expect(len(job.cases))
 
     def _stored_hosts(self, target: Target) -> set[str]:
         if target.by != "kind":

@@ -21,6 +21,11 @@ class Meter:
         self.done = 0
         self._began = time.monotonic()
 
+    def expect(self, cases: int) -> None:
+        if not self.total:
+            self._began = time.monotonic()  # Starting Ray says nothing about the time that a case takes.
+        self.total += cases
+
     def say(self, text: str) -> None:
         """A line that stays."""
 
@@ -51,7 +56,7 @@ class _Lines(Meter):
         self.say(text)
 
     def show(self, under_way: float, doing: str, *, milestone: bool = False) -> None:
-        if milestone or time.monotonic() - self._shown_at >= _LINE_EVERY_SECS:
+        if milestone or time.monotonic() - max(self._began, self._shown_at) >= _LINE_EVERY_SECS:
             self._shown_at = time.monotonic()
             parts = (f"[{self.done}/{self.total}] {plain(doing)}", self._time_left(under_way))
             self.say(", ".join(filter(None, parts)))

@@ -20,7 +20,7 @@ from platformdirs import user_config_path
 
 from inferlap.errors import ConfigError, InferlapError
 from inferlap.executors.ray import settings
-from inferlap.executors.ray.session import check_answers, scratch_folder
+from inferlap.executors.ray.session import reach, scratch_folder
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _STOP_SECS = 10.0
@@ -41,12 +41,10 @@ def serve_head(traits: Traits, port: int, dashboard: bool, say: Callable[[str], 
     ip = traits.ip or _own_address()
     _check_free(ip, port)
     token, export = _head_token()
-    words = ["--head", f"--port={port}", f"--node-ip-address={ip}", f"--include-dashboard={dashboard}", "--no-monitor"]
+    words = ["--head", f"--port={port}", f"--include-dashboard={dashboard}", "--no-monitor"]
     with scratch_folder() as home:
         variables = {"RAY_AUTH_TOKEN": token, **settings.own_home(Path(home))}
-        if ip == "127.0.0.1":
-            variables |= settings.LOOPBACK_ONLY
-        with _ray_node([*words, *_ray_words(traits)], variables) as ended:
+        with _ray_node(ip, [*words, *_ray_words(traits)], variables) as ended:
             say(
                 f"The head is up at {ip}:{port}. Ctrl-C or SIGTERM stops it.\n"
                 f"Nodes and sweeps need its token:  {export}\n"
@@ -63,12 +61,16 @@ def serve_worker(traits: Traits, address: str, say: Callable[[str], None]) -> No
             "A node needs its cluster's token. Copy the file that the head names, and set RAY_AUTH_TOKEN_PATH to it."
         )
     variables = {"RAY_AUTH_TOKEN": _given_token()}
-    words = [f"--address={address}", *([f"--node-ip-address={traits.ip}"] if traits.ip else []), *_ray_words(traits)]
+    words = [f"--address={address}", *_ray_words(traits)]
     joined = False
     while True:
         try:
-            check_answers(address)
-            with _ray_node(words, variables) as ended:
+            ip = reach(address)
+            # In the head's temporary folder, two nodes of one machine could choose the same socket.
+            with (
+                scratch_folder() as temp,
+                _ray_node(traits.ip or ip, [*words, f"--temp-dir={temp}"], variables) as ended,
+            ):
                 joined = True
                 say(f"This node has joined {address}. Ctrl-C or SIGTERM stops it.")
                 ended()
@@ -91,13 +93,13 @@ def _ray_words(traits: Traits) -> list[str]:
 
 
 @contextmanager
-def _ray_node(words: Sequence[str], variables: Mapping[str, str]) -> Iterator[Callable[[], str]]:
+def _ray_node(ip: str, words: Sequence[str], variables: Mapping[str, str]) -> Iterator[Callable[[], str]]:
     """Yields, once Ray is up, a function that waits for its end and returns its last output."""
     prctl = ctypes.CDLL(None).prctl
     # What Ray orphans when it crashes becomes this process's child, and so can be ended.
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
     ray = subprocess.Popen(
-        [sys.executable, "-u", "-P", "-m", "ray.scripts.scripts", "start", "--block", "--log-style=pretty", *words],
+        [sys.executable, "-u", "-P", "-m", f"{__package__}.internals", ip, "--block", "--log-style=pretty", *words],
         env={**os.environ, **settings.NODE, "RAY_AUTH_MODE": "token", **variables},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

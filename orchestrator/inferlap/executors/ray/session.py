@@ -44,7 +44,7 @@ def scratch_folder() -> AbstractContextManager[str]:
     return tempfile.TemporaryDirectory(prefix="inferlap-", dir=None if short else "/tmp", ignore_cleanup_errors=True)
 
 
-def endpoint(address: str) -> tuple[str, int]:
+def _endpoint(address: str) -> tuple[str, int]:
     try:
         parts = urlsplit(f"//{address}")
         if parts.hostname and parts.port and not parts.path:
@@ -54,10 +54,11 @@ def endpoint(address: str) -> tuple[str, int]:
     raise ConfigError(f"{address} is not the address of a Ray head. Give HOST:PORT, such as 10.0.0.1:6379.")
 
 
-def check_answers(address: str) -> None:
-    """Ray itself would try a wrong address for minutes."""
+def reach(address: str) -> str:
+    """This machine's address on the way to a head. Ray itself would try a wrong address for minutes."""
     try:
-        socket.create_connection(endpoint(address), timeout=_ANSWER_SECS).close()
+        with socket.create_connection(_endpoint(address), timeout=_ANSWER_SECS) as connection:
+            return str(connection.getsockname()[0])
     except OSError as error:
         raise ConfigError(
             f"No Ray head answers at {address}: {error.strerror or error}. Start one with `inferlap node --head`."
@@ -73,7 +74,7 @@ def _local_token() -> str:
 def _start_local(stack: ExitStack) -> None:
     scratch = stack.enter_context(scratch_folder())
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _local_token()}
-    stack.enter_context(settings.exported(settings.NODE | settings.LOOPBACK_ONLY | token))
+    stack.enter_context(settings.exported(settings.NODE | settings.NO_ROUTE_LOOKUP | token))
     with settings.exported(settings.own_home(Path(scratch))):
         _init(
             stack,
@@ -87,11 +88,9 @@ def _start_local(stack: ExitStack) -> None:
 
 
 def _join(stack: ExitStack, address: str) -> None:
-    variables = dict(settings.PRIVATE)
+    variables = settings.PRIVATE | settings.NO_ROUTE_LOOKUP
     if address != "auto":
-        check_answers(address)
-        if endpoint(address)[0] in ("localhost", "127.0.0.1", "::1"):
-            variables |= settings.LOOPBACK_ONLY
+        reach(address)
     if settings.given_token():
         variables["RAY_AUTH_MODE"] = "token"
     stack.enter_context(settings.exported(variables))

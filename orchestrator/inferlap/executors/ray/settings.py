@@ -16,8 +16,8 @@ PRIVATE = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 
-LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-"""Ray then listens on loopback, and does not look for its own address by a route to a public DNS server."""
+NO_ROUTE_LOOKUP = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""Where it is given no address, Ray then takes loopback, and does not look for a route to a public DNS server."""
 
 WORKER = {
     # Ray's workers run at nice 15, and a trial would inherit that.
