@@ -155,6 +155,8 @@ class Hooks(ABC):
     steps: Sequence[Step]
     warnings: Mapping[str, str] = {}
     """Says so where the hooked kernels differ from the timed ones."""
+    idle_ns: float = 0.0
+    """What the clock reads around a step that does nothing. The ops pass takes it off each step."""
 
     @abstractmethod
     def attach(
@@ -223,6 +225,11 @@ class Backend(ABC):
     builds: ClassVar[bool] = False
     own_environment: ClassVar[bool] = False
     """Its runtime cannot live beside inferlap, so in a sweep of several backends `backend.python` is for it alone."""
+
+    @property
+    def runtime(self) -> str | None:
+        """The package that it drives."""
+        return self.preload[0].partition(".")[0] if self.preload else None
 
     def exclusive(self, device: str, options: Mapping[str, Any]) -> bool:
         """Whether only one process at a time can hold the device."""

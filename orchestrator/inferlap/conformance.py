@@ -41,12 +41,12 @@ def _descriptor(name: str) -> Iterator[str]:
         yield "It reads no format."
     if unexplained := [key for key, option in backend.options.items() if not option.help]:
         yield f"These options have no help: {', '.join(unexplained)}."
-    if backend.preload:
+    if backend.runtime:
         code = (
             "import sys; from inferlap import plugins; plugins.backend(sys.argv[1]); exit(sys.argv[2] in sys.modules)"
         )
-        if subprocess.run([sys.executable, "-c", code, name, backend.preload[0]], check=False).returncode:
-            yield f"Loading its descriptor imports {backend.preload[0]}, which every command would then wait for."
+        if subprocess.run([sys.executable, "-c", code, name, backend.runtime], check=False).returncode:
+            yield f"Loading its descriptor imports {backend.runtime}, which every command would then wait for."
 
 
 def _sweep(folder: Path, model: str, words: tuple[str, ...], exclusive: bool) -> Iterator[str]:

@@ -85,7 +85,7 @@ def _virtualisation(info: Mapping[str, list[str]]) -> str:
 def _versions() -> dict[str, str]:
     """By the names of the installed distributions, such as apache-tvm or onnxruntime-gpu, without importing them."""
     versions = {"python": platform.python_version(), "inferlap": __version__}
-    runtimes = [backend.preload[0].partition(".")[0] for backend in plugins.backends().values() if backend.preload]
+    runtimes = [backend.runtime for backend in plugins.backends().values() if backend.runtime]
     for package in ("numpy", *runtimes):
         if (spec := find_spec(package)) and spec.origin:
             for info in sorted(Path(spec.origin).parents[1].glob(f"*{package}*.dist-info")):

@@ -20,7 +20,10 @@ from inferlap.worker.passes.steps import op_indices
 
 _AGREEMENT = 0.25
 """Beyond this share of the plain time, the operators' sum comes with a warning."""
+_CALL_NS = 10_000
+"""A runtime may spend this much of every inference outside any operator."""
 _NOT_RUN = "It did not run: the runtime folded it into constants, or removed it."
+_NOT_TIED = "The runtime's steps could not be tied to operators; they are listed last."
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,8 @@ def _timed_rows(
     times_ns: NDArray[np.float64],
     first_ns: NDArray[np.float64],
 ) -> list[Op]:
-    rows = {place: replace(row, reason=_NOT_RUN) for place, row in enumerate(static)}
+    absence = _NOT_RUN if any(step.operators for step in steps) else _NOT_TIED
+    rows = {place: replace(row, reason=absence) for place, row in enumerate(static)}
     for step, index, ns, first in zip(steps, indices, times_ns.tolist(), first_ns.tolist(), strict=True):
         row = rows.get(index) or _own_row(step, index)
         rows[index] = replace(
@@ -149,7 +153,7 @@ def _distribution(prefix: str, us: NDArray[np.float64]) -> Iterator[Metric]:
 
 
 def _disagreement(sum_ns: float, plain_ns: float) -> Mapping[str, str]:
-    if abs(sum_ns / plain_ns - 1) <= _AGREEMENT:
+    if abs(sum_ns - plain_ns) <= max(_AGREEMENT * plain_ns, _CALL_NS):
         return {}
     return {"ops_sum": f"The operators' times sum to {sum_ns / plain_ns:.0%} of the plain time. Read them as shares."}
 

@@ -29,7 +29,7 @@ class _HookProfiler(Profiler):
         for start, end in zip([0, *self._ends], self._ends, strict=False):
             by_step: dict[int, float] = {}
             for place, ns in zip(self._readings[start:end:2], self._readings[start + 1 : end : 2], strict=True):
-                by_step[place] = by_step.get(place, 0) + ns
+                by_step[place] = by_step.get(place, 0) + max(0, ns - self._hooks.idle_ns)
             times_ns.append(by_step)
         return Profile(self._hooks.steps, times_ns, warnings=self._hooks.warnings)
 
