@@ -30,6 +30,7 @@ def test_each_operator_is_hooked_once_and_the_timed_run_not_at_all(opened, built
     assert [step.operators for step in hooks.steps] == [(place,) for place in places]
     assert {step.ran_on for step in hooks.steps} == {"XNNPACK" if xnnpack else "CPU"}
     assert not hooks.warnings
+    assert hooks.idle_ns > 0
 
 
 def test_an_error_in_a_hook_reaches_the_caller(opened, builtin):
@@ -98,6 +99,11 @@ def test_the_named_signature_runs(opened, models, signature, result):
     assert (output == result).all()
     assert ("signature" in session.ran().warnings) == (signature is None)
     assert [step.op_type for step in session.hooks(graph).steps] == [(signature or "add").upper()]
+
+
+def test_an_index_out_of_range_is_not_blamed_on_the_batch(opened, models):
+    with pytest.raises(ModelError, match=r"gather index out of bounds.*range, value or file"):
+        opened(models / "movie_review_int32.tflite", arrays={"input_3": np.full((2, 256), 10**8, np.int32)})
 
 
 def test_a_wrong_signature_names_the_nearest(opened, models):

@@ -42,16 +42,18 @@ def run_failure(runtime: Runtime, setup: Setup, model: Model, arrays: Arrays, er
             f"{name} holds Flex (Select TensorFlow) operators{example}, which {runtime.title} cannot run. "
             "Convert it with builtin operators only, or measure its SavedModel with backend=tensorflow."
         )
-    if "edgetpu-custom-op" in text:
+    if "edgetpu-custom-op" in text and not setup.options["delegate"]:
         return ModelError(
             f"{name} is compiled for a Coral Edge TPU. With one attached, add backend.delegate=libedgetpu.so.1; "
             "otherwise measure the model as it was before edgetpu_compiler."
         )
-    other, other_error = _with_other_xnnpack(runtime, setup, arrays)
     custom = re.search(r"unresolved custom op: (\S+?)\.\s", text)
-    if other_error is None and other:
+    xnnpack = setup.options["xnnpack"]
+    switchable = setup.device != "gpu" and not setup.options["delegate"]
+    other_error = _error_with(runtime, setup, arrays, xnnpack=not xnnpack) if switchable else error
+    if other_error is None:
         cause = f"Only XNNPACK has its operator {custom[1]}." if custom else _first_sentences(error)
-        how = "with" if setup.options["xnnpack"] else "without"
+        how, other = ("with", "false") if xnnpack else ("without", "true")
         return ModelError(f"{name} fails {how} XNNPACK. {cause} It runs with backend.xnnpack={other}.")
     if custom:
         return ModelError(
@@ -59,26 +61,25 @@ def run_failure(runtime: Runtime, setup: Setup, model: Model, arrays: Arrays, er
             "Give a delegate that has it in backend.delegate, or convert the model without it."
         )
     # The builtin kernels say which operator is at fault, where XNNPACK only says that it failed.
-    cause = _first_sentences(other_error if other_error and "XNNPack" in text else error)
-    if resized := model.resized(arrays).values():
+    cause = _first_sentences(other_error if "XNNPack" in text else error)
+    if (resized := model.resized(arrays).values()) and "failed to invoke" not in text:
         shapes = ", ".join(f"{spec.name} {list(arrays[spec.name].shape)}" for spec in resized)
         own = ", ".join(f"{spec.name} {list(spec.default_shape or ())}" for spec in resized)
         return ModelError(
             f"{name} does not run with the shape {shapes}: {cause} "
             f"Use the file's own shape, {own}, or convert the model for the one you want."
         )
-    return ModelError(f"{runtime.title} cannot run {name}: {cause}")
+    return ModelError(
+        f"{runtime.title} cannot run {name}: {cause} The model's `inputs` can set each one's range, value or file."
+    )
 
 
-def _with_other_xnnpack(runtime: Runtime, setup: Setup, arrays: Arrays) -> tuple[str | None, Exception | None]:
-    """The opposite value of `xnnpack`, and the error under it, so that advice to switch has been tried."""
-    if setup.options["delegate"]:
-        return None, None
-    xnnpack = not setup.options["xnnpack"]
+def _error_with(runtime: Runtime, setup: Setup, arrays: Arrays, *, xnnpack: bool) -> Exception | None:
+    """Advice to switch XNNPACK is given only once it has been tried."""
     try:
         model = Model(runtime, replace(setup, options={**setup.options, "xnnpack": xnnpack}))
         model.feed(arrays)
         model.function.invoke()
     except REFUSALS as error:
-        return str(xnnpack).lower(), error
-    return str(xnnpack).lower(), None
+        return error
+    return None

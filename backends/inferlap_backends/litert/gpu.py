@@ -38,8 +38,7 @@ class GpuSession(Session):
         try:
             self._described.feed(arrays)
         except REFUSALS as error:
-            setup = replace(self._setup, options={**self._setup.options, "xnnpack": False})
-            raise run_failure(self._runtime, setup, self._described, arrays, error) from None
+            raise run_failure(self._runtime, self._setup, self._described, arrays, error) from None
         content, function = bytearray(self._setup.path.read_bytes()), self._described.function
         subgraph = schema.Model.GetRootAs(content).Subgraphs(function.index)
         for index in range(subgraph.TensorsLength()):

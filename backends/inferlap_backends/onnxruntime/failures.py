@@ -67,4 +67,7 @@ def check_shapes(setup: Setup, specs: Sequence[InputSpec], arrays: Arrays) -> No
 
 def run_failure(setup: Setup, arrays: Arrays, error: Exception) -> ModelError:
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
-    return ModelError(f"onnxruntime cannot run {setup.path.name} with the shapes {shapes}: {_cause(error)}.")
+    return ModelError(
+        f"onnxruntime cannot run {setup.path.name} with the shapes {shapes}: {_cause(error)}. "
+        "The model's `inputs` can set each one's shape, range, value or file."
+    )
