@@ -129,7 +129,7 @@ class TestDram:
         assert found["dram_read_bytes_per_s"]["value"] == pytest.approx(1e9 * read_bytes / misses["wall_ns"])
         assert found["dram_read_peak_bytes_per_s"]["value"] >= found["dram_read_bytes_per_s"]["value"]
         assert all(row["note"].startswith("A lower bound") for row in found.values())
-        assert "A lower bound" in swept.stdout
+        assert "dram_read_bytes: at least" in swept.stdout
 
     def test_memory_controller(self, inferlap, counting, mounted, sysfs):
         """The invented controller is the kernel's CPU clock: it reads 64 bytes a nanosecond, and writes none."""

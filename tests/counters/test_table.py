@@ -19,7 +19,7 @@ def tables(*case_ids):
         rows["summary"].append(Summary(case_id=case, model=case, macs=1000, flops=2060))
         rows["ops"] += [
             Op(case_id=case, op_index=0, name="dense", macs=1000, flops=2000),
-            Op(case_id=case, op_index=1, name="relu", macs=0, flops=10, fused_into=0),
+            Op(case_id=case, op_index=1, name="relu", op_type="Relu", macs=0, flops=10, fused_into=0),
             Op(case_id=case, op_index=2, name="softmax", macs=0, flops=50),
         ]
         rows["counters"] += [
@@ -40,7 +40,7 @@ def test_sum_adds_the_operators_and_total_is_the_whole_model():
     grid, _ = tables("a")
     assert [row[1] for row in grid.rows] == ["dense", "relu", "softmax", "Sum", "Total"]
     assert column(grid, "perf::INSTRUCTIONS") == [3000, None, 100, 3100, 2500]
-    assert grid.rows[1][-1] == "counted in #0"
+    assert grid.rows[1][2] == "Relu (in #0)"
 
 
 def test_ratios_are_of_sums_and_never_divide_by_zero():
@@ -52,7 +52,7 @@ def test_ratios_are_of_sums_and_never_divide_by_zero():
 
 def test_measured_flops_stand_beside_the_analytic_ones():
     grid, _ = tables("a")
-    assert grid.headers[-4:-1] == ["PAPI_SP_OPS", "FLOPs", "MACs"]
+    assert grid.headers[-3:] == ["PAPI_SP_OPS", "FLOPs", "MACs"]
     assert column(grid, "FLOPs") == [2000, 10, 50, 2060, 2060]
 
 

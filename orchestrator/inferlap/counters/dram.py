@@ -12,6 +12,9 @@ from inferlap.counters.perf_event import Group
 
 READ, WRITE = 0, 1
 
+LOWER_BOUND = "A lower bound"
+"""How the note of a figure begins that was not read from a controller."""
+
 NO_CONTROLLER = (
     "The kernel offers no memory controller counters that inferlap knows (uncore_imc, amd_umc, imx8_ddr). "
     "Measure on bare metal, with that driver loaded."

@@ -109,9 +109,10 @@ def _on_own_pmu(event: str) -> Encoding:
     encoding = names.encode(event)
     if encoding is None:
         raise Uncountable(f"Only PAPI knows {event}.")
-    if encoding.type == names.SOFTWARE or len(system.core_pmus()) < 2:
+    own = system.pmus_of(os.sched_getaffinity(0))
+    if encoding.type == names.SOFTWARE or len(system.core_pmus()) < 2 or not own:
         return encoding
-    number = int((system.pmus_of(os.sched_getaffinity(0))[0] / "type").read_text())
+    number = int((own[0] / "type").read_text())
     if encoding.type == names.RAW:
         return replace(encoding, type=number)
     return replace(encoding, config=encoding.config | number << _PMU_TYPE_SHIFT)

@@ -49,8 +49,8 @@ def _ask(question: _Question) -> Probed:
                 capture_output=True,
                 timeout=_TIMEOUT_SECS,
             )
-        except subprocess.TimeoutExpired:
-            fault = f"no answer in {_TIMEOUT_SECS} s"
+        except (subprocess.TimeoutExpired, OSError) as error:
+            fault = str(error)
             continue
         if done.returncode == 0:
             probed: Probed = pickle.loads(done.stdout)

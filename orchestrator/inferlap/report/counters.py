@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from inferlap.counters.dram import LOWER_BOUND
 from inferlap.counters.ratios import Ratio, ratios_among
 from inferlap.job import COUNTERS
 from inferlap.report.cases import Case, Cases, Tables, by_case, read_cases
@@ -68,15 +69,14 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
     ordered = sorted([*measured, *derived], key=lambda column: column.header.endswith("P_OPS"))
     columns = list({column.header: column for column in [*ordered, *analytic]}.values())
     body = [_operator_row(op, columns, measured) for op in ops]
-    closing = [["", "Total", "", *(column.show(column.total) for column in columns), ""]]
+    closing = [["", "Total", "", *(column.show(column.total) for column in columns)]]
     if any(column.sum is not None for column in columns):
-        closing.insert(0, ["", "Sum", "", *(column.show(column.sum) for column in columns), ""])
+        closing.insert(0, ["", "Sum", "", *(column.show(column.sum) for column in columns)])
     return Grid(
         title=title,
-        headers=["#", "operator", "type", *(column.header for column in columns), ""],
+        headers=["#", "operator", "type", *(column.header for column in columns)],
         rows=[*body, *closing],
         keys=3,
-        tail=True,
         elastic="operator",
         notes=[
             f"{each.name}: {quantity(each.value, (each.unit or '').replace('bytes', 'B'))}" for each in _dram(metrics)
@@ -87,8 +87,8 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
 
 def _operator_row(op: Op, columns: Sequence[_Column], measured: Sequence[_Column]) -> list[str]:
     figures = [column.show(column.operators.get(op.op_index or 0)) for column in columns]
-    fused = f"counted in #{op.fused_into}" if any(op.fused_into in column.operators for column in measured) else ""
-    return [number(op.op_index), op.name or "", op.op_type or "", *figures, fused]
+    fused = f" (in #{op.fused_into})" if any(op.fused_into in column.operators for column in measured) else ""
+    return [number(op.op_index), op.name or "", (op.op_type or "") + fused, *figures]
 
 
 def _by_set(rows: Sequence[Counter]) -> list[dict[str, _Counted]]:
@@ -130,6 +130,11 @@ def _nanoseconds(time_ns: float | None) -> Figure:
 
 def _dram(metrics: Sequence[Metric]) -> list[Metric]:
     return [metric for metric in metrics if metric.value is not None and (metric.name or "").startswith("dram_")]
+
+
+def _traffic(metric: Metric) -> str:
+    bound = "at least " if (metric.note or "").startswith(LOWER_BOUND) else ""
+    return f"{metric.name}: {bound}{quantity(metric.value, (metric.unit or '').replace('bytes', 'B'))}"
 
 
 def _remarks(rows: Sequence[Counter], ops: Sequence[Op], metrics: Sequence[Metric]) -> Iterator[str]:

@@ -64,6 +64,7 @@ class CountingRunner(_LocalRunner):
         if self.session.reset:  # It must stay outside the count, so each inference is read by itself.
             return Tally(len(self.measure(partial(meter.around, run))), meter.collect())
         ids = threads.thread_ids()
+        _cpu_ns(ids), meter.read()  # Cold, these take longer than the cost that is taken off.
         cpu_ns = _cpu_ns(ids)
         before = meter.read()
         times_ns = self.measure(run)

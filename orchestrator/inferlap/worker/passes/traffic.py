@@ -53,7 +53,7 @@ def _lower_bound(way: str, counts: Mapping[str, Sequence[Turn]], line_bytes: int
     if line_bytes is None:
         return _metrics(way, {}, f"{why} The kernel does not tell the cache's line size, which a lower bound needs.")
     figures = {name: value * line_bytes for name, value in _figures(counts[event]).items()}
-    return _metrics(way, figures, f"A lower bound: {event} times the line size of {line_bytes} B. {why}")
+    return _metrics(way, figures, f"{dram.LOWER_BOUND}: {event} times the line size of {line_bytes} B. {why}")
 
 
 def _figures(turns: Sequence[Turn]) -> dict[str, float]:
