@@ -39,7 +39,8 @@ def main() -> int:
             baseline = rows[row["baseline_id"]]
             missed |= row["ratio"] > LIMIT or not row["outputs_match"]
             print(
-                f"{row['model']}: tvm {row['latency_us']:.1f} µs, {baseline['backend']} {baseline['latency_us']:.1f} µs; "
+                f"{row['model']}: tvm {row['latency_us']:.1f} µs, "
+                f"{baseline['backend']} {baseline['latency_us']:.1f} µs; "
                 f"ratio {row['ratio']:.2f} ({row['ratio_low']:.2f} to {row['ratio_high']:.2f}); "
                 f"largest output difference {row['output_error']:.2g}"
             )

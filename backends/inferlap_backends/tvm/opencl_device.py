@@ -10,6 +10,8 @@ try:
 except ImportError:
     cl = None
 
+__all__ = ["choose", "cl", "describe", "is_cpu"]
+
 
 def choose(setup: Setup) -> Any:
     """The device that the options name. Among several, the first that is not a CPU."""

@@ -10,12 +10,13 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from tvm import relax
+
 from inferlap.backend import ModelError, Setup, Unsupported, nearest
 from inferlap.graph import ONNX, TFLITE, Format, InputSpec, Shape
 from inferlap_backends.tvm.compiler import origins
 from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.formats import EXPORTED_PROGRAM, require_torch
-from tvm import relax
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ def _exported_program(setup: Setup) -> Imported:
 
 def _at_shapes(function: Any, specs: tuple[InputSpec, ...], shapes: Mapping[str, Shape]) -> Any:
     """Binds the free dimensions of an exported program. Its fixed ones are built into its operators."""
-    sizes = {}
+    sizes: dict[Any, int] = {}
     for spec, parameter in zip(specs, function.params, strict=True):
         declared, shape = spec.shape or (), shapes[spec.name]
         if len(shape) != len(declared) or any(

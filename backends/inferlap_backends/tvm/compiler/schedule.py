@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tvm import ir, s_tir, tirx
 from tvm.s_tir import dlight
 from tvm.target import codegen
-
-from tvm import ir, s_tir, tirx
 
 # Below this many loop iterations, waking the pool costs more than sharing the work saves.
 _PARALLEL_ITERATIONS = 32_768
@@ -44,9 +43,8 @@ def _for_each_function(module: Any, rule: Callable[[Any], bool]) -> Any:
             # A function that a rule does not fit is left as it was.
             with suppress(s_tir.ScheduleError):
                 if rule(schedule):
-                    module[name] = (
-                        schedule.mod["main"].without_attr("global_symbol").with_attr("tirx.is_scheduled", True)
-                    )
+                    scheduled = schedule.mod["main"].without_attr("global_symbol")
+                    module[name] = scheduled.with_attr("tirx.is_scheduled", True)
     return module
 
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import tvm
 import tvm_ffi
 from numpy.typing import NDArray
+from tvm import relax
 
-import tvm
 from inferlap.backend import Hooks, Ran, Reading, Setup, Step
 from inferlap_backends.tvm.devices import Place
 from inferlap_backends.tvm.manifest import kind_of
-from tvm import relax
 
 _CARRY_ON, _DONE = int(relax.VMInstrumentReturnKind.NO_OP), int(relax.VMInstrumentReturnKind.SKIP_RUN)
 
@@ -58,9 +58,7 @@ class MachineHooks(Hooks):
         self.steps = known if known and foreseen else called
         warnings = {}
         if known is not None and not foreseen:
-            warnings["unmapped"] = (
-                "Values decide what this model runs, so TVM's functions are listed after its operators."
-            )
+            warnings["unmapped"] = "Values decide what this model runs, so TVM's functions follow its operators' rows."
         if machine.place.kind != "cpu":
             warnings["synchronised"] = "The device is awaited around each function, which adds to the operators' times."
         self.warnings = warnings

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
@@ -19,10 +20,8 @@ def tvm():
         missing("the extra tvm")
     if not shutil.which("g++"):
         missing("g++")
-    import inferlap_backends.tvm.preload  # noqa: F401
-    import tvm
-
-    return tvm
+    # In a trial's order, which leaves PyTorch out.
+    return {name: import_module(name) for name in TVM.preload}["tvm"]
 
 
 @pytest.fixture(scope="session")
