@@ -88,6 +88,7 @@ def test_every_key_of_a_sweep_file_arrives(whole):
         ("threads=all", "protocol=quick,sustained", "backend.xnnpack=true,false", "executor.address=a:1"),
         ("model=c.onnx", "model.inputs.x.value=1,[2,3]", "model.inputs.y.shape=[1,2],[3]", "cores='0,1'"),
         ("model=c.onnx", "backend.providers=[A,B]", "backend.provider_options.k=1,2", "env.A=0,''", "batch=null,2"),
+        ("model=c.onnx", "backend.providers=A,B", "env.A='range(2)'", "backend.provider_options={a:1},{a:2}"),
         ("counters=perf::CYCLES,flops", "memory={levels:[{name:L2,size_bytes:1KiB}]}", "env.N=${threads}"),
     ],
 )

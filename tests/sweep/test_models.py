@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from inferlap import ConfigError
 from inferlap.sweep.models import resolve
@@ -69,3 +71,10 @@ def test_a_missing_companion_is_named(models):
     shutil.copy(models / "mnist_external/mnist.onnx", ".")
     with pytest.raises(ConfigError, match=r"mnist\.onnx\.data, which is missing"):
         resolve("mnist.onnx")
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(1, 2000), st.dictionaries(st.integers(0, 1999), st.integers(0, 255), max_size=8))
+def test_a_cut_or_corrupt_model_is_left_for_its_runtime_to_refuse(write, builtin_bytes, length, damage):
+    content = bytes(damage.get(at, byte) for at, byte in enumerate(builtin_bytes[".onnx"][:length]))
+    assert resolve(str(write("cut.onnx", content)))[0].bundle.size_bytes == length

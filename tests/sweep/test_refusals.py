@@ -69,6 +69,7 @@ def refusal(*words):
         ("hydra/launcher=ray", "executor=ray"),
         ("--threads=2", "threads=2, without dashes"),
         ("--config-dir no", "no folder no"),
+        ("net.h5", "There is no model"),
         ("no.yaml", "Cannot read"),
     ],
 )

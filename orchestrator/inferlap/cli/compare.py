@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = sweep_parser("compare", "[--json | --markdown]\n       %(prog)s BEFORE AFTER [compare.margin=SHARE]")
+    usage = "[--json | --markdown]\n       %(prog)s BEFORE AFTER [compare.margin=SHARE]"
+    parser = sweep_parser("compare", usage, example="model=old.tflite,new.tflite compare.margin=3%")
     parser.description = (
         "Times each case against the first value of the swept axis, or compares two results folders.\n"
         "Exits with 0 if all pass, 1 on a regression or a failed case, and 3 if a verdict is inconclusive."

@@ -4,9 +4,10 @@ import argparse
 
 from inferlap.cli import command_parser
 
+_EXAMPLE = "model=a.tflite,b.onnx threads=1,2 protocol=quick out=results/first"
 _EPILOG = """\
 A sweep is a YAML file, overrides, or both; the overrides win. Commas make an axis:
-  inferlap {command} model=a.tflite,b.onnx threads=1,2 protocol=quick out=results/first
+  inferlap {command} {example}
 
 keys:
   model=FILE|FOLDER|GLOB|hf://OWNER/REPO/FILE|mlp|mobilenet_v1   model.dims.NAME=  model.inputs.NAME.shape=[...]
@@ -20,11 +21,11 @@ keys:
 Hydra's --config-dir FOLDER, --config-name NAME and --multirun work too."""
 
 
-def sweep_parser(command: str, usage: str) -> argparse.ArgumentParser:
+def sweep_parser(command: str, usage: str, example: str = _EXAMPLE) -> argparse.ArgumentParser:
     """Use its `parse_known_args`: the words that are left over are the sweep."""
     parser = command_parser(command)
     parser.usage = f"%(prog)s [SWEEP.yaml] [KEY=VALUE ...] {usage}"
-    parser.epilog = _EPILOG.format(command=command)
+    parser.epilog = _EPILOG.format(command=command, example=example)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("--cfg", choices=["job", "all"], help="print the resolved config, and do nothing else")
     return parser

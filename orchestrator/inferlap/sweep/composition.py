@@ -51,7 +51,7 @@ def compose(request: Request) -> Composed:
         typed.append(_Override("model", Choice(request.models), command_line(), COMMAND_LINE))
 
     def build(chosen: Iterable[_Override]) -> dict[str, Setting]:
-        words = [each.key if each.key[0] == "~" else f"{each.key}={_option(each.value)}" for each in chosen]
+        words = [each.key if each.key.startswith("~") else f"{each.key}={_option(each.value)}" for each in chosen]
         return _layered(catalog.layers(primary, origin, words), _FILE)
 
     base = build(replace(each, value=_choices(each)[0]) for each in typed if _selects_config(each, catalog))
@@ -90,7 +90,7 @@ def _layered(layers: Iterable[tuple[Mapping[str, Any], Origin, str]], layer: int
 def _with_sweep_entry(settings: dict[str, Setting], catalog: Catalog) -> list[Settings]:
     settings.pop(SWEEPER_PARAMS, None)
     named = settings.pop("sweep", None)
-    if named and named.value is not None:
+    if named and named.value not in (None, []):
         variants = []
         for name in map(str, named.value if isinstance(named.value, list) else [named.value]):
             if (path := catalog.find("sweep", name)) is None:

@@ -40,12 +40,16 @@ def download(address: str, formats: Sequence[Format]) -> Path:
         raise
     except Exception as error:  # The client raises those of whichever HTTP library its version uses.
         reason = " ".join(str(error).split("\n\n")[:2]).replace("\n", " ")
-        raise ConfigError(f"Cannot download {address}: {reason} A private model needs HF_TOKEN.") from None
+        raise ConfigError(
+            f"Cannot download {address}: {reason} Check the name; a private model needs HF_TOKEN."
+        ) from None
     return path
 
 
 def _only_model(address: str, names: Sequence[str], formats: Sequence[Format]) -> str:
     found = [name for name in names if any(name.lower().endswith(each.suffixes) for each in formats)]
+    # Exporters name the plain model `model`, and its quantised variants after it.
+    found = [name for name in found if Path(name).stem == "model"] or found
     if len(found) != 1:
         listing = ", ".join(found[:20]) or "none that an installed backend reads"
         raise ConfigError(f"Name one file, as in {address.rstrip('/')}/FILE. Its models: {listing}.")

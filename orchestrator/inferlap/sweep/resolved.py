@@ -6,11 +6,15 @@ from typing import Any
 
 import yaml
 
+from inferlap.job import ALL_THREADS
 from inferlap.sweep import keys, passes
 from inferlap.sweep.cases import labels
 from inferlap.sweep.catalog import Catalog
+from inferlap.sweep.grammar import is_call
 from inferlap.sweep.interpolation import escape
+from inferlap.sweep.keys import Key
 from inferlap.sweep.points import Grid, group_value
+from inferlap.sweep.validation import takes_lists
 
 _Part = dict[str, Any]
 
@@ -43,7 +47,11 @@ def _part(grids: Sequence[Grid], catalog: Catalog) -> _Part:
     block = grids[0].block
     part: _Part = {"model": grids[0].source}
     part |= {group: [group_value(block, group)] for group in ("backend", "device", "protocol")}
-    part |= {name: _axis(name, values) for grid in grids for name, values in grid.axes.items()}
+    part |= {
+        name: _axis(keys.for_backend(grid.backend, name), values)
+        for grid in grids
+        for name, values in grid.axes.items()
+    }
     if "backend.python" in part:
         part["backend"] = [{"name": part["backend"][0], "python": part.pop("backend.python")}]
     found = labels(block, catalog)
@@ -55,13 +63,17 @@ def _part(grids: Sequence[Grid], catalog: Catalog) -> _Part:
     }
 
 
-def _axis(name: str, values: Sequence[Any]) -> Any:
-    if name.startswith("model.inputs.") and name.endswith(".value"):
-        # Here a list is one tensor.
-        return values[0] if len(values) == 1 else f"choice({','.join(json.dumps(each) for each in values)})"
-    if name == "threads":
-        return [each if each > 0 else "all" for each in values]
-    return values[0] if len(values) == 1 and not isinstance(values[0], str) else list(values)
+def _axis(key: Key | None, values: Sequence[Any]) -> Any:
+    """A list would be one value to a key that takes lists, and a text such as `range(2)` an axis."""
+    assert key
+    plain = json.loads(json.dumps(values, default=str))
+    if key.name == "threads":
+        return ["all" if each == ALL_THREADS else each for each in plain]
+    if len(plain) == 1 and not is_call(str(plain[0])):
+        return plain[0]
+    if takes_lists(key.type) and not any(isinstance(each, dict) for each in plain):
+        return f"choice({','.join(json.dumps(each, ensure_ascii=False) for each in plain)})"
+    return plain
 
 
 def _joined(parts: Sequence[_Part], group: str) -> list[_Part]:

@@ -12,6 +12,7 @@ from inferlap.sweep.documents import Origin
 from inferlap.sweep.grammar import Choice
 
 SWEEPER_PARAMS = "hydra.sweeper.params"
+_WITHOUT_EFFECT = ("hydra.mode", "hydra.job.chdir", "hydra.output_subdir", "hydra.sweep.subdir", "hydra.verbose")
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,7 @@ def _flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], 
             yield Setting(name, value, where, rank)
         elif name in keys.SECTIONS and (value in (None, []) or re.fullmatch(r"\$\{.*\}", str(value))):
             yield Setting(name, value or None, where, rank)
-        elif name != "hydra.mode" and not (value is None and re.match(r"matrix$|hydra\b|model\.inputs\.", name)):
+        elif name not in _WITHOUT_EFFECT and not (value is None and re.match(r"matrix$|hydra\b|model\.inputs\.", name)):
             raise unknown_key(name, where)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -61,24 +61,27 @@ def _values(value: Any, setting: Setting, key: Key) -> list[Any]:
     if value == []:
         return [_first_fit([value, None], setting, key)]
     if isinstance(value, list):
-        readings = [value, [list(value)]] if isinstance(value, Choice) else [[value], value]
-        errors = []
-        for reading in readings:
-            try:
-                return [_one(each, setting, key) for each in reading]
-            except ConfigError as error:
-                errors.append(error)
-        takes_lists = _takes_lists(key.type) and not isinstance(value[0], list)
-        raise errors[isinstance(value, Choice) == takes_lists]
+        return _list_values(value, setting, key)
     listed = isinstance(value, str) and not key.verbatim and ("," in value or value.startswith("["))
     try:
-        return [_first_fit([value, [value]] if _takes_lists(key.type) and not listed else [value], setting, key)]
+        return [_first_fit([value, [value]] if takes_lists(key.type) and not listed else [value], setting, key)]
     except ConfigError:
         if not listed or (parsed := grammar.parse(value, setting.origin)) == value:
             raise
     if re.fullmatch(r"\d+,\d+" if _takes(_adapter(key.type), 0.5) else r"\d{1,3}(,\d{3})+", value):
         raise setting.error(f"{setting.key}: {value} is ambiguous. Write a number without a comma, or [{value}].")
     return _values(parsed, setting, key)
+
+
+def _list_values(given: list[Any], setting: Setting, key: Key) -> list[Any]:
+    readings = {"whole": [list(given)], "axis": given}
+    errors = {}
+    for reading in ("axis", "whole") if isinstance(given, Choice) else ("whole", "axis"):
+        try:
+            return [_one(each, setting, key) for each in readings[reading]]
+        except ConfigError as error:
+            errors[reading] = error
+    raise errors["whole" if takes_lists(key.type) and not isinstance(given[0], list) else "axis"]
 
 
 def _first_fit(readings: list[Any], setting: Setting, key: Key) -> Any:
@@ -134,9 +137,8 @@ def _takes_path_or_name(kind: Any) -> bool:
     return {Path, str} <= set(get_args(kind))
 
 
-def _takes_lists(kind: Any) -> bool:
-    origin = get_origin(kind)
-    return getattr(origin, "__name__", "") in ("list", "tuple", "Sequence") or any(map(_takes_lists, get_args(kind)))
+def takes_lists(kind: Any) -> bool:
+    return kind is Any or get_origin(kind) in (list, tuple, Sequence) or any(map(takes_lists, get_args(kind)))
 
 
 def _absolute(value: Any, setting: Setting) -> Any:

@@ -70,8 +70,9 @@ def _add_flag(request: Request, word: str, rest: list[Word]) -> None:
 
 def _add_path(request: Request, text: str) -> None:
     path = command_line().path(text)
-    is_config = path.suffix.lower() in (*documents.SUFFIXES, ".json")
-    if is_config or (os.path.lexists(path) and not path.is_dir() and not models.looks_like_model(path)):
+    # A pipe, such as the shell's <(...), has no suffix.
+    is_unnamed = not path.suffix and os.path.lexists(path) and not path.is_dir() and not models.looks_like_model(path)
+    if is_unnamed or path.suffix.lower() in (*documents.SUFFIXES, ".json", ".txt"):
         _set_sweep(request, Path(text) if os.path.lexists(text) else path)
     else:
         request.models.append(text)
