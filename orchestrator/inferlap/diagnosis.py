@@ -103,8 +103,9 @@ def _runtimes(host: Host) -> Iterator[Finding]:
             yield _finding(name, "not usable", problem)
             continue
         backend = plugins.backend(name)
-        version = versions.get(backend.preload[0].partition(".")[0]) if backend.preload else None
-        yield Finding(name, True, f"{version or 'installed'}; reads {', '.join(each.name for each in backend.formats)}")
+        package = (backend.runtime or "").replace("_", "-")
+        found = ", ".join(f"{each} {version}" for each, version in versions.items() if package and package in each)
+        yield Finding(name, True, f"{found or 'installed'}; reads {', '.join(each.name for each in backend.formats)}")
 
 
 def _devices(host: Host) -> Iterator[Finding]:

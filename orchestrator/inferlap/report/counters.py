@@ -78,9 +78,7 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
         rows=[*body, *closing],
         keys=3,
         elastic="operator",
-        notes=[
-            f"{each.name}: {quantity(each.value, (each.unit or '').replace('bytes', 'B'))}" for each in _dram(metrics)
-        ],
+        notes=[_traffic(each) for each in _dram(metrics)],
         tones={len(body) + place: "total" for place in range(len(closing))},
     )
 
