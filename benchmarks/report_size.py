@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 SHOWN_ROWS = 10_000
-SETTINGS = ("model=mlp,mobilenet_v1", "backend=litert,onnxruntime")
+PICTURED = ("model=mobilenet_v1", "backend=litert,onnxruntime", "threads=1,2")
+MEASURED = ("model=mlp,mobilenet_v1", "backend=litert,onnxruntime", "protocol=quick")
 CASES_PER_SEED = 4
 
 
@@ -40,15 +41,15 @@ def measure(results: Path, scratch: Path) -> None:
     print(f"show of {SHOWN_ROWS:,} rows: {min(inferlap('show', scratch) for _ in range(3)):.2f} s (best of 3)")
 
 
-def screenshot(results: Path, picture: Path) -> None:
+def screenshot(results: Path, page_file: Path, picture: Path) -> None:
     from playwright.sync_api import sync_playwright
 
-    inferlap("run", "model=mobilenet_v1", "backend=litert,onnxruntime", "threads=1,2", f"out={results}")
-    inferlap("report", results)
+    inferlap("report", results, "-o", page_file)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1100, "height": 800}, offline=True)
-        page.goto((results / "report.html").as_uri())
+        page.set_default_timeout(0)
+        page.goto(page_file.as_uri())
         page.add_style_tag(content="#cases, #scaling, #hosts, .grid, .fact { display: none }")
         page.screenshot(path=picture, full_page=True)
 
@@ -61,13 +62,14 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        if args.screenshot:
-            screenshot(scratch / "mobilenet", args.screenshot)
-            return
+        results = args.results or scratch / "mobilenet"
         if not args.results:
-            seeds = f"seed=range({args.cases // CASES_PER_SEED})"
-            inferlap("run", *SETTINGS, seeds, "protocol=quick", f"out={scratch / 'sweep'}")
-        measure(args.results or scratch / "sweep", scratch)
+            words = PICTURED if args.screenshot else (*MEASURED, f"seed=range({args.cases // CASES_PER_SEED})")
+            inferlap("run", *words, f"out={results}")
+        if args.screenshot:
+            screenshot(results, scratch / "report.html", args.screenshot)
+        else:
+            measure(results, scratch)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ Name = TypeVar("Name")
 AnyRow = TypeVar("AnyRow", bound=Row)
 AnyCaseRow = TypeVar("AnyCaseRow", bound=CaseRow)
 
-COLUMNS = tuple(each.name for each in fields(Summary))
+COLUMNS = dict.fromkeys(each.name for each in fields(Summary)).keys()
 _ALWAYS_TOLD = ("backend", "device", "threads")
 _MEASURED = ("model.", "backend.", "env.", "cores", "seed", "protocol.loop")
 

@@ -59,8 +59,10 @@ def _samples(timeline: Timeline, latency_us: float | None) -> Chart:
         "yaxis": parts.amount_axis(f"time ({unit})", timeline.time_us),
         "showlegend": True,
     }
-    which = "Every measured inference." if timeline.stride == 1 else f"One measured inference in {timeline.stride:,}."
-    caption = f"{which} A turn is noisy when the machine was disturbed, whatever the model's own time."
+    drawn = f"One measured inference in {timeline.stride:,}, drawn at random."
+    caption = "Every measured inference." if timeline.stride == 1 else drawn
+    if False in timeline.quiet:
+        caption += " A turn is noisy when the machine was disturbed, whatever the model's own time."
     return Chart("Samples over time", caption, data, layout, wide=True)
 
 

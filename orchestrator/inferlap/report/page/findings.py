@@ -15,6 +15,7 @@ from inferlap.report.profiles import Profile, time_of
 from inferlap.report.summary import is_base
 
 _NAMED = 2
+_FEW = 8
 _MARGIN = Gate.margin
 
 
@@ -66,11 +67,13 @@ def _differences(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
     loss = max(paired, key=lambda case: case.row.ratio_low or 0)
     clear = [(gain, "faster")] if (gain.row.ratio_high or 0) < 1 - _MARGIN else []
     clear += [(loss, "slower")] if (loss.row.ratio_low or 0) > 1 + _MARGIN else []
+    chosen = f" As the clearest of {len(paired):,} ratios, it may owe something to chance." if paired[_FEW:] else ""
     for case, way in clear:
         baseline, row = cases.by_key.get(case.baseline_key), case.row
         yield (
             f"{cases.name(case)} is {way} than {cases.name(baseline) if baseline else 'its baseline'}: it takes "
             f"{text.times(row.ratio)} the time (95% interval {text.ratio_range(row.ratio_low, row.ratio_high)})."
+            f"{chosen}"
         )
     if not clear:
         low, high = min(case.row.ratio_low or 0 for case in paired), max(case.row.ratio_high or 0 for case in paired)

@@ -16,7 +16,7 @@ Estimate = tuple[float, float | None, float | None]
 _WRONG, _WRONG_LOOK = "wrong outputs", {"color": parts.VERMILION, "symbol": "x", "size": 10}
 _ROW_EACH = 32
 """With more cases than this, those with the same leading keys share a row."""
-_ROW_FILL = 0.6
+_ROW_FILL, _DENSE_ROW = 0.6, 16
 
 
 def latency_of(row: Summary) -> Estimate:
@@ -67,6 +67,8 @@ def _dots(
         for place, row in enumerate(rows.values())
         for at, case in enumerate(row)
     }
+    fullest = max(map(len, rows.values()))
+    size, bars = (4, {"thickness": 0.3, "width": 0}) if fullest > _DENSE_ROW else (8, {})
     places = {case.key: place for place, case in enumerate(cases.shown)}
     tint = next((key for key in cases.naming[1:] if crowded and _few(cases.shown, key)), None)
 
@@ -78,20 +80,19 @@ def _dots(
     data = []
     for name, members in grouped(shown, series).items():
         points = [estimate(case.row) for case in members]
-        look = _WRONG_LOOK if name == _WRONG else parts.marker(numbers[name] if tint else 0)
+        look = _WRONG_LOOK if name == _WRONG else parts.marker(numbers[name] if tint else 0, size)
         data.append(
             {
                 "name": parts.label(name or "estimate"),
                 "mode": "markers",
                 "x": parts.rounded((point[0] for point in points), unit),
                 "y": [heights[case.key] for case in members],
-                "error_x": parts.whiskers(points, unit),
+                "error_x": parts.whiskers(points, unit) | bars,
                 "marker": look,
                 "customdata": [places[case.key] for case in members],
                 **parts.tips(_tip(cases, case) for case in members),
             }
         )
-    fullest = max(map(len, rows.values()))
     return data, parts.listing(list(rows), row_px=max(24, min(4 * fullest, 480 // len(rows))))
 
 

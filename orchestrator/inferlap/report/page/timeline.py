@@ -1,4 +1,4 @@
-"""An even thinning of each case's measured samples. The table is streamed: it can be larger than memory."""
+"""A fair draw from each case's measured samples. The table is streamed: it can be larger than memory."""
 
 import math
 from collections import defaultdict
@@ -23,7 +23,7 @@ _TURN = ("cohort_id", "case_id", "trial_id", "turn")
 @dataclass
 class Timeline:
     stride: int
-    """One sample in this many is kept."""
+    """One sample in this many is kept, on average."""
     at_s: list[float] = field(default_factory=list)
     """Since the cohort began. The samples of a turn are spread evenly over it."""
     time_us: list[float] = field(default_factory=list)
@@ -36,13 +36,12 @@ def read_timelines(results: "Results", cases: Sequence[Case], points: int) -> di
     by_attempt = {(case.row.cohort_id, case.row.case_id): lines[case.key] for case in cases}
     strides = {f"{cohort} {case}": line.stride for (cohort, case), line in by_attempt.items()}
     kept = defaultdict(list)
-    seen = 0
+    rng = np.random.default_rng(0)
     wanted = [*attempts.COLUMNS, *_TURN, "phase", "time_ns"]
     for samples in (group for folder in results.folders for group in Journal(folder).groups("samples", wanted)):
         measured = samples.filter(pc.field("phase") == "measured")
-        for *turn, time_ns in _tuples(_thinned(measured, strides, seen), [*_TURN, "time_ns"]):
+        for *turn, time_ns in _tuples(_thinned(measured, strides, rng), [*_TURN, "time_ns"]):
             kept[tuple(turn)].append(time_ns / 1000)
-        seen += measured.num_rows
 
     columns = [*_TURN, "start_ns", "wall_ns", "quiet"]
     for *turn, start_ns, wall_ns, quiet in _tuples(results.read("turns", columns), columns):
@@ -54,12 +53,12 @@ def read_timelines(results: "Results", cases: Sequence[Case], points: int) -> di
     return lines
 
 
-def _thinned(samples: pa.Table, strides: dict[str, int], seen: int) -> pa.Table:
+def _thinned(samples: pa.Table, strides: dict[str, int], rng: np.random.Generator) -> pa.Table:
+    """By lot: a fixed step would fall in with the turns, and could pick the slow first sample of each."""
     names = pc.binary_join_element_wise(samples["cohort_id"], samples["case_id"], " ").combine_chunks()
     coded = names.dictionary_encode(null_encoding="encode")
     stride = np.array([strides.get(each, 0) for each in coded.dictionary.to_pylist()], int)[np.asarray(coded.indices)]
-    places = seen + np.arange(samples.num_rows)
-    return samples.filter((stride > 0) & (places % np.maximum(stride, 1) == 0))
+    return samples.filter((stride > 0) & (rng.random(samples.num_rows) * stride < 1))
 
 
 def _tuples(table: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
