@@ -7,6 +7,8 @@ EXTRAS ?= all
 
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
+# pip compiles no bytecode for an editable install, and PYTHONDONTWRITEBYTECODE would keep it so.
+COMPILE := $(BIN)/python -m compileall -q orchestrator backends
 TFLITE_ENV := .venv-tflite-runtime
 comma := ,
 FULL := .venv/installed-$(subst $(comma),-,$(EXTRAS))
@@ -40,10 +42,12 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python $(INSTALL) -c constraints.txt -e .
+	$(COMPILE)
 	touch $@
 
 $(FULL): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[$(EXTRAS),dev]"
+	$(COMPILE)
 	touch $@ .venv/installed
 
 $(TFLITE_ENV)/installed:

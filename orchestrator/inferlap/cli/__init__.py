@@ -59,6 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     except (InferlapError, OSError) as error:
-        print(f"inferlap {command}: {error}", file=sys.stderr)
+        from inferlap.report.text import plain_lines
+
+        print(f"inferlap {command}: {plain_lines(str(error))}", file=sys.stderr)
         return WRONG_USE if isinstance(error, ConfigError) else FAILED
     return status

@@ -37,6 +37,8 @@ def with_ratio(row: Summary, series: Series, timing: Timing, gate: Gate | None) 
 
 def with_outputs(row: Summary, series: Series, timing: Timing) -> tuple[Summary, dict[str, str]]:
     """Against the baseline. Where that is another model or failed, against the first case of the same model."""
+    if series.answer and series is timing.series[0]:
+        return replace(row, output_error=0.0), {}
     earlier = [each for each in timing.series[: timing.series.index(series)] if each.answer and not each.fault]
     twins = [each for each in earlier if same_model(each.bench.case, series.bench.case)]
     for other in twins or earlier[:1]:
