@@ -44,7 +44,8 @@ def execute(
         from inferlap.store.writing import Writer
 
         folder = out or new_folder(plan.name)
-        with _offering_resume(command, folder, shown), Writer(folder, plan.config) as writer:
+        writer = Writer(folder, plan.config, [case.case_id for case in plan.cases])
+        with _offering_resume(command, folder, shown), writer:
             _apply_budgets(plan, writer)
             Scheduler(plan, executor, writer, shown, retry_failed).run()
     return Results([folder])

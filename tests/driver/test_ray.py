@@ -104,7 +104,7 @@ def test_sigterm_stops_a_local_instance_and_prints_how_to_resume(alone):
         driver.send_signal(signal.SIGTERM)
         said = driver.stderr.read()
     assert (driver.returncode, len(table(alone, "out", "summary"))) == (130, 2)
-    assert said.endswith("executor=ray out=out\n")
+    assert said.endswith(f"executor=ray out={alone.work}/out\n")
     assert "authentication" in stranger.stderr.lower()
     assert until(lambda: not alone.head.processes(), 10)
 
@@ -225,6 +225,22 @@ def test_a_wrong_address_is_refused_at_once(alone):
     ):
         assert said in run(alone, "model=mlp", f"executor.address={address}", status=2)[1]
     assert not (alone.work / "results").exists()
+
+
+def test_a_run_whose_head_dies_stops_and_says_how_to_resume(alone):
+    alone.head.env["RAY_AUTH_TOKEN"] = "shared"
+    alone.head.start_node("--head")
+    alone.head.wait_for_node()
+    words = [*naps.sweep(alone.work / "models", 2, 2), *ON_CLUSTER, "out=out"]
+    (alone.work / "models/m00001.nap").write_text("600000000")
+    with alone.head.start(INFERLAP, "run", *words, stderr=subprocess.PIPE, text=True) as driver:
+        assert any(line.startswith("[2/4]") for line in driver.stderr)
+        labs.send(*alone.head.named("gcs_server"))
+        said = driver.stderr.read()
+    assert (driver.returncode, "To resume" in said) == (1, True), said
+    assert [row["status"] for row in table(alone, "out", "summary")] == ["ok", "ok"]
+    assert alone.head.node.wait(60) == 1
+    assert until(lambda: not alone.head.processes(), 10)
 
 
 def test_a_head_makes_a_private_token_and_takes_its_processes_with_it_when_killed(alone):

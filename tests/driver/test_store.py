@@ -89,6 +89,13 @@ def test_the_tables_hold_the_latest_attempt_per_case_host_and_pass(tmp_path_fact
         check()
 
 
+def test_the_summary_is_in_the_plans_order_whenever_cohorts_end():
+    with Writer("out", "", ["a", "b"]) as writer:
+        for case in ("b", "earlier", "a"):
+            writer.commit(encode(rows_of(f"cohort of {case}", case)))
+    assert column(load("out"), "summary", "case_id") == ["earlier", "a", "b"]
+
+
 def test_a_retry_keeps_the_baseline_trials_that_other_ratios_need():
     for_ratios = {"cohort_id": "c2", "case_id": "a", "host": "h"}
     paired = [*rows_of("c2", "b"), Trial(**for_ratios, kind="baseline"), Sample(**for_ratios)]
@@ -154,7 +161,7 @@ def test_a_writer_killed_at_any_step_loses_and_doubles_nothing(tmp_path):
 
 def test_ctrl_c_waits_for_the_tables_to_be_whole(monkeypatch):
     compact = journal.Journal.compact
-    monkeypatch.setattr(journal.Journal, "compact", lambda self: (signal.raise_signal(signal.SIGINT), compact(self)))
+    monkeypatch.setattr(journal.Journal, "compact", lambda *args: (signal.raise_signal(signal.SIGINT), compact(*args)))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         write("out", rows_of("c1", "a"))

@@ -89,25 +89,29 @@ class Journal:
             return _grouped(iter(latest.values()), _declared(table, columns))
         return groups
 
-    def compact(self) -> None:
-        """Leaves each table as one file, and no pending commit."""
+    def compact(self, case_ids: Sequence[str] = ()) -> None:
+        """Leaves each table as one file, and no pending commit.
+
+        Cohorts end in any order, so each group of summary rows is put in the order of `case_ids`, after other cases.
+        """
+        places = {case_id: place for place, case_id in enumerate(case_ids)}
         last = self.last_commit()
         for table in TABLES:
             current, included = self._table_file(table)
             if current is None or included < last:
                 with replacing(table_path(self.folder, table)) as file:
-                    self._write(table, last, file)
+                    self._write(table, last, file, places)
         sync(self.folder)
         for path in [*self._commits.values(), *(self.folder / PENDING).glob(".*.partial")]:
             path.unlink()
         if (self.folder / PENDING).exists() and not any((self.folder / PENDING).iterdir()):
             (self.folder / PENDING).rmdir()
 
-    def _write(self, table: str, last: int, file: BinaryIO) -> None:
+    def _write(self, table: str, last: int, file: BinaryIO, places: Mapping[str, int]) -> None:
         stamped = schema(table).with_metadata({**schema(table).metadata, _LAST_COMMIT: str(last)})
         with pq.ParquetWriter(file, stamped, compression="zstd") as writer:
             for rows in self.groups(table):
-                writer.write_table(rows)
+                writer.write_table(_in_order(rows, places) if table == "summary" else rows)
 
     def _table_file(self, table: str) -> tuple[pq.ParquetFile | None, int]:
         """With the number of the last commit in it."""
@@ -145,6 +149,12 @@ class Journal:
             if table in tables:
                 with _naming_damage(self._commits[number]), zipfile.ZipFile(self._commits[number]) as archive:
                     yield without(table, decode(table, archive.read(table), columns), replaced)
+
+
+def _in_order(rows: pa.Table, places: Mapping[str, int]) -> pa.Table:
+    found = [places.get(case_id, -1) for case_id in rows["case_id"].to_pylist()]
+    # `take` would load Arrow's compute module, which a quick run has no time for.
+    return rows if found == sorted(found) else rows.take(sorted(range(len(found)), key=found.__getitem__))
 
 
 def _grouped(pieces: Iterator[pa.Table], declared: pa.Schema) -> Iterator[pa.Table]:

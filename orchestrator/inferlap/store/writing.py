@@ -31,9 +31,9 @@ class Writer:
 
     sweep_id: str
 
-    def __init__(self, folder: str | os.PathLike[str], config: str) -> None:
+    def __init__(self, folder: str | os.PathLike[str], config: str, case_ids: Sequence[str] = ()) -> None:
         self.folder = local_path(folder)
-        self._config = config
+        self._config, self._case_ids = config, case_ids
         self._attempts: dict[str, list[Attempt]] = defaultdict(list)
         self._hosts_stored: set[bytes] = set()
 
@@ -54,7 +54,7 @@ class Writer:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         # On a full disk, the error that ended the run is the one to report.
         with self._held, suppress(*[WriteError] if error_type else []), _uninterrupted(), self._explaining():
-            journal.Journal(self.folder).compact()
+            journal.Journal(self.folder).compact(self._case_ids)
 
     def attempts(self, case_id: str) -> Sequence[Attempt]:
         """What the folder holds of a case."""

@@ -58,8 +58,8 @@ class Link(threading.Thread):
         """Has the thread end. Killing the actor ends its trials, and any call that waits for it."""
         self._closing = True
         self._inbox.put(None)
-        if self._actor and (self._busy or not self.worker):
-            ray.kill(self._actor)
+        if self._busy or not self.worker:
+            self._kill()
 
     def run(self) -> None:
         failed_starts = 0
@@ -67,9 +67,9 @@ class Link(threading.Thread):
             try:
                 self._serve()
                 break
-            except ray.exceptions.RayError as error:
+            except Exception as error:  # Whatever it is, the scheduler must not wait for this node.
                 if self.worker:
-                    self._post(Lost(self.worker, _cause(error)))
+                    self._post(Lost(self.worker, _why_lost(error)))
                     self.worker, failed_starts = None, 0
                     continue
                 failed_starts += 1
@@ -78,7 +78,7 @@ class Link(threading.Thread):
                 if failed_starts == _FAILED_STARTS:
                     self._refuse(f"inferlap {inferlap.__version__} does not start there: {_cause(error)}")
             finally:
-                ray.kill(self._actor)
+                self._kill()
         self.settled.set()
 
     def _serve(self) -> None:
@@ -135,16 +135,27 @@ class Link(threading.Thread):
     def _ask(self, method: str, *args: object) -> Any:
         return ray.get(getattr(self._actor, method).remote(*args), timeout=SILENCE_SECS)
 
+    def _kill(self) -> None:
+        if self._actor:
+            with suppress(ray.exceptions.RayError):
+                ray.kill(self._actor)
+
     def _refuse(self, reason: str) -> None:
         self._post(Notice(f"{self.host} is refused: {reason} Install the same version on every node."))
+
+
+def _why_lost(error: Exception) -> str:
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return "it ran out of memory."
+    if isinstance(error, ray.exceptions.RayActorError):
+        return "its Ray worker or its node has died, or cannot be reached."
+    return _cause(error)
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, ray.exceptions.GetTimeoutError):
         return "it does not answer."
-    if isinstance(error, ray.exceptions.OutOfMemoryError):
-        return "it ran out of memory."
     if isinstance(error, ray.exceptions.RayTaskError):
         return str(error.cause) if isinstance(error.cause, InferlapError) else repr(error.cause)
-    lines = str(error).strip().splitlines()
+    lines = (str(error).strip() or repr(error)).splitlines()
     return next((line for line in reversed(lines) if "Error: " in line), lines[-1])[:300]
