@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from inferlap.benchmark_model import layers
-from inferlap.benchmark_model.flags import FLAGS
+from inferlap.benchmark_model.flags import FLAGS, values
 from inferlap.benchmark_model.lines import abbreviated
 from inferlap.benchmark_model.request import request
 from inferlap.errors import ConfigError
@@ -117,12 +117,14 @@ def test_a_wrong_command_is_refused_by_name(inferlap, words, message):
     assert message in done.stderr and not done.stdout
 
 
-@pytest.mark.parametrize("name", [name for name, flag in FLAGS["tflite"].items() if flag.refusal])
-def test_a_flag_that_cannot_be_honoured_passes_only_at_its_default(name):
-    default = FLAGS["tflite"][name].default
-    assert planned(**{name: str(default)}).case_id == planned().case_id
-    with pytest.raises(ConfigError, match=f"--{name} cannot"):
-        planned(**{name: str(not default) if isinstance(default, bool) else "7"})
+@pytest.mark.parametrize("tool", FLAGS)
+def test_a_flag_that_cannot_be_honoured_passes_only_at_its_default(tool):
+    defaults = {name: flag.default for name, flag in FLAGS[tool].items() if flag.refusal}
+    assert len(defaults) > 3
+    assert values(tool, {name: str(default) for name, default in defaults.items()}) == values(tool, {})
+    for name, default in defaults.items():
+        with pytest.raises(ConfigError, match=f"--{name} cannot"):
+            values(tool, {name: str(not default) if isinstance(default, bool) else "7"})
 
 
 def test_the_tflite_defaults_and_flags_reach_the_case():

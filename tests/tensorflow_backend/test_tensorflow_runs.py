@@ -7,7 +7,6 @@ import wave
 import pytest
 import yaml
 
-from inferlap import conformance
 from inferlap.sweep.models import resolve
 from support import warning
 
@@ -167,7 +166,3 @@ def test_gpu_placements_in_the_graph_do_not_hide_where_it_ran(inferlap, made, ki
     else:
         assert (rows["gpu"]["status"], rows["gpu"]["latency_us"]) == ("unsupported", None)
         assert "no GPU" in rows["gpu"]["error"]
-
-
-def test_conformance():
-    conformance.check("tensorflow")

@@ -94,7 +94,7 @@ _ELEMENTWISE: dict[str, Callable[[Shaped], Cost]] = {
     FakeQuantWithMinMaxVarsPerChannel FusedBatchNormV2 FusedBatchNormV3 QuantizeAndDequantizeV2 QuantizeAndDequantizeV4
     QuantizeV2 Requantize""": _per_output(formulas.SCALE_SHIFT_FLOPS),
     "LogSoftmax Softmax": _per_output(formulas.SOFTMAX_FLOPS),
-    "LRN": _per_output(formulas.NORMALISE_FLOPS),
+    "LRN": _per_output(formulas.RMS_NORMALISE_FLOPS),
     "CropAndResize ResizeBilinear": _per_output(formulas.INTERPOLATE_FLOPS),
     "AddN": lambda op: formulas.elementwise(op.output, len(op.inputs) - 1),
     "All Any ArgMax ArgMin Max Mean Min Prod RequantizationRange Sum TopKV2": lambda op: formulas.elementwise(

@@ -53,15 +53,15 @@ def export_keras(path: Path, folder: Path) -> None:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:
         raise ModelError(
-            f"Keras cannot load {path.name}: {_gist(error)}. It is loaded in safe mode, without Lambda layers and custom "
-            "classes. If you trust the file, load it in your own program, call model.export(FOLDER), and measure that."
+            f"Keras cannot load {path.name}: {_gist(error)}. It is loaded in safe mode, without Lambda layers and "
+            "custom classes. If you trust the file, load it yourself, call model.export(FOLDER), and measure that."
         ) from error
     try:
         with redirect_stdout(io.StringIO()):
             model.export(str(folder))
     except Exception as error:
         raise ModelError(
-            f"Keras cannot export {path.name}: {_gist(error)}. Save it with a keras.Input, so that its shapes are known."
+            f"Keras cannot export {path.name}: {_gist(error)}. Save it with a keras.Input, which gives its shapes."
         ) from error
 
 

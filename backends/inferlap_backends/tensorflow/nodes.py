@@ -107,7 +107,9 @@ class FlatGraph:
         if name.count("/") > _MAX_CALL_DEPTH:
             raise ModelError(f"The function {function.signature.name} calls itself, which cannot be followed.")
         body = {source.name: source for source in function.node_def}
-        arguments = dict(zip((arg.name for arg in function.signature.input_arg), call.inputs, strict=False))
+        arguments: dict[str, Port] = dict(
+            zip((arg.name for arg in function.signature.input_arg), call.inputs, strict=False)
+        )
 
         def port(text: str) -> Port:
             if text in arguments:

@@ -92,7 +92,7 @@ class _Tensors:
         count = 1 if node.op.startswith("FusedBatchNorm") else count
         inputs, outputs = self.places(*node.inputs), self.places(*(Port(node.name, place) for place in range(count)))
         first = self.listed[outputs[0]] if outputs else None
-        shaped = costs.Shaped(node, [self.listed[place].shape for place in inputs], first and first.shape)
+        shaped = costs.Shaped(node, [self.listed[place].shape for place in inputs], first.shape if first else None)
         macs, flops = costs.work(shaped, runs_once=runs_once)
         integer = first is None or not ("float" in first.dtype or "complex" in first.dtype)
         return Operator(

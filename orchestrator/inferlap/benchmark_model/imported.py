@@ -124,8 +124,8 @@ def _summary(run: LoggedRun, found: Timing, labels: Labels) -> Summary:
         latency_us=found.mean_us,
         mean_us=found.mean_us,
         estimate="mean",
-        first_us=run.timings_us.get("first", found.warmup and found.warmup.first) or None,
-        warmup_us=run.timings_us.get("warmup", found.warmup and found.warmup.mean) or None,
+        first_us=run.timings_us.get("first", found.warmup.first if found.warmup else None) or None,
+        warmup_us=run.timings_us.get("warmup", found.warmup.mean if found.warmup else None) or None,
     )
     if (stats := found.measured) is None:
         return row
@@ -167,6 +167,6 @@ def _metrics(run: LoggedRun, found: Timing) -> Iterator[Metric]:
         (TIMING, "p95_us", high_us, "us"),
         (TIMING, "init_rss_bytes", run.figures.get("init_rss_bytes"), "bytes"),
         (profile, "ops_hooked_us", run.timings_us.get("traced"), "us"),
-        (profile, "ops_sum_us", run.node_sum and run.node_sum.mean, "us"),
+        (profile, "ops_sum_us", run.node_sum.mean if run.node_sum else None, "us"),
     ]
     yield from (Metric(kind=k, name=name, value=value, unit=u) for k, name, value, u in figures if value is not None)

@@ -17,7 +17,11 @@ MULTIPLES = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 
 _LONGEST_LINE = 4096
 _ESCAPE = re.compile(r"\x00|\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*\x07|\(B)")
-_TELLING = re.compile(r"[%=\[]|START|[Rr]un|timings|[Dd]elegate|Initializ|FLOPs|\(MB\)|nodes|[Ff]ail|[Pp]rofil")
+_TELLING = re.compile(
+    r":\s*\[|count=|%[\s,]|=====|STARTING!|Running bench|timings in|Timings \(|[Dd]elegate|Initialized session|FLOPs"
+    r"|\(MB\)|nodes [eo]|node type|[Ff]ailed|Profiling Info|Subgraph \("
+)
+"""Every line that is read below holds one of these. Most of a whole logcat does not."""
 # logcat's `threadtime` and `brief` formats, and Android Studio's.
 _PROCESS = re.compile(r"\s(\d+)[\s-]+\d+[\s/]+(?:[VDIWEF] |tflite |native )|\b[VDIWEF]/\w+\s*\(\s*(\d+)\)")
 _PARAMETER = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, FLAG_OF_LABEL))})\s*:\s*\[(.*)\]")
