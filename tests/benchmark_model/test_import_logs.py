@@ -160,6 +160,10 @@ def test_runs_in_one_file_read_as_they_do_alone(logs):
     assert figures("$ ./benchmark_model\n".join(logs)) == [run for log in logs for run in figures(log)]
 
 
+def test_a_log_copied_from_a_web_page():
+    assert figures((TFLITE + FROZEN).replace(" ", "\xa0")) == figures(TFLITE + FROZEN)
+
+
 def test_two_processes_in_one_logcat_stay_apart():
     other = TFLITE.replace("pose", "face").replace("2.00345e+06", "2.01e+06")
     pairs = zip(TFLITE.splitlines(), other.splitlines(), strict=True)

@@ -203,10 +203,10 @@ def _node(line: str, has_start_column: bool) -> LoggedNode | None:
 
 def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
     """Each line that may matter, its number, and whether its end is in the log."""
-    lines = re.split(r"\r*\n|\r", _ESCAPE.sub("", text))
+    lines = re.split(r"\r*\n|\r", _ESCAPE.sub("", text).replace("\xa0", " "))
     for number, line in enumerate(lines, 1):
         if _TELLING.search(line):
-            yield number, line[:_LONGEST_LINE].replace("\xa0", " ").rstrip(), number < len(lines)
+            yield number, line[:_LONGEST_LINE].rstrip(), number < len(lines)
 
 
 def runs_in(text: str) -> list[LoggedRun]:
