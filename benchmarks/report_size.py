@@ -50,7 +50,9 @@ def screenshot(results: Path, page_file: Path, picture: Path) -> None:
         page = browser.new_page(viewport={"width": 1100, "height": 800}, offline=True)
         page.set_default_timeout(0)
         page.goto(page_file.as_uri())
-        page.add_style_tag(content="#cases, #scaling, #hosts, .grid, .fact { display: none }")
+        page.add_style_tag(
+            content="nav, #speed figure + figure, #cases, #scaling, #hosts, .grid, .fact { display: none }"
+        )
         page.screenshot(path=picture, full_page=True)
 
 

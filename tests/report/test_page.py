@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from inferlap.report.text import plain
-from report.invented import HOSTILE, against, case, extras, write
+from report.invented import HOSTILE, against, case, extras, operators, write
 from support import missing
 
 pytestmark = pytest.mark.slow
@@ -72,6 +72,9 @@ def test_a_full_sweep_has_every_chart_and_follows_the_colour_scheme(report, tmp_
     latency = traces(page, "Latency")[0]
     assert (latency["x"], latency["error_x"]["array"]) == ([1.2, 0.8], [0.036, 0.024])
     assert traces(page, "Speed-up with threads")[0]["y"] == [1, 1.5]
+    plotted = sorted(speed for trace in traces(page, "Roofline")[1:] for speed in trace["y"])
+    measured = sorted(op.flops / op.time_us / 1000 for op in operators(one, 9) if op.table == "ops")
+    assert plotted == pytest.approx(measured, rel=0.001)
     noisy, quiet, _ = traces(page, "Samples over time")
     assert (len(noisy["y"]), len(quiet["y"])) == (16, 32)
     assert min(noisy["y"]) > max(quiet["y"])

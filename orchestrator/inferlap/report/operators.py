@@ -10,7 +10,6 @@ from inferlap.report.profiles import LEVEL_PREFIX, Profile, macs_of, time_of
 from inferlap.store.tables import Metric, Op
 
 _NAME_LENGTH = 64
-_TOLD_IN_WORDS = ("ops_", "roof_", LEVEL_PREFIX)
 
 
 def operator_grids(profile: Profile, top: int | None) -> Iterator[Grid]:
@@ -27,9 +26,13 @@ def operator_grids(profile: Profile, top: int | None) -> Iterator[Grid]:
         yield _memory(profile, top)
     if profile.kernels:
         yield kernel_grid("OpenCL kernels", profile.kernels, top)
-    if others := [each for each in profile.metrics if not (each.name or "").startswith(_TOLD_IN_WORDS)]:
+    if others := [each for each in profile.metrics if not _told_in_words(each)]:
         rows = [[each.name or "", _amount(each), each.note or ""] for each in others]
         yield Grid("Other figures", ["figure", "value", "note"], rows, tail=True).without_empty_columns()
+
+
+def _told_in_words(metric: Metric) -> bool:
+    return metric.value is not None and (metric.name or "").startswith(("ops_", "roof_", LEVEL_PREFIX))
 
 
 def _why_empty(profile: Profile) -> str:
@@ -66,8 +69,9 @@ def _slowest(profile: Profile, top: int | None) -> Grid:
     flops_per_s, bytes_per_s = profile.metric("roof_flops_per_s"), profile.metric("roof_bytes_per_s")
     if flops_per_s and bytes_per_s and any(op.roof_share is not None for op in shown):
         notes.append(
-            f"roof: the share reached of what {text.quantity(flops_per_s, 'FLOP/s')} and "
-            f"{text.quantity(bytes_per_s, 'B/s')} allow at the operator's FLOPs per byte. Float operators only."
+            f"roof: the least time that {text.quantity(flops_per_s, 'FLOP/s')} and the memory allow, as a share of "
+            f"the time taken. Main memory gives {text.quantity(bytes_per_s, 'B/s')}, and the caches more. "
+            "Float operators only."
         )
     headers = ["op", "type", "time", "share", "MACs", "roof", "bound", "name"]
     title = f"Slowest operators, {len(shown)} of {len(profile.slowest)}"

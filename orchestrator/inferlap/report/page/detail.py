@@ -13,6 +13,7 @@ from inferlap.store.tables import Op
 
 _BARS = 12
 _ROOFLINE_POINTS = 40
+_BOUNDS = {"compute": "compute bound", "memory": "memory bound", None: "past its roof"}
 _LEVEL_LINE = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "line": {"color": parts.GREY, "dash": "dash"}}
 _LEVEL_NAME = {"xref": "paper", "x": 1, "xanchor": "left", "showarrow": False}
 _LEVEL_REACH = 3
@@ -135,26 +136,32 @@ def _memory(profile: Profile) -> Chart:
 
 
 def _roofline(profile: Profile, ops: Sequence[Op], flops_per_s: float, bytes_per_s: float) -> Chart:
-    def roof(intensity: float) -> float:
-        return min(flops_per_s, bytes_per_s * intensity)
-
+    steps = grouped(profile.ops, lambda op: op.op_index if op.fused_into is None else op.fused_into)
+    speeds = {op.op_index: sum(each.flops or 0 for each in steps[op.op_index]) * 1e6 / (op.time_us or 1) for op in ops}
     ridge = flops_per_s / bytes_per_s
     intensities = [ridge, *(op.intensity or ridge for op in ops)]
     corners = [min(intensities) / 2, ridge, max(intensities) * 2]
-    outline = {"x": parts.rounded(corners), "y": parts.rounded(map(roof, corners), 1e9), "hoverinfo": "skip"}
+    roof = [min(flops_per_s, bytes_per_s * each) for each in corners]
+    outline = {"x": parts.rounded(corners), "y": parts.rounded(roof, 1e9), "hoverinfo": "skip"}
     data: list[Json] = [{"name": "roof", "mode": "lines", "line": {"color": parts.GREY}, **outline}]
-    for bound, some in grouped(ops, lambda op: op.bound).items():
-        sizes = [round(6 + 22 * (profile.share(op.time_us) or 0) ** 0.5) for op in some]
-        data.append(
-            {
-                "name": parts.label(f"{bound} bound"),
-                "mode": "markers",
-                "x": parts.rounded(op.intensity for op in some),
-                "y": parts.rounded(((op.roof_share or 0) * roof(op.intensity or 0) for op in some), 1e9),
-                "marker": {**parts.marker(bound == "memory"), "size": sizes, "line": {"width": 0}},
-                **parts.tips([f"{op.op_index} {op.op_type}", f"{text.percent(op.roof_share)} of the roof"] for op in some),
-            }
-        )
-    heights = [height for trace in data for height in trace["y"]]
+    for series, (bound, name) in enumerate(_BOUNDS.items()):
+        if some := [op for op in ops if op.bound == bound]:
+            sizes = [round(6 + 22 * (profile.share(op.time_us) or 0) ** 0.5) for op in some]
+            tips = ([f"{op.op_index} {op.op_type}", f"{text.percent(op.roof_share)} of its roof"] for op in some)
+            data.append(
+                {
+                    "name": name,
+                    "mode": "markers",
+                    "x": parts.rounded(op.intensity for op in some),
+                    "y": parts.rounded((speeds[op.op_index] for op in some), 1e9),
+                    "marker": {**parts.marker(series), "size": sizes, "line": {"width": 0}},
+                    **parts.tips(tips),
+                }
+            )
+    heights = [*roof, *speeds.values()]
     layout = {"xaxis": parts.log_axis("FLOPs per byte", corners), "yaxis": parts.log_axis("GFLOP/s", heights)}
-    return Chart("Roofline", "The slowest float operators. Larger marks take more of the time.", data, layout)
+    caption = (
+        "The slowest float operators; larger marks take more of the time. "
+        "The slope is main memory's, and data that stays in a cache can pass it."
+    )
+    return Chart("Roofline", caption, data, layout)

@@ -113,7 +113,7 @@ def _costs(cases: Cases, profiles: Sequence[Profile]) -> Iterator[str]:
         f"In {cases.name(profile.case)}, {kind} takes {profile.share(time_of(ops)):.0%} of the operators' time. "
         f"The slowest operator, number {top.op_index} ({top.op_type}), takes {profile.share(top.time_us):.0%}"
     )
-    roof = f", and reaches {top.roof_share:.0%} of its {top.bound} roof" if top.roof_share is not None else ""
+    roof = f", and reaches {top.roof_share:.0%} of its {top.bound} roof" if top.roof_share and top.bound else ""
     yield f"{sentence}{roof}."
 
 
