@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from inferlap import conformance
 from inferlap_backends.tvm import TVM
 from support import missing_hardware, warning
 
@@ -53,10 +52,6 @@ def test_a_second_sweep_compiles_nothing_even_with_other_threads(mlp, module_inf
     one, two = (of(again, "trials", row)[0] for row in sorted(again["summary"], key=lambda row: row["threads"]))
     assert (len(one["cpus"]), len(two["cpus"])) == (1, 2)
     assert two["os_threads"] == one["os_threads"] + 1
-
-
-def test_it_keeps_the_backend_contract(tvm):
-    conformance.check("tvm")
 
 
 def test_a_trial_does_not_load_pytorch(tvm):

@@ -102,7 +102,6 @@ def test_the_schedule_keeps_the_result_at_any_shape(opened, case, onnx_file, dev
         path = onnx_file("layer", text, weights=(filters, channels, kernel, kernel), bias=(filters,))
         assert_matches(opened(path, device), case(path), "onnxruntime")
 
-    # The first example is a sum of one term, which TVM's own GPU rules get wrong.
     check()
 
 
@@ -115,6 +114,12 @@ def test_a_quantised_model_rounds_as_litert_does(opened, case, models):
         assert sum(bool(graph.operators[place].macs) for place in step.operators) <= 1
 
 
+@pytest.mark.parametrize("name", ["tiny_ad_int8.tflite", "tflm_hello_world_int8.tflite"])
+def test_real_models_on_opencl(pocl, opened, case, models, name):
+    """The second begins with a sum of one term, which TVM's own GPU rules get wrong."""
+    assert_matches(opened(models / name, "opencl"), case(models / name), "litert", atol=1)
+
+
 def test_a_signature_other_than_the_first(opened, case, models):
     path = models / "litert_multi_signature.tflite"
     assert_matches(opened(path, signature="sub"), case(path, signature="sub"), "litert")
@@ -125,6 +130,7 @@ def test_the_branch_that_ran_is_the_one_that_is_timed(opened, case, models):
     for heavy in (True, False):
         computed(session, seeded(session, case(models / "if_branch.tflite")) | {"heavy": np.array(heavy)})
         names[heavy] = " ".join(step.name for step in session.hooks(None).steps)
+    assert "unmapped" in session.hooks(None).warnings
     assert "matmul" in names[True]
     assert "matmul" not in names[False]
 
