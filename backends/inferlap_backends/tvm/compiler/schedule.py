@@ -15,6 +15,8 @@ from tvm.target import codegen
 _PARALLEL_ITERATIONS = 32_768
 # Enough independent sums to hide the latency of a multiply-add.
 _MOST_UNROLLED = 8
+# A window of 7 by 7.
+_SHORT_SUM_TERMS = 49
 _SPATIAL, _REDUCING = tirx.IterVar.DataPar, tirx.IterVar.CommReduce
 
 
@@ -32,7 +34,7 @@ def apply(module: Any, target: Any) -> Any:
         return _for_each_function(module, partial(_for_cpu, registers=_registers(target)))
     gpu = dlight.gpu
     rules = gpu.GEMV(), gpu.Matmul(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()
-    module = _for_each_function(module, partial(_for_single_terms, work_items=int(target.attrs["max_num_threads"])))
+    module = _for_each_function(module, partial(_for_short_sums, work_items=int(target.attrs["max_num_threads"])))
     return dlight.ApplyDefaultSchedule(*rules)(module)
 
 
@@ -48,10 +50,15 @@ def _for_each_function(module: Any, rule: Callable[[Any], bool]) -> Any:
     return module
 
 
-def _for_single_terms(schedule: Any, work_items: int) -> bool:
-    """A work item for each result. TVM's GPU rules take a sum of one term for no sum, and apply its bias twice."""
-    sums = ([_extent(schedule, loop) for loop in _loops(schedule, block, _REDUCING)] for block in _blocks(schedule))
-    if not any(set(extents) == {1} for extents in sums):
+def _for_short_sums(schedule: Any, work_items: int) -> bool:
+    """A work item for each result.
+
+    TVM's GPU rules give a whole work group to each sum of a depthwise convolution. And they take a sum of one term for
+    no sum, and apply its bias twice.
+    """
+    sums = filter(None, (_loops(schedule, block, _REDUCING) for block in _blocks(schedule)))
+    terms = [math.prod(_extent(schedule, loop) for loop in loops) for loops in sums]
+    if not terms or (min(terms) > 1 and max(terms) > _SHORT_SUM_TERMS):
         return False
     _inline(schedule)
     for block in _blocks(schedule):
