@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from inferlap.analysis.inspection import Input, Inspection
+from inferlap.analysis.inspection import Inspection
 from inferlap.graph import Use
 from inferlap.report import text
 from inferlap.report.grid import Grid
@@ -64,13 +64,6 @@ def _values(use: Use | None) -> str:
     return f"{use.role}, {text.shortened(str(use.value), _NAME_LENGTH)}"
 
 
-def _guess_note(guessed: Sequence[Input]) -> str:
-    first = guessed[0]
-    named = next((dim for dim in (first.declared_shape or ())[1:] if isinstance(dim, str) and dim.isidentifier()), None)
-    key = f"model.dims.{named}=N" if named else f"model.inputs.{first.name}.shape=[...]"
-    return f"The shapes of {', '.join(each.name for each in guessed)} are guesses. Give your own, as in {key}"
-
-
 def _ports(inspection: Inspection) -> Grid:
     rows = [
         [
@@ -84,9 +77,9 @@ def _ports(inspection: Inspection) -> Grid:
         for each in inspection.inputs
     ]
     rows += [["output", each.name, each.dtype, _shape(each.shape), "", ""] for each in inspection.outputs]
-    guessed = [each for each in inspection.inputs if each.shape_guessed]
     headers = ["", "name", "type", "shape", "declared", "values"]
-    notes = [_guess_note(guessed)] if guessed else []
+    keys = " ".join(inspection.shape_keys)
+    notes = [f"Free dimensions were guessed. To choose them, add: {keys}"] if keys else []
     return Grid("Inputs and outputs", headers, rows, keys=2, tail=True, notes=notes).without_empty_columns()
 
 
@@ -108,6 +101,8 @@ def _totals(inspection: Inspection) -> Grid:
 
 
 def _caveats(inspection: Inspection) -> Iterator[str]:
+    if inspection.empty_outputs:
+        yield "Every output is empty, so these are not the figures of a real inference. Give larger input shapes."
     if inspection.uncounted:
         missing = ", ".join(f"{op_type} ×{count}" for op_type, count in inspection.uncounted.items())
         yield f"The totals are a lower bound: they leave out {missing}."
