@@ -127,7 +127,9 @@ def _memory(profile: Profile) -> Chart:
         "xaxis": parts.axis("operator"),
         "yaxis": parts.axis(unit, range=[0, 1.1 * max(peak, *near.values(), 0) / factor]),
         "shapes": [{**_LEVEL_LINE, "y0": size / factor, "y1": size / factor} for size in near.values()],
-        "annotations": [{**_LEVEL_NAME, "y": size / factor, "text": parts.label(name, 8)} for name, size in near.items()],
+        "annotations": [
+            {**_LEVEL_NAME, "y": size / factor, "text": parts.label(name, 8)} for name, size in near.items()
+        ],
         "margin": {"r": 56},
     }
     above = ", ".join(f"{name} ({text.size(size)})" for name, size in profile.levels.items() if name not in near)

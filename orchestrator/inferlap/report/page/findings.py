@@ -101,7 +101,9 @@ def _changes(histories: Sequence[History]) -> Iterator[str]:
 
 def _gap(fast: Sequence[Case], slow: Sequence[Case]) -> float:
     """Above 1 if every slow interval lies above every fast one. A row without an interval proves nothing."""
-    return min(case.row.latency_low_us or 0 for case in slow) / max(case.row.latency_high_us or math.inf for case in fast)
+    return min(case.row.latency_low_us or 0 for case in slow) / max(
+        case.row.latency_high_us or math.inf for case in fast
+    )
 
 
 def _costs(cases: Cases, profiles: Sequence[Profile]) -> Iterator[str]:

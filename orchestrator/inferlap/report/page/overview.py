@@ -32,7 +32,10 @@ def comparison_charts(cases: Cases) -> Iterator[Chart]:
         title, look = "time over the baseline's", {"side": "top", "ticksuffix": "×"}
         wide = max(ratios) > 10 * min(ratios)
         same = {"type": "line", "x0": 1, "x1": 1, "yref": "paper", "y0": 0, "y1": 1, "line": {"color": parts.GREY}}
-        layout |= {"xaxis": parts.log_axis(title, ratios, **look) if wide else parts.axis(title, **look), "shapes": [same]}
+        layout |= {
+            "xaxis": parts.log_axis(title, ratios, **look) if wide else parts.axis(title, **look),
+            "shapes": [same],
+        }
         caption = "From paired turns, with 95% intervals. Left of the line is faster than the baseline."
         yield Chart("Against the baseline", caption, data, layout, wide=True)
 
