@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from inferlap.analysis.operators import static_metrics
 from inferlap.backend import ModelError, Step
 from inferlap.graph import InputRequest, InputSetting
 from inferlap_backends.tensorflow import FROZEN, SAVED_MODEL
@@ -56,6 +57,24 @@ def test_an_unknown_rank_is_guessed_from_the_convolution(models):
 def test_a_rank_that_cannot_be_guessed_shows_what_to_add(made):
     with pytest.raises(ModelError, match=r"rank 4[\s\S]*inputs: \{x: \{shape: "):
         read(made / "shapeless.pb")
+
+
+def test_the_text_of_an_assertion_leaves_the_weights_known(mlp, tmp_path):
+    from tensorflow.core.framework import graph_pb2, types_pb2
+
+    graph, path = graph_pb2.GraphDef.FromString(mlp.read_bytes()), tmp_path / "checked.pb"
+    last = graph.node[-1]
+    for name, dtype, values in (("true", "BOOL", {"bool_val": [True]}), ("text", "STRING", {"string_val": [b"wrong"]})):
+        number = getattr(types_pb2, f"DT_{dtype}")
+        attributes = {"dtype": {"type": number}, "value": {"tensor": {"dtype": number, "tensor_shape": {}, **values}}}
+        graph.node.add(name=name, op="Const", attr=attributes)
+    graph.node.add(name="check", op="Assert", input=["true", "text"], attr={"T": {"list": {"type": [number]}}})
+    last.input.append("^check")
+    path.write_bytes(graph.SerializeToString())
+
+    plain, checked = (static_metrics(read(each))[0].value for each in (mlp, path))
+
+    assert checked == plain + 1 + len("wrong")
 
 
 def test_inner_tensors_cut_the_graph(mlp):

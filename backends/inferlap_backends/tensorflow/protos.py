@@ -57,6 +57,7 @@ _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
         "tensor_shape": (2, "TensorShape"),
         "tensor_content": (4, "bytes"),
         "int_val": (7, ["int32"]),
+        "string_val": (8, ["bytes"]),
         "int64_val": (10, ["int64"]),
     },
     "TensorShape": {"dim": (2, ["Dim"]), "unknown_rank": (3, "bool")},

@@ -56,7 +56,10 @@ class _Tensors:
         self._varying = downstream(program.nodes, program.fed)
         self._places: dict[Port, int] = {}
         self._stores: dict[Port, Port] = {}
+        self._text_bytes: dict[Port, int] = {}
         for node in program.nodes.values():
+            if node.op == "Const":
+                self._text_bytes[Port(node.name)] = sum(map(len, node.source.attr["value"].tensor.string_val))
             if node.op in _STORED:
                 self._stores[Port(node.name)] = Port(node.name)
             elif node.op in _READS and node.inputs[0] in self._stores:
@@ -84,7 +87,8 @@ class _Tensors:
         known: Shape = tuple(size for size in sizes or () if size is not None)
         shape = known if sizes is not None and len(known) == len(sizes) else None
         constant = port not in self._fed and port.node not in self._varying
-        return Tensor(port.short, dtype, shape, formulas.size_bytes(dtype, shape), constant)
+        size_bytes = self._text_bytes.get(port) if dtype == "string" else formulas.size_bytes(dtype, shape)
+        return Tensor(port.short, dtype, shape, size_bytes, constant)
 
     def operator(self, node: Node, *, runs_once: bool) -> Operator:
         count = next(place for place in range(len(self._inferred) + 1) if Port(node.name, place) not in self._inferred)
