@@ -1,9 +1,12 @@
 """TensorFlow Lite operators that today's converter seldom writes, in files made by hand."""
 
+import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from graph.building import TFLiteFile
 from graph.runtimes import tflite_mismatches
+from inferlap.analysis.operators import static_metrics
 from inferlap.errors import ModelError
 from inferlap.graph import TFLITE, InputRequest
 from inferlap.graph.tflite import schema
@@ -96,6 +99,64 @@ def test_a_general_dot_product(tmp_path):
     file.operator("STABLEHLO_DOT_GENERAL", operands, "StablehloDotGeneralOptions", **axes)
 
     assert TFLITE.read(file.save(tmp_path), InputRequest()).macs == BATCH * STEPS * WIDTH * UNITS
+
+
+def test_a_stablehlo_convolution(tmp_path):
+    file = TFLiteFile()
+    operands = [file.input(1, 6, 6, WIDTH), (3, 3, WIDTH, UNITS)]
+    file.operator("STABLEHLO_CONVOLUTION", operands, "StablehloConvolutionOptions", kernelOutputFeatureDimension=3)
+    file.current.tensors[-1].shape = [1, 4, 4, UNITS]
+
+    assert TFLITE.read(file.save(tmp_path), InputRequest()).macs == 4 * 4 * UNITS * 3 * 3 * WIDTH
+
+
+@pytest.mark.parametrize("op_type", ["ADD", "MULTIPLY", "MAXIMUM", "MINIMUM"])
+def test_stablehlo_arithmetic(tmp_path, op_type):
+    file = TFLiteFile()
+    file.operator(f"STABLEHLO_{op_type}", [file.input(BATCH, WIDTH), (BATCH, WIDTH)])
+
+    assert checked_macs(file, tmp_path) == 0
+    assert TFLITE.read(file.save(tmp_path), InputRequest()).flops == BATCH * WIDTH
+
+
+def detector(options):
+    file, anchors = TFLiteFile(), 12
+    file.operator("CUSTOM", [file.input(1, anchors, 4), file.input(1, anchors, 4), (anchors, 4)], outputs=4)
+    file.model.operatorCodes[-1].customCode = "TFLite_Detection_PostProcess"
+    file.current.operators[-1].customOptions = np.frombuffer(options, np.uint8)
+    return file
+
+
+@pytest.mark.parametrize("classes_each", [1, 2])
+def test_a_detectors_outputs_follow_from_its_options(tmp_path, classes_each):
+    options = {"max_detections": 5, "max_classes_per_detection": classes_each, "num_classes": 3}
+    options |= {"nms_score_threshold": 0.5, "nms_iou_threshold": 0.5} | {f"{axis}_scale": 1.0 for axis in "xywh"}
+    file = detector(flexbuffers.Dumps(options))
+
+    assert checked_macs(file, tmp_path) == 0
+    _, live_peak = static_metrics(TFLITE.read(file.save(tmp_path), InputRequest()))
+    assert live_peak.value == 4 * (2 * 12 * 4 + 5 * classes_each * 6 + 1)
+
+
+@pytest.mark.parametrize("options", [b"", b"\xff" * 9, flexbuffers.Dumps([1]), flexbuffers.Dumps({"num_classes": 3})])
+def test_a_detector_with_damaged_options_has_unknown_outputs(tmp_path, options):
+    graph = TFLITE.read(detector(options).save(tmp_path), InputRequest())
+
+    assert [graph.tensors[place].shape for place in graph.outputs] == [None] * 4
+
+
+@pytest.mark.slow
+def test_weights_in_an_external_buffer_are_counted_and_their_run_is_refused(inferlap):
+    file, buffer_id = TFLiteFile(), 2**31 + 1
+    file.model.externalBufferGroups = [file.schema.ExternalBufferGroupT("weights.bin")]
+    file.model.externalBuffers = [file.schema.ExternalBufferT(buffer_id, length=4 * UNITS * WIDTH)]
+    kernel = file.tensor((UNITS, WIDTH), externalBuffer=buffer_id)
+    file.operator("FULLY_CONNECTED", [file.input(BATCH, WIDTH), kernel, None], "FullyConnectedOptions")
+    path = file.save(inferlap.folder)
+    path.with_name("weights.bin").write_bytes(bytes(4 * UNITS * WIDTH))
+
+    assert inferlap.json("inspect", path)["weight_bytes"] == 4 * UNITS * WIDTH
+    assert "loads no external buffers" in inferlap("run", f"model={path}", "protocol=quick", status=1).stderr
 
 
 def test_a_subgraph_that_calls_itself_is_refused(tmp_path):

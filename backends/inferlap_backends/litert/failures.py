@@ -47,6 +47,11 @@ def run_failure(runtime: Runtime, setup: Setup, model: Model, arrays: Arrays, er
             f"{name} is compiled for a Coral Edge TPU. With one attached, add backend.delegate=libedgetpu.so.1; "
             "otherwise measure the model as it was before edgetpu_compiler."
         )
+    if re.search(r"Input tensor \d+ lacks data", text):
+        return ModelError(
+            f"Some weights of {name} are not in the file, and the interpreter of {runtime.title} loads no external "
+            "buffers. Convert the model with its weights inside."
+        )
     custom = re.search(r"unresolved custom op: (\S+?)\.\s", text)
     xnnpack = setup.options["xnnpack"]
     switchable = setup.device != "gpu" and not setup.options["delegate"]

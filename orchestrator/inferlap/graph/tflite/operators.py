@@ -247,10 +247,18 @@ _MOVEMENT = {
     HASHTABLE_LOOKUP""": Rule(None, free, access="none", varies=True),
 }
 
+
+def _detections(call: Call) -> list[Found]:
+    """Boxes, classes, scores and their count. The kernel pads them to the most that the options allow."""
+    batch, most = call.shape()[0], call.attr("max_detections") * call.attr("max_classes_per_detection")
+    return [(batch, most, 4), (batch, most), (batch, most), (1,)]
+
+
 _VALUE_DEPENDENT = {
     "WHERE UNIQUE": Rule(None, per_input()),
     # These do no MACs, but their other work has no formula.
-    """NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 TFLite_Detection_PostProcess MULTINOMIAL STABLEHLO_SORT
+    "TFLite_Detection_PostProcess": Rule(_detections, varies=True),
+    """NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 MULTINOMIAL STABLEHLO_SORT
     STABLEHLO_RNG_BIT_GENERATOR""": Rule(varies=True),
     "IF": Rule(uses=needs(0, uses.CONDITION)),
     "WHILE": Rule(uses=_loop_counts),

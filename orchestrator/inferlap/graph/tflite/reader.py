@@ -83,7 +83,19 @@ def _declaration(tensor: Table, is_input: bool = False) -> Declaration:
     return Declaration(tensor.text(TensorField.NAME), dtype, shape)
 
 
+def _detection_limits(packed: bytes) -> dict[str, int]:
+    from flatbuffers import flexbuffers
+
+    try:
+        options = flexbuffers.GetRoot(packed).AsMap
+        return {name: options[name].AsInt for name in ("max_detections", "max_classes_per_detection")}
+    except (ValueError, LookupError, TypeError, ArithmeticError, struct.error):
+        return {}  # The shapes stay unknown, and the runtime reports the damage.
+
+
 def _attributes(op_type: str, operator: Table) -> dict[str, Any]:
+    if op_type == "TFLite_Detection_PostProcess":
+        return _detection_limits(operator.content[operator.blob(OperatorField.CUSTOM_OPTIONS)])
     if op_type == "Convolution2DTransposeBias":
         # MediaPipe stores TensorFlow Lite's C struct, in which VALID is 2.
         packed = operator.content[operator.blob(OperatorField.CUSTOM_OPTIONS)][:12].ljust(12, b"\0")
