@@ -55,6 +55,12 @@ def _group_query_attention(call: Call) -> Solution:
     return [(batch, queries, heads * width), *[(batch, cache_heads, max(cached, keys), width)] * 2], cost
 
 
+def _cache_lengths(call: Call) -> Mapping[int, Use]:
+    """The cache is taken as full. The kernel wants each row's last position, and the total length."""
+    total = call.shape()[1] + (call.shape(3)[2] if call.has(3) else 0)
+    return {5: uses.length(total - 1), 6: uses.length(total)}
+
+
 def _embedding_shapes(call: Call) -> list[Found]:
     embedded = (*call.shape(), call.shape(2)[1])
     return [embedded, call.shape()[:1], embedded]
@@ -95,7 +101,7 @@ CONTRIB_RULES = rules.table(
         "Attention": solved(lambda call: _fused_attention(call, past=4), uses=needs(3, uses.MASK)),
         "QAttention": solved(lambda call: _fused_attention(call, past=8), uses=needs(5, uses.MASK), dtypes=typed(2)),
         "MultiHeadAttention": solved(_multi_head_attention, uses=needs(4, uses.MASK)),
-        "GroupQueryAttention": solved(_group_query_attention),
+        "GroupQueryAttention": solved(_group_query_attention, uses=_cache_lengths),
         "EmbedLayerNormalization": Rule(
             _embedding_shapes,
             per_output(2 + formulas.NORMALISE_FLOPS),

@@ -28,8 +28,8 @@ def _pads_same(call: Call) -> bool:
 
 
 def _windowed(call: Call, kernel: Sequence[int]) -> list[int]:
-    sides = []
-    for side, reach, geometry in zip(call.shape()[2:], kernel, _geometry(call, len(kernel)), strict=True):
+    source, sides = call.shape()[1:-1] if call.attr("channels_last") else call.shape()[2:], []
+    for side, reach, geometry in zip(source, kernel, _geometry(call, len(kernel)), strict=True):
         stride, dilation, before, after = geometry
         padding = before + after + (stride - 1) * call.attr("ceil_mode", 0)
         count = rules.windows(side, reach, stride, dilation, None if _pads_same(call) else padding)
@@ -71,9 +71,8 @@ def _transposed_cost(call: Call) -> Cost:
 
 
 def _pooled(call: Call) -> list[Found]:
-    if call.attr("channels_last"):
-        raise Unknown
-    return [(*call.shape()[:2], *_windowed(call, call.attr("kernel_shape")))] * 2
+    shape, sides = call.shape(), _windowed(call, call.attr("kernel_shape"))
+    return [(shape[0], *sides, shape[-1]) if call.attr("channels_last") else (*shape[:2], *sides)] * 2
 
 
 def _pooled_globally(call: Call) -> Found:
