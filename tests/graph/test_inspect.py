@@ -48,6 +48,19 @@ def test_a_total_that_leaves_work_out_is_called_a_lower_bound(inferlap, models):
     assert "model.inputs.input.shape=" in shown
 
 
+def test_an_image_that_shrinks_to_nothing_is_called_out_and_the_advice_mends_it(inferlap):
+    path = onnx_node(
+        inferlap.folder, "MaxPool", [("float32", ["batch", 3, "height", "width"])], kernel_shape=[2, 2], strides=[2, 2]
+    )
+
+    guessed = inferlap("inspect", path).stdout
+    chosen = inferlap.json("inspect", path, "model.dims.height=8", "model.dims.width=6")
+
+    assert "Every output is empty" in guessed
+    assert "model.dims.height=1 model.dims.width=1" in guessed
+    assert (chosen["empty_outputs"], chosen["shape_keys"], chosen["outputs"][0]["shape"]) == (False, [], [1, 3, 4, 3])
+
+
 def test_names_in_a_model_cannot_steer_the_terminal(inferlap):
     path = onnx_node(inferlap.folder, "Relu", [("float32", [1])], name="[red]\x1b[2J")
 

@@ -208,7 +208,25 @@ def test_a_product_after_a_shape_that_depends_on_values_is_not_counted(tmp_path)
     graph = ONNX.read(onnx_text(tmp_path, text), InputRequest())
 
     assert graph.macs is None
+    assert graph.sized_by_values
     assert static_metrics(graph)[1].value is None
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    ["y = local.Mystery(x) t = Relu(y) z = MatMul(t, w)", "y = MatMul(x, w) z = Compress<axis = 0>(y, keep)"],
+    ids=["no formula", "no product follows"],
+)
+def test_other_unknown_shapes_do_not_make_the_work_depend_on_values(tmp_path, nodes):
+    text = f"main (float[8, 4] x, bool[8] keep, float[4, 3] w) => (float[?, 3] z) {{ {nodes} }}"
+
+    assert not ONNX.read(onnx_text(tmp_path, text), InputRequest()).sized_by_values
+
+
+def test_a_table_of_labels_weighs_its_text(tmp_path):
+    path = onnx_node(tmp_path, "Gather", [np.array(["cat", "horse"], object), ("int64", [1])])
+
+    assert static_metrics(ONNX.read(path, InputRequest()))[0].value == 8
 
 
 def test_shapes_pass_through_the_branch_that_shapes_decide(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any
 
 from inferlap.analysis.operators import static_metrics, static_rows
 from inferlap.graph import Graph, InputRequest, Shape, Use
+from inferlap.graph.guesses import shape_keys
 from inferlap.job import MemoryLevel, Model
 
 _STATIC_COLUMNS = (
@@ -52,6 +53,9 @@ class Inspection:
     uncounted: Mapping[str, int]
     """How many operators of each type have no count of MACs."""
     control_flow: bool
+    empty_outputs: bool
+    shape_keys: Sequence[str]
+    """The overrides that would choose what was guessed, each with the guess as its value."""
     weight_bytes: int | None
     live_peak_bytes: int | None
     dram_bytes: int | None
@@ -76,6 +80,8 @@ def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[
         macs_lower_bound=bool(uncounted),
         uncounted=dict(uncounted),
         control_flow=any(operator.control_flow for operator in graph.operators),
+        empty_outputs=graph.empty_outputs,
+        shape_keys=shape_keys(graph.input_specs, request),
         weight_bytes=totals["weight_bytes"],
         live_peak_bytes=totals["live_peak_bytes"],
         dram_bytes=None if None in traffic else sum(filter(None, traffic)),

@@ -61,6 +61,24 @@ class Graph:
         """The operators without a formula. If there is one, the totals are lower bounds."""
         return tuple(operator for operator in self.operators if operator.macs is None or operator.flops is None)
 
+    @property
+    def empty_outputs(self) -> bool:
+        """No output has an element. An image that is too small shrinks to nothing, and runtimes do not object."""
+        return bool(self.outputs) and all(0 in (self.tensors[place].shape or ()) for place in self.outputs)
+
+    @property
+    def sized_by_values(self) -> bool:
+        """Values decide how many MACs are done, as the durations that a speech model predicts do."""
+        unsized: set[int] = set()
+        for operator in self.operators:
+            if unsized.intersection(operator.inputs):
+                if operator.macs is None:
+                    return True
+            elif operator.macs is None or any(self.tensors[place].shape is None for place in operator.inputs):
+                continue  # Shapes are unknown here for want of a formula.
+            unsized.update(place for place in operator.outputs if self.tensors[place].shape is None)
+        return False
+
     @staticmethod
     def _total(counts: list[int | None]) -> int | None:
         total = sum(count for count in counts if count is not None)

@@ -66,7 +66,8 @@ def stored(tensor: Message, folder: Path) -> Known:
         # Values that cannot be had only leave some shapes unknown. The runtime reports them.
         with suppress(ValueError, OverflowError, OSError):
             data = _values(tensor, np.dtype(dtype), prod(shape), folder).reshape(shape)
-    return Known(name, dtype, shape, data, constant=True)
+    text_bytes = len(tensor.raw(TensorField.STRINGS)) if dtype == "string" else None
+    return Known(name, dtype, shape, data, constant=True, stored_bytes=text_bytes)
 
 
 def sparse(tensor: Message) -> Known:

@@ -42,6 +42,7 @@ class AttributeField:
 
 class TensorField:
     DIMS, TYPE, FLOATS, INT32S, INT64S, NAME, RAW, DOUBLES, UINT64S, EXTERNAL = 1, 2, 4, 5, 7, 8, 9, 10, 11, 13
+    STRINGS = 6
 
 
 class SparseField:

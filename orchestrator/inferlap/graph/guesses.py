@@ -1,0 +1,27 @@
+"""What to type in order to choose the shapes that were guessed."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from inferlap.graph.inputs import InputRequest, InputSpec
+
+
+def shape_keys(specs: Sequence[InputSpec], request: InputRequest) -> list[str]:
+    """Overrides as a shell takes them, each set to its guess. A named dimension serves all inputs that have it."""
+    shapes = request.shapes(specs)
+    sizes = {
+        dim: size
+        for spec in request.guessed(specs)
+        for dim, size in zip(spec.shape or (), shapes[spec.name], strict=False)
+        if isinstance(dim, str) and dim.isidentifier()
+    }
+
+    def still_guessed(left_out: str | None) -> list[InputSpec]:
+        given = {dim: size for dim, size in sizes.items() if dim != left_out}
+        return replace(request, dims={**given, **request.dims}).guessed(specs)
+
+    unnamed = still_guessed(None)
+    keys = [f"model.dims.{dim}={size}" for dim, size in sizes.items() if still_guessed(dim) != unnamed]
+    keys += [f"model.inputs.{spec.name}.shape=[{','.join(map(str, shapes[spec.name]))}]" for spec in unnamed]
+    return list(map(shlex.quote, keys))
