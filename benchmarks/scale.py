@@ -63,14 +63,16 @@ def trivial_sweep(folder: Path, cases: int) -> tuple[float, float, float]:
 
 def real_cohorts(out: Path, cohorts: int, rounds: int) -> tuple[float, float]:
     """Seconds per full cohort of `mlp` under Ray: on the node, and of the driver's CPU in all its threads."""
-    copies = ",".join(map(str, range(1 + cohorts * (COHORT_SIZE - 1))))
-    words = ["model=mlp", f"env.COPY={copies}", f"protocol.rounds={rounds}", "executor=ray", f"out={out}"]
+    seeds = ",".join(map(str, range(1 + cohorts * (COHORT_SIZE - 1))))
+    words = ["model=mlp", "backend=litert", f"seed={seeds}", f"protocol.rounds={rounds}", "executor=ray", f"out={out}"]
     with subprocess.Popen(
         [INFERLAP, "run", *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as run:
         driver = psutil.Process(run.pid)
-        ends = [(time.monotonic(), sum(driver.cpu_times()[:2])) for line in run.stderr if " more on " in line]
-    assert run.returncode == 0 and len(ends) == cohorts
+        lines = [(line, time.monotonic(), sum(driver.cpu_times()[:2])) for line in run.stderr]
+    ends = [clocks for line, *clocks in lines if " more on " in line]
+    if run.returncode or len(ends) != cohorts:
+        sys.exit("".join(line for line, *_ in lines))
     wall_secs, cpu_secs = ((last - first) / (cohorts - 1) for first, last in zip(ends[0], ends[-1], strict=True))
     return wall_secs, cpu_secs
 
