@@ -64,9 +64,9 @@ def step_counts(part):
         meter = Meter(counters)
         for _ in range(20):
             meter.around(lambda: execute(SHORT), place=0)
-            meter.record(1, before := meter.read(), after := meter.read())
+            meter.record(1, before := meter.mark(), after := meter.mark())
         sums = meter.collect()
-    return {"short": sums[0][0] / 20, "empty": sums[1][0] / 20, "reading": after[0] - before[0]}
+    return {"short": sums[0][0] / 20, "empty": sums[1][0] / 20, "reading": after[0][0] - before[1][0]}
 
 
 def instructions(provider, event):

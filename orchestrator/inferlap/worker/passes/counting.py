@@ -64,11 +64,11 @@ class CountingRunner(_LocalRunner):
         if self.session.reset:  # It must stay outside the count, so each inference is read by itself.
             return Tally(len(self.measure(partial(meter.around, run))), meter.collect())
         ids = threads.thread_ids()
-        _cpu_ns(ids), meter.read()  # Cold, these take longer than the cost that is taken off.
+        _cpu_ns(ids), meter.mark()  # Cold, these take longer than the cost that is taken off.
         cpu_ns = _cpu_ns(ids)
-        before = meter.read()
+        before = meter.mark()
         times_ns = self.measure(run)
-        meter.record(0, before, meter.read())
+        meter.record(0, before, meter.mark())
         spent_ns = sum(ran_ns - cpu_ns[thread] for thread, ran_ns in _cpu_ns(ids).items())
         return Tally(len(times_ns), meter.collect(), spent_ns)
 
@@ -79,7 +79,7 @@ class CountingRunner(_LocalRunner):
             self._hooks = self.session.hooks(graph)
             if len(self.order.cpus) > 1:
                 _wait_until_idle()
-            return self._hooks.attach(self._meter.read, self._meter.record)
+            return self._hooks.attach(self._meter.mark, self._meter.record)
 
         try:
             self._hooked_run = self.prepare(make)
