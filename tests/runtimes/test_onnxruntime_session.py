@@ -132,8 +132,8 @@ def test_only_the_named_outputs_are_fetched(opened, tmp_path):
 
 
 def test_a_batch_that_breaks_an_inner_reshape_names_the_shape(opened, tmp_path):
-    path = saved(tmp_path, "g (float[N, 4] x) => (float[1, 4] y) <int64[2] to = {1, 4}> { y = Reshape(x, to) }")
-    with pytest.raises(ModelError, match=r"shapes x \[3, 4\].*Reshape") as raised:
+    path = saved(tmp_path, "g (float[N, 4] x) => (float[1, 4] y) <int64[2] to = {1, 4}> { [flat] y = Reshape(x, to) }")
+    with pytest.raises(ModelError, match=r"shapes x \[3, 4\]: the Reshape node flat failed: ") as raised:
         opened(path, InputRequest(batch=3))
     assert "onnxruntime::" not in str(raised.value)
 

@@ -12,14 +12,16 @@ from inferlap_backends.onnxruntime.loading import Arrays, load, session_options
 from inferlap_backends.onnxruntime.providers import CPU, Providers, not_started, placement
 
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: |Load model from .*? failed:|Name:'[^']*' (?=Status)"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: |Load model from .*? failed:"
     r"|Status Message: |\S+\.(?:cc|h|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?"
 )
 """Status codes, and the C++ file and function that raised."""
+_FAILED_NODE = re.compile(r"Non-zero status code returned while running (\S+) node\. Name:'([^']*)' ")
 
 
 def _cause(error: Exception) -> str:
-    return " ".join(_NOISE.sub("", str(error)).split()).rstrip(". ")
+    text = _FAILED_NODE.sub(r"the \1 node \2 failed: ", str(error))
+    return " ".join(_NOISE.sub("", text).split()).rstrip(". ")
 
 
 def load_failure(setup: Setup, providers: Providers, error: Exception) -> Exception:
