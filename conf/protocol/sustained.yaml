@@ -2,3 +2,4 @@
 name: sustained
 loop: sustained
 duration_secs: 30
+max_samples: 200000

@@ -1,5 +1,7 @@
 """The folder for what a machine keeps between runs. Deleting it loses only time."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -10,3 +12,11 @@ def cache_folder(*parts: str) -> Path:
     folder = user_cache_path("inferlap").joinpath(*parts)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def remember(folder: str, name: str, text: str) -> None:
+    """Replaces a small file whole. A full or read-only cache costs a later run some time, and this one nothing."""
+    with suppress(OSError):
+        draft = cache_folder(folder) / f".{name}.{os.getpid()}"
+        draft.write_text(text)
+        draft.replace(draft.with_name(name))

@@ -134,7 +134,7 @@ def test_max_secs_cuts_turns_then_rounds(affine):
 def test_stored_samples_are_capped(affine):
     swept = affine("protocol.max_samples=4", "protocol.measure_ms=50")
     assert [trial["count"] for trial in swept["trials"]] == [4, 4]
-    assert all("thinned" in trial["stop_reason"] for trial in swept["trials"])
+    assert all("cap of 2 samples" in trial["stop_reason"] for trial in swept["trials"])
 
 
 def test_a_timeout_counts_a_trials_own_time_and_not_its_waiting(affine):
@@ -184,3 +184,16 @@ def test_hooks_without_a_graph_give_operator_rows(affine):
         trial["trial_id"] for trial in swept["trials"] if trial["kind"] == "timing"
     }
     assert json.loads(swept.row["input_shapes"]) == {"x": [1, 2]}
+
+
+def test_a_stall_is_the_maximum_even_where_samples_are_thinned(affine):
+    row = affine(
+        "protocol=sustained", "protocol.duration_secs=1", "protocol.max_samples=100", "backend.quirk=stalls"
+    ).row
+    assert row["count"] <= 100 and "thinned" in row["stop_reason"]
+    assert row["max_us"] >= 400_000 and row["ratio"] is None
+
+
+def test_sleeping_is_no_preemption(affine):
+    swept = affine("backend.nap_us=20000", "protocol.turns=5")
+    assert min(turn["preempted_share"] for turn in swept["turns"]) < 0.5

@@ -101,3 +101,16 @@ def test_a_missing_interpreter_or_core_is_unsupported(inferlap):
     assert row["status"] == "unsupported" and "usable cores" in row["error"]
     row = inferlap.sweep("model=mlp", "backend=litert", "backend.python=/bin/false", status=1).row
     assert row["status"] == "unsupported" and "/bin/false" in row["error"]
+
+
+def test_a_plugins_bug_costs_only_its_own_case(affine):
+    _, mute, raises = affine("backend.quirk=none,mute,raises", status=1)["summary"]
+    assert mute["status"] == "ok" and mute["outputs_match"] is None and "no outputs" in warning(mute, "unchecked")
+    assert raises["status"] == "failed" and "a bug in the descriptor" in raises["error"]
+
+
+def test_an_unwritable_cache_loses_nothing(inferlap, models):
+    (inferlap.folder / "file").touch()
+    env = {"XDG_CACHE_HOME": str(inferlap.folder / "file")}
+    swept = inferlap.sweep(f"model={models}/tiny_kws_int8.tflite", "profile=true", env=env)
+    assert swept.row["status"] == "ok" and all(op["time_us"] is not None for op in swept["ops"][:3])

@@ -1,6 +1,7 @@
 """The `inferlap` command. Each sub-command is a module here with `main(argv) -> int`, imported only when it runs."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -50,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(stop, signal.default_int_handler)
     # numpy's pool would spin beside the trials.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = import_module(f"{__name__}.{COMMANDS[command][0]}").main(words[1:])
         sys.stdout.flush()

@@ -42,7 +42,7 @@ class Taken:
 
     @cached_property
     def median_ns(self) -> float:
-        return max(1.0, median(self.timed.measured_ns))
+        return float(median(self.timed.measured_ns))
 
 
 @dataclass
@@ -82,7 +82,9 @@ class Bench:
     def start(self, trial: Trial[AnyRunner], runner: Callable[..., AnyRunner], *arguments: object) -> None:
         """Forks the trial, makes `runner(order, *arguments)` in it, and loads the model."""
         self.trials.append(trial)
-        trial.process = Process(self.server, self.case.protocol.timeout_secs)
+        protocol = self.case.protocol
+        # The pauses between runs are no running time.
+        trial.process = Process(self.server, protocol.timeout_secs + protocol.run_delay_secs * protocol.max_samples)
         trial.started = True
         trial.process.make(runner, self.order, *arguments)
         trial.loaded = trial.process.call(Runner.load)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
-from inferlap.errors import Unsupported
 from inferlap.job import BASELINE, COUNTERS, OPS, TIMING, Case, Cohort
 from inferlap.store.encoding import Commit
 from inferlap.store.tables import Host, Metric, Summary
@@ -30,22 +29,25 @@ class Measurement:
         self._notify = notify
         self._records = Records(sweep_id, host)
         self._floors: dict[tuple[int, ...], Floor] = {}
+        self._has_baseline = False
 
     def run(self) -> Commit:
         benches = [bench for case in self._cohort.cases if (bench := self._prepare(case))]
+        self._has_baseline = bool(benches) and benches[0].case is self._cohort.cases[0]
         self._preparer.servers.settle(bench.server for bench in benches)
         cpus = [cpu for bench in benches for cpu in bench.order.cpus]
         with locks.cores_held(cpus, lambda: self._notify(Progress(0.0, "waiting for another sweep on these cores"))):
             timed = [bench for bench in benches if self._wants(bench.case, TIMING)]
-            paired = bool(benches) and benches[0].case is self._cohort.cases[0]
-            if timed and paired and timed[0] is not benches[0]:
+            if timed and self._has_baseline and timed[0] is not benches[0]:
                 timed.insert(0, benches[0])
             needs = [crowding.expected_bytes(bench.case, bench.graph) for bench in timed]
             for number, places in enumerate(crowding.split(needs, machine.free_memory_bytes())):
-                self._measure_part([timed[place] for place in places], paired and places[0] == 0, first=not number)
+                paired = self._has_baseline and places[0] == 0
+                self._measure_part([timed[place] for place in places], paired, first=not number)
             for bench in benches:
-                if not self._wants(bench.case, TIMING):
-                    self._other_passes(bench)
+                # Its row is stored already, and cannot carry the warning.
+                if not self._wants(bench.case, TIMING) and (why := self._other_passes(bench).get("ops")):
+                    self._notify(CaseFailed(bench.case.case_id, "failed", why))
         for floor in self._floors.values():
             floor.save()
         return self._records.commit()
@@ -56,10 +58,11 @@ class Measurement:
     def _prepare(self, case: Case) -> Bench | None:
         try:
             return self._preparer.bench(case, self._floors, self._notify)
-        except (Unsupported, Fault) as error:
+        except Exception as error:  # A plugin's descriptor runs here, and may raise anything.
             fault = Fault.of(error)
-        if self._wants(case, TIMING):
+        if any(self._wants(case, name) for name in case.passes):
             self._notify(CaseFailed(case.case_id, fault.status, fault.error, fault.killed))
+        if self._wants(case, TIMING):
             self._records.add_unstarted(case, fault)
             self._records.add_summary(case, self._row(case, fault))
         return None
@@ -110,10 +113,13 @@ class Measurement:
         row = summary.with_timing(row, series)
         self._records.add(series.bench.case, _timing_metrics(series, row))
         warnings = cautions.of(series, row, climate)
-        if paired:
-            row = pairing.with_ratio(row, series, timing, self._cohort.gate)
-        if row.ratio is None:
-            warnings.setdefault("unpaired", "There is no ratio: the baseline failed, or both do not fit in memory.")
+        if series.bench.case.protocol.loop == "turns" and "unpaired" not in warnings:
+            if paired and not timing.series[0].fault:
+                row = pairing.with_ratio(row, series, timing, self._cohort.gate)
+            elif not paired and self._has_baseline:
+                warnings["unpaired"] = "There is no ratio: the case and its baseline do not fit in memory together."
+            else:
+                warnings["unpaired"] = "There is no ratio, because the baseline, which is the first case, did not run."
         row, differing = pairing.with_outputs(row, series, timing)
         warnings |= {**differing, **self._other_passes(series.bench)}
         return replace(row, warnings=[f"{code}: {sentence}" for code, sentence in warnings.items()])

@@ -1,10 +1,12 @@
 """The timing loops. Every backend and every pass runs these."""
 
+import sys
 import time
 from collections.abc import Callable
 from time import perf_counter_ns
 
 from inferlap.backend import Session
+from inferlap.errors import InferlapError
 from inferlap.job import Protocol
 
 Run = Callable[[], object]
@@ -16,25 +18,30 @@ def once(session: Session, run: Run) -> int:
     began = perf_counter_ns()
     run()
     ended = perf_counter_ns()
-    return session.device_time_ns() if session.device_time_ns else ended - began
+    if not session.device_time_ns:
+        return ended - began
+    if (device_ns := round(session.device_time_ns())) <= 0:
+        raise InferlapError(f"The device's clock gave {device_ns} ns for an inference.")
+    return device_ns
 
 
-def repeat(session: Session, run: Run, duration_ns: float) -> list[int]:
-    """The time of each inference, for that long, and at least one."""
+def repeat(session: Session, run: Run, duration_ns: float, most: int = sys.maxsize) -> list[int]:
+    """The time of each inference, for that long or that often, and at least one."""
     times_ns: list[int] = []
     clock = perf_counter_ns
     deadline = clock() + int(duration_ns)
     if session.reset or session.device_time_ns:
-        while not times_ns or clock() < deadline:
+        while not times_ns or (clock() < deadline and len(times_ns) < most):
             times_ns.append(once(session, run))
         return times_ns
-    while True:
+    for _ in range(most):
         began = clock()
         run()
         ended = clock()
         times_ns.append(ended - began)
         if ended >= deadline:
-            return times_ns
+            break
+    return times_ns
 
 
 def by_rule(session: Session, run: Run, protocol: Protocol, first_ns: int | None = None) -> tuple[list[int], str]:
@@ -55,11 +62,6 @@ def by_rule(session: Session, run: Run, protocol: Protocol, first_ns: int | None
         if protocol.run_delay_secs > 0:
             time.sleep(protocol.run_delay_secs)
     return times_ns, reason
-
-
-def rule_secs(protocol: Protocol) -> float:
-    """How long one such loop may take without anything being wrong."""
-    return protocol.max_secs + protocol.run_delay_secs * protocol.max_samples
 
 
 def _tflite_rule(protocol: Protocol, warmup: bool, runs: int, wall_secs: float, _: float) -> str | None:

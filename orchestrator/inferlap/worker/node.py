@@ -41,7 +41,7 @@ class Node:
     def warm(self, cases: Sequence[Case]) -> None:
         """Has the first cases' runtimes imported while the caller does something else."""
         for case in cases[:COHORT_SIZE]:
-            with suppress(Unsupported):
+            with suppress(Exception):  # `measure` meets the same error, and gives it a row.
                 self._preparer.servers.for_trials(case, self._preparer.order(case).setup)
 
     def measure(self, cohort: Cohort, sweep_id: str, notify: Notify) -> "Commit":

@@ -22,9 +22,9 @@ Arguments = ParamSpec("Arguments")
 _IMPORT_SECS = 600.0
 _REAP_SECS = 30.0
 _STOP_SECS = 1.0
-_LONGEST_WAIT_SECS = 2e6
-"""The system call takes its milliseconds in 31 bits."""
+_SLICE_SECS = 0.5
 _LOG_BYTES = 256 * 1024
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 
 
 def _tail(log: IO[bytes]) -> bytes:
@@ -109,10 +109,9 @@ class Process(Generic[Target]):
 
     def __init__(self, server: Server, timeout_secs: float, timeout_key: str = "protocol.timeout_secs") -> None:
         self.ran_ns = 0
-        self.allowed_secs = timeout_secs
         self.output = b""
         """What it printed, once it has ended."""
-        self._timeout = f"No result within {timeout_key}={timeout_secs:g}."
+        self._timeout_secs, self._timeout_key = timeout_secs, timeout_key
         self._server = server
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, theirs = Pipe()
@@ -144,21 +143,31 @@ class Process(Generic[Target]):
         return code
 
     def _exchange(self, message: object) -> Any:
-        began = time.perf_counter_ns()
         try:
+            began = time.perf_counter_ns()
             self._signal(signal.SIGCONT)
             send(self._connection, message)
-            if not self._connection.poll(min(_LONGEST_WAIT_SECS, max(0.0, self.allowed_secs - self.ran_ns / 1e9))):
-                raise Fault("timeout", f"{self._timeout} Raise it, or give inputs on which the model ends.")
+            self._await_reply(began)
             reply = self._connection.recv()
         except (EOFError, OSError):
             raise _death(self.end()) from None
-        finally:
-            self.ran_ns += time.perf_counter_ns() - began
+        except Exception as error:
+            raise Fault.of(error) from error
         if isinstance(reply, Fault):
             raise reply
         self._stop()
         return reply
+
+    def _await_reply(self, since_ns: int) -> None:
+        """In slices, so that the time for which the node itself was suspended is not held against the process."""
+        while (left_secs := self._timeout_secs - self.ran_ns / 1e9) > 0:
+            replied = self._connection.poll(min(left_secs, _SLICE_SECS))
+            before_ns, since_ns = since_ns, time.perf_counter_ns()
+            self.ran_ns += min(since_ns - before_ns, int(2 * _SLICE_SECS * 1e9))
+            if replied:
+                return
+        limit = f"{self._timeout_key}={self._timeout_secs:g}"
+        raise Fault("timeout", f"No result within {limit}. Raise it, or give inputs on which the model ends.")
 
     def _stop(self) -> None:
         """Waits until it has stopped, or a spinning pool would run on into the next reading of the reference."""
@@ -180,6 +189,6 @@ def _death(code: int | None) -> Fault:
     if code == -signal.SIGKILL:
         return Fault("failed", "The trial was killed by SIGKILL: by someone, or because memory ran out.", killed=True)
     if code < 0:
-        ending = f"{signal.Signals(-code).name} ({signal.strsignal(-code)})"
+        ending = f"{_SIGNAL_NAMES.get(-code, f'signal {-code}')} ({signal.strsignal(-code)})"
         return Fault("failed", f"The trial was ended by {ending}.", killed=code == -signal.SIGTERM)
     return Fault("failed", f"The trial exited with status {code} before it answered.")

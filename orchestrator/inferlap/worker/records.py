@@ -85,6 +85,8 @@ class Records:
                 turn=turn,
                 start_ns=taken.timed.began_ns - self._began_ns,
                 wall_ns=taken.timed.usage.wall_ns,
+                inferences=taken.timed.inferences,
+                max_ns=taken.timed.slowest_ns,
                 cpu_ns=taken.timed.usage.cpu_ns,
                 preempted_share=taken.timed.usage.preempted_share,
                 reference_ns=taken.reference_ns,

@@ -6,11 +6,10 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
-from inferlap.cache import cache_folder
+from inferlap.cache import cache_folder, remember
 
 QUIET_RATIO = 1.05
 """A turn is quiet when the reference is within this of its floor. At 1.10, reruns agree less well."""
@@ -56,12 +55,9 @@ class Floor:
         self._readings_ns: list[float] = []
         self._cached_ns = float("inf")
         with suppress(OSError, ValueError):
-            if time.time() - self._path.stat().st_mtime < FLOOR_LIFETIME_SECS:
-                self._cached_ns = float(self._path.read_text())
-
-    @property
-    def _path(self) -> Path:
-        return cache_folder("floors") / self._name
+            path = cache_folder("floors") / self._name
+            if time.time() - path.stat().st_mtime < FLOOR_LIFETIME_SECS:
+                self._cached_ns = float(path.read_text())
 
     def add(self, reference_ns: float) -> None:
         self._readings_ns.append(reference_ns)
@@ -76,8 +72,4 @@ class Floor:
 
     def save(self) -> None:
         if self._readings_ns and self._seen_ns <= self._cached_ns * QUIET_RATIO:
-            # A full or read-only cache costs the next run some certainty, and must not cost this one its results.
-            with suppress(OSError):
-                draft = self._path.with_suffix(f".{os.getpid()}")
-                draft.write_text(repr(self.ns))
-                draft.replace(self._path)
+            remember("floors", self._name, repr(self.ns))

@@ -6,7 +6,6 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -20,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferlap.analysis.roofline import Roof
-from inferlap.cache import cache_folder
+from inferlap.cache import cache_folder, remember
 from inferlap.errors import Unsupported
 
 _MATRIX_SIDES = (96, 384)
@@ -44,15 +43,14 @@ Kernel = tuple[Callable[[], object], int]
 def measure(cpus: Sequence[int]) -> Roof:
     """The caller holds these cores. Raises `Unsupported` if the measurement fails."""
     cpus = sorted(set(cpus))
-    path, kept = cache_folder("roof") / f"{_machine_key(cpus)}.json", []
+    name, kept = f"{_machine_key(cpus)}.json", []
     with suppress(OSError, ValueError, TypeError, KeyError):
+        path = cache_folder("roof") / name
         kept.append(_parsed(path.read_text()))
         if time.time() - path.stat().st_mtime < _FRESH_SECS:
             return kept[0]
     best = max([*kept, _measure_apart(cpus)], key=lambda each: each.flops_per_s)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as scratch:
-        json.dump(asdict(best), scratch)
-    Path(scratch.name).replace(path)
+    remember("roof", name, json.dumps(asdict(best)))
     return best
 
 

@@ -3,9 +3,10 @@
 import os
 import resource
 import zlib
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -60,7 +61,8 @@ class Timed:
     rewarm_ns: Sequence[int]
     measured_ns: Sequence[int]
     inferences: int
-    """In the measured part, stored or not."""
+    """In the measured part. A sustained run may store fewer."""
+    slowest_ns: int
     usage: Usage
 
 
@@ -107,7 +109,7 @@ class Runner:
 
         specs = self._specs()
         self._arrays = inputs.make(specs, request, self.order.seed)
-        shapes = {name: array.shape for name, array in self._arrays.items()}
+        shapes = {name: values.shape for name, values in self._arrays.items()}
         with self._advice(specs, shapes):
             began = perf_counter_ns()
             self.session.feed(self._arrays)
@@ -118,13 +120,16 @@ class Runner:
         batch = request.batch_of(specs, shapes)
         return Loaded(init_ns, first_ns, shapes, batch, base_rss_bytes, init_rss_bytes, self._guesses(specs, shapes))
 
-    def answer(self) -> outputs.Answer:
-        """Asked before the warm-up, so that a model with state has run once in every case."""
+    def answer(self) -> outputs.Answer | str:
+        """The outputs, or why there are none. Asked before the warm-up, so that a model with state has run once."""
         digest = 0
-        for array in self._arrays.values():
-            data = repr(array.tolist()).encode() if array.dtype.kind == "O" else array.tobytes()
-            digest = zlib.crc32(data, zlib.crc32(array.dtype.str.encode(), digest))
-        return outputs.Answer.of(digest, self.session.outputs())
+        for values in self._arrays.values():
+            data = repr(values.tolist()).encode() if values.dtype.kind == "O" else values.tobytes()
+            digest = zlib.crc32(data, zlib.crc32(values.dtype.str.encode(), digest))
+        try:
+            return outputs.Answer.of(digest, self.session.outputs())
+        except Exception as error:
+            return explain(error)
 
     def warm_up(self) -> list[int]:
         times_ns = self._warm(self.session.run)
@@ -156,12 +161,10 @@ class Runner:
         began_ns = perf_counter_ns()
         rewarm_ns = self.rewarm(self.session.run)
         watch = Watch(len(self.order.cpus))
-        measured_ns = self.measure(self.session.run)
+        measured_ns = loops.repeat(self.session, self.session.run, self.order.protocol.measure_ms * 1e6, most_samples)
         usage = watch.stop()
-        kept_ns = thinned(measured_ns, most_samples)
-        return Timed(
-            began_ns, thinned(rewarm_ns, min(most_samples, _UNCOUNTED_SAMPLES)), kept_ns, len(measured_ns), usage
-        )
+        rewarm_ns = thinned(rewarm_ns, min(most_samples, _UNCOUNTED_SAMPLES))
+        return Timed(began_ns, rewarm_ns, measured_ns, len(measured_ns), max(measured_ns), usage)
 
     def sustain(self, slices: int) -> list[Timed]:
         """Runs back to back for the protocol's duration, reported in slices."""
@@ -172,8 +175,9 @@ class Runner:
         while (began_ns := perf_counter_ns()) < deadline or not timed:
             watch = Watch(len(self.order.cpus))
             times_ns = loops.repeat(self.session, self.session.run, duration_ns / slices)
-            kept_ns = thinned(times_ns, max(1, protocol.max_samples // slices))
-            timed.append(Timed(began_ns, (), kept_ns, len(times_ns), watch.stop()))
+            # An array takes a fifth of a list's memory, which would count towards the model's.
+            kept_ns = array("q", thinned(times_ns, max(1, protocol.max_samples // slices)))
+            timed.append(Timed(began_ns, (), kept_ns, len(times_ns), max(times_ns), watch.stop()))
         return timed
 
     def follow_rule(self, first_ns: int) -> tuple[list[int], Timed, str]:
@@ -182,8 +186,8 @@ class Runner:
         warmup_ns, _ = loops.by_rule(self.session, self.session.run, protocol, first_ns=first_ns)
         began_ns = perf_counter_ns()
         watch = Watch(len(self.order.cpus))
-        measured_ns, reason = loops.by_rule(self.session, self.session.run, protocol)
-        return warmup_ns[1:], Timed(began_ns, (), measured_ns, len(measured_ns), watch.stop()), reason
+        times_ns, reason = loops.by_rule(self.session, self.session.run, protocol)
+        return warmup_ns[1:], Timed(began_ns, (), times_ns, len(times_ns), max(times_ns), watch.stop()), reason
 
     def watched(self, method: str) -> tuple[Any, Usage]:
         watch = Watch(len(self.order.cpus))
@@ -195,7 +199,9 @@ class Runner:
         cpus, os_threads = threads.allowed_cpus(), len(threads.thread_ids())
         metrics = tuple(self.session.metrics())
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return Finished(self.session.ran(), metrics, peak_rss_bytes, cpus, os_threads, os.nice(0), visible)
+        ran = self.session.ran()
+        ran = replace(ran, runtime_version=str(ran.runtime_version), ran_on=str(ran.ran_on))
+        return Finished(ran, metrics, peak_rss_bytes, cpus, os_threads, os.nice(0), visible)
 
     def _specs(self) -> Sequence[InputSpec]:
         reported = self.session.inputs()

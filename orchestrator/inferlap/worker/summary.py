@@ -80,7 +80,7 @@ def with_timing(row: Summary, series: Series) -> Summary:
         estimate=latency.estimate,
         count=len(measured_us),
         min_us=float(measured_us.min()),
-        max_us=float(measured_us.max()),
+        max_us=max(taken.timed.slowest_ns for trial in series.trials for taken in trial.turns) / 1000,
         mean_us=float(measured_us.mean()),
         std_us=float(measured_us.std()),
         p50_us=p50_us,

@@ -1,6 +1,7 @@
 """A trial's own threads: where they run, and how long they waited for a core."""
 
 import os
+import resource
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -59,21 +60,22 @@ def allowed_cpus() -> list[int]:
 class Watch:
     """Starts when it is made.
 
-    On one core, any wall time that is not CPU time was lost to another process or to the hypervisor. On several, a pool
-    may sleep by choice, so only the time that a thread waited for its core counts.
+    On one core, wall time that is not CPU time was lost to another process or to the hypervisor, unless a thread slept
+    by choice. Then, and on several cores, only the time that a thread waited to run counts.
     """
 
     def __init__(self, cores: int) -> None:
-        self._before = schedules() if cores > 1 else None
+        self._cores = cores
+        self._before = schedules()
+        self._sleeps = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
         self._cpu_ns = time.process_time_ns()
         self._wall_ns = time.perf_counter_ns()
 
     def stop(self) -> Usage:
         wall_ns = time.perf_counter_ns() - self._wall_ns
         cpu_ns = time.process_time_ns() - self._cpu_ns
-        if self._before is None:
-            lost_ns = wall_ns - cpu_ns
-        else:
+        lost_ns = wall_ns - cpu_ns if self._cores == 1 else wall_ns
+        if self._cores > 1 or resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw > self._sleeps:
             waits = (waited - self._before.get(thread, (0, 0))[1] for thread, (_, waited) in schedules().items())
-            lost_ns = max(waits, default=0)
+            lost_ns = min(lost_ns, max(waits, default=0))
         return Usage(wall_ns, cpu_ns, min(1.0, max(0.0, lost_ns / wall_ns)))

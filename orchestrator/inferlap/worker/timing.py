@@ -1,18 +1,20 @@
 """The timing pass: rounds of fresh processes that take short turns on the same cores."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from statistics import median
 
 from inferlap.analysis import latency, ratio, verdict
 from inferlap.analysis.ratio import Ratio
 from inferlap.analysis.student import ALPHA
 from inferlap.job import Gate
-from inferlap.worker import loops, machine, reference
+from inferlap.worker import machine, reference
 from inferlap.worker.bench import Taken, Trial
 from inferlap.worker.channel import Fault
-from inferlap.worker.runner import Runner
+from inferlap.worker.runner import LONG_INFERENCE_NS, Runner
 from inferlap.worker.series import Series
 
 _SAMPLES_A_TURN = 500
@@ -51,7 +53,7 @@ class Timing:
     def ratio(self, other: Series) -> Ratio | None:
         """Under a gate, the interval is widened for the looks taken and for the number of comparisons."""
         baseline = self.series[0]
-        if baseline.fault or other.fault or self._protocol.loop != "turns":
+        if baseline.fault or other.fault:
             return None
         alpha = ALPHA
         if self._gate and self._protocol.rounds is None:
@@ -103,24 +105,30 @@ class Timing:
         process, protocol = trial.process, self._protocol
         assert trial.loaded
         if series.checks_outputs and not self.rounds:
-            series.answer = process.call(Runner.answer)
+            if isinstance(answer := process.call(Runner.answer), str):
+                series.bench.warnings["unchecked"] = f"The outputs could not be read for the output check: {answer}"
+            else:
+                series.answer = answer
         if protocol.loop in ("tflite", "tensorflow"):
-            process.allowed_secs += 2 * loops.rule_secs(protocol)
             trial.warmup_ns, timed, trial.stop_reason = process.call(Runner.follow_rule, trial.loaded.first_ns)
             trial.turns.append(Taken(timed))
             series.stop_reason = trial.stop_reason
             return
         trial.warmup_ns = process.call(Runner.warm_up)
         if protocol.loop == "sustained":
-            process.allowed_secs += protocol.duration_secs
             trial.turns += map(Taken, process.call(Runner.sustain, _SUSTAINED_SLICES))
-            series.stop_reason = trial.stop_reason = f"reached protocol.duration_secs={protocol.duration_secs:g}"
+            trial.stop_reason = f"reached protocol.duration_secs={protocol.duration_secs:g}"
+            if any(taken.timed.inferences > len(taken.timed.measured_ns) for taken in trial.turns):
+                trial.stop_reason += f"; the samples were thinned evenly to protocol.max_samples={protocol.max_samples}"
+            series.stop_reason = trial.stop_reason
         elif not self.rounds:
             series.turns_a_round = self._affordable_turns(trial)
 
     def _affordable_turns(self, trial: Trial[Runner]) -> int:
         protocol = self._protocol
-        turn_ns = max((protocol.rewarm_ms + protocol.measure_ms) * 1e6, min(trial.warmup_ns))
+        inference_ns = median(trial.warmup_ns)
+        parts_ms = (protocol.measure_ms, *(() if inference_ns > LONG_INFERENCE_NS else (protocol.rewarm_ms,)))
+        turn_ns = sum(max(1, math.ceil(ms * 1e6 / inference_ns)) * inference_ns for ms in parts_ms)
         spare_ns = protocol.max_secs * 1e9 / self._planned_rounds - trial.process.ran_ns
         return max(1, min(protocol.turns, int(spare_ns / turn_ns)))
 
@@ -131,23 +139,26 @@ class Timing:
             for each, trial in self._random.sample(due, len(due)):
                 cpus = each.bench.order.cpus
                 before_ns = last[1] if last and last[0] == cpus else reference.read(cpus)
-                most_samples = max(1, min(_SAMPLES_A_TURN, self._protocol.max_samples // each.turns_a_round))
                 last = None
                 with self._guarded(each, trial):
-                    timed = trial.process.call(Runner.turn, most_samples)
+                    timed = trial.process.call(Runner.turn, self._most_samples(each))
                     last = cpus, reference.read(cpus)
                     trial.turns.append(Taken(timed, max(before_ns, last[1])))
                     each.bench.floor.add(max(before_ns, last[1]))
-        for _, trial in trials:
+        for each, trial in trials:
             if not trial.fault:
-                trial.stop_reason = self._trial_bound(trial)
+                trial.stop_reason = self._trial_bound(trial, self._most_samples(each))
 
-    def _trial_bound(self, trial: Trial[Runner]) -> str:
+    def _most_samples(self, series: Series) -> int:
+        return max(1, min(_SAMPLES_A_TURN, self._protocol.max_samples // series.turns_a_round))
+
+    def _trial_bound(self, trial: Trial[Runner], most_samples: int) -> str:
         protocol = self._protocol
         if len(trial.turns) < protocol.turns:
             return f"protocol.max_secs={protocol.max_secs:g} allowed {len(trial.turns)} of {protocol.turns} turns"
-        thinned = any(taken.timed.inferences > len(taken.timed.measured_ns) for taken in trial.turns)
-        return f"took its {protocol.turns} turns" + ("; its samples were thinned evenly to the cap" if thinned else "")
+        if any(taken.timed.inferences == most_samples for taken in trial.turns):
+            return f"took its {protocol.turns} turns, which ended at the cap of {most_samples} samples"
+        return f"took its {protocol.turns} turns"
 
     def _out_of_time(self, series: Series, finished: str | None) -> str | None:
         protocol = self._protocol

@@ -65,6 +65,9 @@ class AffineSession(Session):
             os.kill(os.getpid(), signal.SIGKILL)
         elif self.quirk == "crashes":
             os.kill(os.getpid(), signal.SIGSEGV)
+        elif self.quirk == "stalls" and time.monotonic() > self.opened + 0.3:
+            self.quirk = "none"
+            time.sleep(0.4)
         elif self.quirk == "spies":
             parent = os.getppid()
             for pid in set(Path(f"/proc/{parent}/task/{parent}/children").read_text().split()) - {str(os.getpid())}:
@@ -72,6 +75,8 @@ class AffineSession(Session):
                 self.siblings = 1
 
     def outputs(self):
+        if self.quirk == "mute":
+            raise RuntimeError("no outputs today")
         return {"y": self.y}
 
     def ran(self):
@@ -99,6 +104,11 @@ class Affine(Backend):
 
     def exclusive(self, device, options):
         return options["quirk"] == "exclusive"
+
+    def environment(self, setup):
+        if setup.options["quirk"] == "raises":
+            raise KeyError("a bug in the descriptor")
+        return {}
 
     def open(self, setup):
         return AffineSession(setup)

@@ -30,7 +30,7 @@ class Op(CaseRow):
     memory_level: str | None = column("An estimate: the smallest level that holds its working set.")
     dram_bytes: int | None = column("An estimate: its least traffic to main memory.")
     intensity: float | None = column("FLOPs per byte read or written.")
-    roof_share: float | None = column("Its FLOP/s over the roof at that intensity. Null for integer operators.")
+    roof_share: float | None = column("Its share of the roof for its working set. Null for integer operators.")
     bound: str | None = column("`compute` or `memory`.")
 
 

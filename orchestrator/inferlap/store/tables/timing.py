@@ -47,6 +47,8 @@ class Turn(CaseRow):
     turn: int | None = column("The turn in its trial, from 0. Turns with one round and number are paired.")
     start_ns: int | None = column("When it began, after the cohort's start.")
     wall_ns: int | None = column("The length of its measured part.")
+    inferences: int | None = column("The inferences in that part. A `sustained` run may store fewer samples.")
+    max_ns: int | None = column("The slowest of them.")
     cpu_ns: int | None = column("The CPU time of all threads in that part.")
     preempted_share: float | None = column("The share of that part which a thread spent waiting for its core.")
     reference_ns: float | None = column("The reference kernel's time: the worst of before and after, on any core.")

@@ -12,7 +12,7 @@ from inferlap.backend import Profile, Step
 from inferlap.errors import Unsupported
 from inferlap.job import OPS
 from inferlap.store.tables import CaseRow, Kernel, Metric, Op
-from inferlap.worker import loops, roof, topology
+from inferlap.worker import roof, topology
 from inferlap.worker.bench import Bench, Found
 from inferlap.worker.channel import Fault
 from inferlap.worker.passes.ops_runner import OpsRunner
@@ -76,7 +76,6 @@ def _profile(bench: Bench, metrics: list[Metric]) -> _Profiled:
         process.call(OpsRunner.attach)
         plain, turns = bench.rotate(process, OpsRunner.plain_turn, OpsRunner.profiled_turn)
         if by_rule := protocol.loop in ("tflite", "tensorflow"):
-            process.allowed_secs += loops.rule_secs(protocol)
             turns = [process.call(OpsRunner.profiled_by_rule)]
         return _Profiled(process.call(OpsRunner.profile), median(map(median, plain)), turns, by_rule)
 
