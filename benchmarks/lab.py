@@ -61,6 +61,7 @@ class Machine:
             "XDG_CONFIG_HOME": str(self.folder / "config"),
             "INFERLAP_LOCK_DIR": str(self.folder / "locks"),
             "RAY_TMPDIR": str(root),
+            "TMPDIR": str(root),
         }
         setup = f"ip link set lo up && hostname {name} && echo up && exec cat"
         self._holder = subprocess.Popen(
