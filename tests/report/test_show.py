@@ -132,7 +132,7 @@ def test_the_budget_is_answered_per_host_and_never_by_wrong_outputs(show, tmp_pa
         limited(5000.0, 1, "slow"),
     ]
     output = show(write(tmp_path / "budget", cases))
-    assert "Fastest within budget: n threads=2 host=fast, at 500 µs.\n" in output
+    assert "The fastest setting of n within budget: n threads=2 host=fast, at 500 µs.\n" in output
     assert "n threads=1 host=close, at 800 µs. It cannot be told apart from n threads=2 host=close." in output
     assert "No setting of n fits the budget on slow." in output
     assert line_with(output, "OVER BUDGET")[2] == "slow"

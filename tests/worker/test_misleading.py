@@ -3,6 +3,7 @@
 import json
 import os
 
+import onnx.parser
 import pytest
 
 from support import missing_hardware, warning
@@ -50,7 +51,7 @@ def test_model_memory_is_the_models(affine):
 def test_indices_are_valid_with_no_configuration(inferlap, models):
     review, gpt2 = inferlap.sweep(f"model={models}/movie_review_int32.tflite,{models}/tiny_gpt2_past.onnx")["summary"]
     assert (review["status"], gpt2["status"]) == ("ok", "ok")
-    assert "input_ids" in warning(gpt2, "shape"), "the sequence's length is a guess"
+    assert "model.dims.seq_len=1" in warning(gpt2, "shape"), "the sequence's length is a guess"
     assert warning(review, "shape") is None
 
 
@@ -114,3 +115,12 @@ def test_an_unwritable_cache_loses_nothing(inferlap, models):
     env = {"XDG_CACHE_HOME": str(inferlap.folder / "file")}
     swept = inferlap.sweep(f"model={models}/tiny_kws_int8.tflite", "profile=true", env=env)
     assert swept.row["status"] == "ok" and all(op["time_us"] is not None for op in swept["ops"][:3])
+
+
+def test_an_image_that_shrinks_to_nothing_is_not_timed(inferlap):
+    text = """<ir_version: 8, opset_import: ["": 17]> pool (float[batch, 3, height, width] image) => (float[n, 3, h, w] y)
+        { y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(image) }"""
+    onnx.save(onnx.parser.parse_model(text), inferlap.folder / "pool.onnx")
+    row = inferlap.sweep("model=pool.onnx", status=1).row
+    assert row["latency_us"] is None and 'inputs: {"image": {shape: [1, 3, 1, 1]}}' in row["error"]
+    assert inferlap.sweep("model=pool.onnx", "model.dims.height=8", "model.dims.width=8").row["status"] == "ok"

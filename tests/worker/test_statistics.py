@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
-from inferlap.analysis import latency, ratio, verdict
+from inferlap.analysis import latency, ratio, student, verdict
 from inferlap.analysis.latency import Turns
 
 TIMES = st.floats(10, 1e10)
@@ -23,6 +24,11 @@ def noisy_machine(rng, noisy_share, rounds=10):
     slowdown = np.where(noisy, 1.6, 1.0)
     times = 300 * slowdown * np.exp(rng.normal(0, 0.02, rounds)[process] + rng.normal(0, 0.01, len(process)))
     return Turns(times, process, ~noisy, slowdown)
+
+
+@given(st.integers(1, 500), st.floats(1e-7, 0.5))
+def test_students_quantile_is_scipys(freedom, alpha):
+    assert student.critical_value(freedom, alpha) == pytest.approx(stats.t.isf(alpha / 2, freedom), rel=1e-6)
 
 
 @given(TURNS)

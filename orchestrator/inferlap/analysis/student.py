@@ -1,14 +1,34 @@
-"""Student's interval for a mean."""
+"""Student's interval for a mean. Importing SciPy for this one quantile would add a quarter to a quick run."""
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from statistics import stdev
 
-from scipy.special import stdtrit
-
 ALPHA = 0.05
+_BISECTIONS = 60
 
 
 def half_width(values: Sequence[float], alpha: float = ALPHA) -> float:
     """Of the two-sided interval that misses the true mean with probability `alpha`. It needs two values."""
-    return float(stdtrit(len(values) - 1, 1 - alpha / 2)) * stdev(values) / math.sqrt(len(values))
+    return critical_value(len(values) - 1, alpha) * stdev(values) / math.sqrt(len(values))
+
+
+@cache
+def critical_value(freedom: int, alpha: float) -> float:
+    """The t that |T| exceeds with probability `alpha`."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _within(freedom, middle) < 1 - alpha else (low, middle)
+    return math.sqrt(freedom) * math.tan(high)
+
+
+def _within(freedom: int, angle: float) -> float:
+    """P(|T| < √freedom · tan(angle)), which for whole degrees of freedom is a finite sum of powers of the cosine."""
+    cosine, odd = math.cos(angle), freedom % 2
+    total, term = 0.0, cosine**odd
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    return (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total

@@ -21,11 +21,19 @@ COMMANDS = {
     "compare": ("compare", "give a paired verdict: pass, regression or inconclusive"),
     "inspect": ("inspect", "list a model's inputs, operators, MACs and memory, without running it"),
     "doctor": ("doctor", "tell what this machine can measure, and how to get the rest"),
-    "node": ("node", "start or stop a Ray head or worker that is fit for measuring"),
+    "node": ("node", "start a Ray head or worker that is fit for measuring"),
     "trace": ("trace", "time the OpenCL kernels of any program"),
     "benchmark-model": ("benchmark_model", "stand in for TensorFlow's two benchmark_model tools"),
     "import": ("import_logs", "read those tools' logs into a results folder"),
 }
+
+
+class _WithoutPandas:
+    """Arrow imports pandas wherever it is installed, which would add a quarter to a quick run. No command uses it."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
 
 
 def command_parser(command: str) -> argparse.ArgumentParser:
@@ -51,6 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(stop, signal.default_int_handler)
     # numpy's pool would spin beside the trials.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if argv is None:
+        sys.meta_path.insert(0, _WithoutPandas())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -50,9 +50,15 @@ def _of_machine(series: Series, climate_before: Climate, nice: int) -> Iterator[
 
 
 def _of_graph(series: Series) -> Iterator[tuple[str, str]]:
-    operators = series.bench.graph.operators if series.bench.graph else ()
+    if not (graph := series.bench.graph):
+        return
+    operators = graph.operators
+    if graph.empty_outputs:
+        yield "empty", "Every output is empty, so this is not the time of a real inference. Give larger inputs."
     if branching := sorted({operator.op_type for operator in operators if operator.control_flow}):
         yield "control_flow", f"The model has control flow ({', '.join(branching)}): its time depends on the inputs."
+    elif graph.sized_by_values:
+        yield "control_flow", "The inputs' values decide the sizes of tensors, and so the time. Give real inputs."
     if uncounted := Counter(operator.op_type for operator in operators if operator.macs is None):
         listed = ", ".join(f"{op_type} ×{count}" for op_type, count in uncounted.most_common(5))
         yield "lower_bound", f"MACs and FLOPs are a lower bound: they leave out {listed}."

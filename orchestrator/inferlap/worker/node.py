@@ -47,6 +47,6 @@ class Node:
     def measure(self, cohort: Cohort, sweep_id: str, notify: Notify) -> "Commit":
         """All of the cohort's rows. A case's faults become rows too."""
         self.warm(cohort.cases)
-        from inferlap.worker.cohort import Measurement  # Arrow and SciPy load while the runtimes do.
+        from inferlap.worker.cohort import Measurement  # Arrow loads while the runtimes do.
 
         return Measurement(cohort, sweep_id, self.host, self._preparer, notify).run()

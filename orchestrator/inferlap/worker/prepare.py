@@ -10,11 +10,11 @@ from pathlib import Path
 from inferlap import plugins
 from inferlap.backend import Backend, Setup
 from inferlap.cache import cache_folder
-from inferlap.errors import Unsupported
+from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import Graph
 from inferlap.job import Case
 from inferlap.store.tables import Host
-from inferlap.worker import topology
+from inferlap.worker import inputs, topology
 from inferlap.worker.bench import Bench
 from inferlap.worker.channel import Fault
 from inferlap.worker.events import Notify, Progress
@@ -44,22 +44,25 @@ class Preparer:
         if case.python is not None and not shutil.which(case.python):
             raise Unsupported(f"backend.python={case.python} is not an interpreter on {self._host.host}.")
         cpus, threads = topology.choose(self._cores, case.cores, case.threads)
-        inputs = {
+        settings = {
             name: replace(setting, file=case.input_files[name].path) if name in case.input_files else setting
             for name, setting in case.request.inputs.items()
         }
-        request = replace(case.request, inputs=inputs)
+        request = replace(case.request, inputs=settings)
         setup = Setup(case.model.bundle.path, case.model.format, case.device, threads, case.options, request)
         return Order(backend, setup, case.protocol, cpus, case.seed)
 
     def bench(self, case: Case, floors: dict[tuple[int, ...], Floor], notify: Notify) -> Bench:
-        """Raises `Unsupported` or `Fault`."""
+        """Raises `Unsupported`, `ModelError` or `Fault`."""
         order = self.order(case)
         server = self.servers.for_trials(case, order.setup)
         if problem := server.problem():
             where = f"in {case.python}" if case.python else "here"
             raise Unsupported(f"{case.backend} does not import {where}: {problem} {order.backend.install_hint}".strip())
         graph, warnings = self._graph(case, order)
+        if graph and graph.empty_outputs and (guessed := order.setup.request.guessed(graph.input_specs)):
+            example = inputs.example(guessed, order.setup.request.shapes(graph.input_specs))
+            raise ModelError(f"At the guessed input sizes every output is empty. Add the true ones: {example}")
         if order.backend.builds:
             order = replace(order, setup=replace(order.setup, built=_build(case, order, server, notify)))
         if order.cpus not in floors:

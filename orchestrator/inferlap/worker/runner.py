@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from inferlap.backend import Backend, Metric, Ran, Session, Setup
 from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import InputSpec, Shape
+from inferlap.graph.guesses import shape_keys
 from inferlap.job import Protocol
 from inferlap.worker import inputs, loops, outputs, threads
 from inferlap.worker.channel import explain
@@ -118,7 +119,7 @@ class Runner:
             first_ns = loops.once(self.session, self.session.run)
         self.long = first_ns > LONG_INFERENCE_NS
         batch = request.batch_of(specs, shapes)
-        return Loaded(init_ns, first_ns, shapes, batch, base_rss_bytes, init_rss_bytes, self._guesses(specs, shapes))
+        return Loaded(init_ns, first_ns, shapes, batch, base_rss_bytes, init_rss_bytes, self._guesses(specs))
 
     def answer(self) -> outputs.Answer | str:
         """The outputs, or why there are none. Asked before the warm-up, so that a model with state has run once."""
@@ -210,11 +211,11 @@ class Runner:
             return self.order.specs
         return [known.get(spec.name, spec) for spec in reported]
 
-    def _guesses(self, specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> dict[str, str]:
+    def _guesses(self, specs: Sequence[InputSpec]) -> dict[str, str]:
         request = self.order.setup.request
         warnings = {}
-        if guessed := request.guessed(specs):
-            warnings["shape"] = f"Free dimensions were guessed. To choose them, add: {inputs.example(guessed, shapes)}"
+        if request.guessed(specs):
+            warnings["shape"] = f"Free dimensions were guessed. Choose them: {' '.join(shape_keys(specs, request))}"
         if names := [spec.name for spec in specs if spec.use and spec.use.guessed and not request.fills(spec)]:
             warnings["value"] = f"The work depends on {', '.join(names)}, whose value was guessed. Give a `value`."
         return warnings
