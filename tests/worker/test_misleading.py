@@ -118,7 +118,8 @@ def test_an_unwritable_cache_loses_nothing(inferlap, models):
 
 
 def test_an_image_that_shrinks_to_nothing_is_not_timed(inferlap):
-    text = """<ir_version: 8, opset_import: ["": 17]> pool (float[batch, 3, height, width] image) => (float[n, 3, h, w] y)
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        pool (float[batch, 3, height, width] image) => (float[n, 3, h, w] y)
         { y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(image) }"""
     onnx.save(onnx.parser.parse_model(text), inferlap.folder / "pool.onnx")
     row = inferlap.sweep("model=pool.onnx", status=1).row

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+from tvm import rpc
+
 from inferlap.backend import ModelError, Setup, Unsupported
 from inferlap_backends.tvm.failures import blamed
-from tvm import rpc
 
 KINDS = {"cpu": "cpu", "gpu_hidden": "cpu", "opencl": "opencl", "gpu": "cuda"}
 """TVM's name for each device."""

@@ -20,7 +20,8 @@ def _verdict(cases: Cases, group: Sequence[Case]) -> str:
         wrong = " with the right outputs" if any(case.row.within_budget for case in group) else ""
         return f"No setting of {row.model} fits the budget{wrong} on {row.host}."
     best, *others = fitting
-    sentence = f"The fastest setting of {best.row.model} within budget: {cases.name(best)}, at {text.duration(best.row.latency_us)}."
+    latency = text.duration(best.row.latency_us)
+    sentence = f"The fastest setting of {best.row.model} within budget: {cases.name(best)}, at {latency}."
     if others and not clearly_faster(best, others[0]):
         sentence += f" It cannot be told apart from {cases.name(others[0])}."
     return sentence

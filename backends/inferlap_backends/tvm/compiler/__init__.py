@@ -8,9 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import tvm
+from tvm import relax, tirx
 from tvm.support import cc
 
-import tvm
 from inferlap.backend import Setup, Unsupported
 from inferlap.graph import InputRequest, InputSpec
 from inferlap_backends.tvm import opencl_device
@@ -18,7 +19,6 @@ from inferlap_backends.tvm.compiler import frontends, fusion, opencl, origins, s
 from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.formats import LIBRARY
 from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, Manifest
-from tvm import relax, tirx
 
 
 def build_key(setup: Setup) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import tvm
+from tvm import relax, s_tir, tirx
 from tvm.relax import transform
 
-import tvm
 from inferlap.backend import Step
 from inferlap_backends.tvm.compiler import origins
 from inferlap_backends.tvm.compiler.origins import bindings
 from inferlap_backends.tvm.manifest import Array, kind_of
-from tvm import relax, s_tir, tirx
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 import tvm
+from tvm import relax, tirx
+
 from inferlap.backend import ModelError, Unsupported
 from inferlap_backends.tvm.compiler import fusion
 from inferlap_backends.tvm.compiler.origins import bindings
 from inferlap_backends.tvm.manifest import OPENCL_BINARY, OPENCL_CONSTANTS, Array, Launch, LaunchPlan
 from inferlap_backends.tvm.opencl_device import cl
 from inferlap_backends.tvm.opencl_program import Program
-from tvm import relax, tirx
 
 
 def identity(device: Any) -> tuple[str, ...]:

@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm_ffi import Shape
-
 import tvm
+from tvm_ffi import Shape
 
 Prefill = Callable[[Sequence[Any], int], object]
 """Runs the model on a number of new tokens, with these cache objects."""

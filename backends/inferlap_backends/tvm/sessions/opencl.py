@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tvm
 from numpy.typing import NDArray
 
-import tvm
 from inferlap.backend import Kernel, Metric, Profile, Profiler, Ran, Session, Setup, Step
 from inferlap.graph import Graph, InputSpec
 from inferlap_backends.tvm import opencl_device
