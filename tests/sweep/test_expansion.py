@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from inferlap import plan
+from inferlap.errors import ConfigError
 from inferlap.graph import InputSetting
 from inferlap.job import COHORT_SIZE, Execution, Gate, MemoryLevel, Placement, Protocol
 from inferlap.sweep import keys
@@ -168,6 +169,22 @@ def test_a_format_that_the_backend_cannot_read_is_skipped_and_a_missing_device_i
 )
 def test_exclude(rule, left):
     assert len(ids({"exclude": [rule]}, "model=a.tflite,c.onnx", "threads=1,2", "backend.xnnpack=true,false")) == left
+
+
+def test_a_misspelt_model_in_exclude_is_refused():
+    with pytest.raises(ConfigError, match=r"no model a\.tflit to exclude\. Did you mean a\.tflite"):
+        plan({"model": ["a.tflite", "c.onnx"], "exclude": [{"model": "a.tflit"}]})
+
+
+def test_exclude_may_name_a_model_that_the_command_line_left_out():
+    found = plan({"model": ["a.tflite", "c.onnx"], "exclude": [{"model": "a.tflite"}]}, "model=c.onnx")
+    Path("resolved.yaml").write_text(found.config)
+    assert [case.model.name for case in plan("resolved.yaml").cases] == ["c.onnx"]
+
+
+def test_exclude_takes_a_given_name():
+    found = plan({"model": [{"path": "a.tflite", "name": "old"}, "c.onnx"], "exclude": [{"model": "old"}]})
+    assert [case.model.name for case in found.cases] == ["c.onnx"]
 
 
 def test_an_id_holds_content_name_and_settings_but_no_folder_tag_or_pass(write):

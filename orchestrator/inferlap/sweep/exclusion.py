@@ -1,7 +1,9 @@
 """The rules of `exclude`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
+from glob import has_magic
+from pathlib import Path
 from typing import Any
 
 from inferlap import plugins
@@ -10,13 +12,14 @@ from inferlap.job import Model
 from inferlap.sweep import grammar, keys, validation
 from inferlap.sweep.blocks import Block
 from inferlap.sweep.catalog import Catalog
+from inferlap.sweep.composition import COMMAND_LINE
 from inferlap.sweep.settings import Setting, flatten, unknown_key
 
 
 class Exclusion:
     """A combination is left out if it matches every key of one rule, in any of that key's values."""
 
-    def __init__(self, setting: Setting | None, catalog: Catalog) -> None:
+    def __init__(self, setting: Setting | None, catalog: Catalog, models: Sequence[tuple[Block, Model]]) -> None:
         self._rules: list[list[Setting]] = []
         if setting is None:
             return
@@ -24,7 +27,8 @@ class Exclusion:
             if rule is not None and not isinstance(rule, Mapping):
                 raise setting.error("exclude takes a list of mappings, such as [{device: opencl, threads: 2}].")
             conditions = [_checked(each, catalog) for each in flatten(rule or {}, setting.origin, setting.rank)]
-            self._rules += [conditions] if conditions else []
+            conditions = [_in_sweep(each, models) if each.key == "model" else each for each in conditions]
+            self._rules += [conditions] if conditions and all(each.value != [] for each in conditions) else []
 
     def matches(self, block: Block, model: Model, backend: str, values: Mapping[str, Any]) -> bool:
         return any(all(_holds(each, block, model, backend, values) for each in rule) for rule in self._rules)
@@ -58,6 +62,28 @@ def _checked(condition: Setting, catalog: Catalog) -> Setting:
     return condition.with_value([name.casefold() for name in names])
 
 
+def _in_sweep(condition: Setting, models: Sequence[tuple[Block, Model]]) -> Setting:
+    """A name that no model has is a mistake, unless the command line narrowed a wider sweep. Then it is dropped."""
+    known = {text for block, model in models for text in _model_texts(block, model)}
+    known |= {name for block, _ in models for name in _given_names(block)}
+    unknown = [name for name in condition.value if name not in known and not has_magic(name)]
+    narrowed = any(block["model"].rank[0] == COMMAND_LINE for block, _ in models)
+    if unknown and (condition.rank[0] == COMMAND_LINE or not narrowed):
+        hint = nearest(Path(unknown[0]).name, [model.name for _, model in models])
+        raise condition.error(f"there is no model {unknown[0]} to exclude. {hint}")
+    return condition.with_value([name for name in condition.value if name not in unknown])
+
+
+def _given_names(block: Block) -> Sequence[str]:
+    return validation.values(block["model.name"], keys.key("model.name")) if "model.name" in block else ()
+
+
+def _model_texts(block: Block, model: Model) -> list[str]:
+    given, path = block["model"], model.bundle.path
+    texts = (given.value, given.entry, model.name, path.name, path.stem, str(path), str(path.parent))
+    return [each for each in texts if each]
+
+
 def _holds(condition: Setting, block: Block, model: Model, backend: str, values: Mapping[str, Any]) -> bool:
     name = condition.key
     key = keys.for_backend(backend, name)
@@ -65,9 +91,8 @@ def _holds(condition: Setting, block: Block, model: Model, backend: str, values:
         return False
     if name not in keys.GROUPS:
         return values.get(name, key.default) in validation.values(condition, key)
+    if name == "model":
+        texts = _model_texts(block, model)
+        return any(text == pattern or fnmatch(text, pattern) for text in texts for pattern in condition.value)
     given = [block[name].value, block[name].entry] if name in block else [key.default]
-    if name != "model":
-        return any(str(each).casefold() in condition.value for each in (*given, backend if name == "backend" else None))
-    path = model.bundle.path
-    texts = [each for each in (*given, model.name, path.name, path.stem, str(path), str(path.parent)) if each]
-    return any(text == pattern or fnmatch(text, pattern) for text in texts for pattern in condition.value)
+    return any(str(each).casefold() in condition.value for each in (*given, backend if name == "backend" else None))

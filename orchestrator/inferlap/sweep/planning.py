@@ -47,7 +47,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> Expansion:
         # Only now are all the entries read that may use a variable. A misspelt key outranks the errors it leads to.
         _check_variables(composed, [request.sweep, request.overrides])
     _check_options_apply(grids)
-    exclusion = Exclusion(shared.get("exclude"), composed.catalog)
+    exclusion = Exclusion(shared.get("exclude"), composed.catalog, [(grid.block, grid.model) for grid in grids])
     sweep = {name: validation.single(shared, name) for name in shared if name != "exclude"}
     found, skipped = points.expand(grids, exclusion)
     if not found:
