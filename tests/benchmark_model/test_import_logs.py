@@ -295,3 +295,16 @@ def test_a_wrong_command_writes_nothing(inferlap, word, message):
         file.truncate(LIMIT_BYTES + 1)
     assert message in inferlap("import", "good.log", word, "out=out", status=2).stderr
     assert not (inferlap.folder / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_folder_stands_for_its_logs(inferlap):
+    folder = inferlap.folder / "logs"
+    folder.mkdir()
+    (folder / "notes.md").write_text("No log.")
+    assert "holds no .log file" in inferlap("import", "logs", status=2).stderr
+    (folder / "a.log").write_text(
+        "Inference timings in us: Init: 5, First inference: 4, Warmup (avg): 3, Inference (avg): 2"
+    )
+    inferlap("import", "logs", "out=out")
+    assert [row["latency_us"] for row in table(inferlap)] == [2]

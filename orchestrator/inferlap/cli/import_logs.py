@@ -25,7 +25,9 @@ class Request:
 
 def main(argv: Sequence[str]) -> int:
     parser = command_parser("import")
-    parser.add_argument("words", nargs="+", metavar="LOG", help="a log of either tool; - is standard input")
+    parser.add_argument(
+        "words", nargs="+", metavar="LOG", help="a log of either tool, or a folder; - is standard input"
+    )
     parser.usage = "%(prog)s LOG... [out=DIR] [host=NAME] [model=NAME] [tags.NAME=VALUE]..."
     parser.epilog = f"A log may hold several runs, and up to {LIMIT_BYTES // MIB} MiB."
     request = _request(parser.parse_args(argv).words)
@@ -37,7 +39,7 @@ def _request(words: Sequence[str]) -> Request:
     for word in words:
         key, equals, value = word.lstrip("+").partition("=")
         if not equals or "/" in key or (key not in _KEYS and Path(word).exists()):
-            request.logs.append(word)
+            request.logs += _logs(word)
         elif not value:
             raise ConfigError(f"{key}= needs a value.")
         elif key.startswith("tags."):
@@ -51,6 +53,15 @@ def _request(words: Sequence[str]) -> Request:
     if not request.logs:
         raise ConfigError("Name at least one log, as in: inferlap import phone.log host=pixel")
     return request
+
+
+def _logs(word: str) -> list[str]:
+    path = Path(word).expanduser()
+    if word == "-" or not path.is_dir():
+        return [word]
+    if not (logs := sorted(map(str, path.glob("*.log")))):
+        raise ConfigError(f"The folder {word} holds no .log file. Name the logs themselves.")
+    return logs
 
 
 def _tags(text: str) -> dict[str, str]:
