@@ -28,6 +28,7 @@ def test_the_table_and_the_json_list_cases_and_what_is_skipped(inferlap):
 
 def test_cfg_prints_the_resolved_config(inferlap):
     assert yaml.safe_load(inferlap("plan", "--cfg", "job", *WORDS).stdout)["matrix"]["threads"] == [1, "all"]
+    assert json.loads(inferlap("plan", "--cfg", "job", "--json", *WORDS).stdout)["matrix"]["threads"] == [1, "all"]
 
 
 def test_plain_overrides_load_no_hydra_runtime_or_arrow(inferlap):

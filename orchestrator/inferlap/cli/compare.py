@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from inferlap.cli import FAILED, INCONCLUSIVE, OK
-from inferlap.cli.sweep_words import sweep_parser
+from inferlap.cli.sweep_words import print_config, sweep_parser
 
 if TYPE_CHECKING:
     from inferlap.comparison.outcome import Comparison
@@ -27,7 +27,7 @@ def main(argv: Sequence[str]) -> int:
     if args.cfg:
         from inferlap.sweep.pairing import pair
 
-        sys.stdout.write(pair(words).plan.config)
+        print_config(pair(words).plan.config, args.json)
         return OK
 
     from inferlap.comparison.sources import judge_words

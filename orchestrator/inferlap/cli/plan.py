@@ -1,13 +1,12 @@
 """`inferlap plan`: lists a sweep's cases without measuring them."""
 
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from inferlap.cli import OK
-from inferlap.cli.sweep_words import sweep_parser
+from inferlap.cli.sweep_words import print_config, sweep_parser
 
 if TYPE_CHECKING:
     from inferlap.job import Case, Plan
@@ -32,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
 
     planned = plan(*words)
     if args.cfg:
-        sys.stdout.write(planned.config)
+        print_config(planned.config, args.json)
     elif args.json:
         print(json.dumps(_described(planned, expected_secs(planned))))
     else:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from inferlap.cli import FAILED, OK
-from inferlap.cli.sweep_words import sweep_parser
+from inferlap.cli.sweep_words import print_config, sweep_parser
 
 
 def main(argv: Sequence[str]) -> int:
@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> int:
 
     planned = plan(*words)
     if args.cfg:
-        sys.stdout.write(planned.config)
+        print_config(planned.config, args.json)
         return OK
     results = execute(planned, retry_failed=args.retry_failed, progress=True, command=["inferlap", "run", *argv])
 

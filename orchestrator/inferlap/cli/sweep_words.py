@@ -1,6 +1,8 @@
 """What the commands that take a sweep have in common."""
 
 import argparse
+import json
+import sys
 
 from inferlap.cli import command_parser
 
@@ -29,3 +31,9 @@ def sweep_parser(command: str, usage: str, example: str = _EXAMPLE) -> argparse.
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("--cfg", choices=["job", "all"], help="print the resolved config, and do nothing else")
     return parser
+
+
+def print_config(config: str, as_json: bool) -> None:
+    import yaml
+
+    sys.stdout.write(f"{json.dumps(yaml.safe_load(config))}\n" if as_json else config)
