@@ -1,6 +1,7 @@
-"""What a careful person writes without a harness: `python bare.py MODEL THREADS SECS`. It imports no inferlap.
+"""What a careful person writes without a harness: `python bare.py MODEL THREADS`. It imports no inferlap.
 
-It prints JSON: the mean time of an inference in each block of about 5 ms, and the process's peak memory.
+For each line of input it warms up, runs for that many seconds, and prints JSON: the mean time of an inference in each
+block of about 5 ms, and the process's peak memory.
 """
 
 import json
@@ -42,7 +43,7 @@ def onnxruntime(path, threads):
     return session.run_with_iobinding, (binding,)
 
 
-def main(path, threads, secs):
+def main(path, threads):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
     run, arguments = (litert if path.endswith(".tflite") else onnxruntime)(path, threads)
 
@@ -57,13 +58,17 @@ def main(path, threads, secs):
                 run()
         return (perf_counter() - began) / count
 
+    def blocks_us(secs):
+        found, deadline = [], perf_counter() + secs
+        while perf_counter() < deadline:
+            found.append(block(count) * 1e6)
+        return found
+
     block(1)
     count = max(1, int(0.005 / block(max(1, int(0.02 / block(1))))))
-    blocks_us = []
-    deadline = perf_counter() + secs
-    while perf_counter() < deadline or len(blocks_us) < 3:
-        blocks_us.append(block(count) * 1e6)
-    print(json.dumps({"blocks_us": blocks_us, "peak_rss_bytes": peak_rss_bytes()}))
+    for line in sys.stdin:
+        blocks_us(0.02)
+        print(json.dumps({"blocks_us": blocks_us(float(line)), "peak_rss_bytes": peak_rss_bytes()}), flush=True)
 
 
 def peak_rss_bytes():
@@ -73,4 +78,4 @@ def peak_rss_bytes():
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), float(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]))

@@ -1,16 +1,39 @@
 """What several benchmarks share: the bare script, and reading a sweep's turns."""
 
 import json
+import signal
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
 
+@contextmanager
+def bare_process(model: Path, threads: int) -> Iterator[Callable[[float], dict]]:
+    """Gives a function that lets it run for some seconds. In between it is stopped, so that its pool cannot spin."""
+    command = [sys.executable, Path(__file__).with_name("bare.py"), model, str(threads)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+
+        def run(secs: float) -> dict:
+            process.send_signal(signal.SIGCONT)
+            process.stdin.write(f"{secs}\n".encode())
+            process.stdin.flush()
+            line = process.stdout.readline()
+            process.send_signal(signal.SIGSTOP)
+            return json.loads(line)
+
+        try:
+            yield run
+        finally:
+            process.kill()
+
+
 def bare(model: Path, threads: int, secs: float) -> dict:
-    command = [sys.executable, Path(__file__).with_name("bare.py"), model, str(threads), str(secs)]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    with bare_process(model, threads) as run:
+        return run(secs)
 
 
 def turns_us(trials: list[dict], samples: list[dict]) -> list[list[float]]:

@@ -9,9 +9,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 import pyarrow.parquet as pq
-from beside import bare, turns_us
+from beside import bare_process, turns_us
 
 import inferlap
 from inferlap.analysis.ratio import paired
@@ -33,21 +32,22 @@ def measured(node: Node, words: list[str], between=lambda event: None) -> dict[s
     return {name: pq.read_table(io.BytesIO(data)).to_pylist() for name, data in commit.tables.items()}
 
 
-def against_bare(node: Node, model: Path, threads: int, rounds: int) -> None:
-    """A fresh bare process runs just before each round. Each side's figure for a round is its lower quartile."""
-    bares = []
-    turns = 4 if "resnet50" in model.name else 16
+def against_bare(node: Node, model: Path, threads: int, processes: int) -> None:
+    """Short rounds alternate with short runs of a bare process, so that each pair meets the same noise."""
+    ours, theirs, extra_bytes = {}, {}, []
+    rounds, turns = (1, 3) if "resnet50" in model.name else (10, 3)
     words = [f"model={model}", f"threads={threads}", f"protocol.rounds={rounds}", f"protocol.turns={turns}"]
-    tables = measured(node, words, lambda _: bares.append(bare(model, threads, 0.16)))
-    theirs = [np.percentile(each["blocks_us"], 25) for each in bares]
-    ours = [np.percentile(each, 25) for each in turns_us(tables["trials"], tables["samples"])]
-    ratio = paired(*({number: [us] for number, us in enumerate(side)} for side in (theirs, ours)))
-    (row,) = tables["summary"]
-    extra_mb = (row["peak_rss_bytes"] - median(each["peak_rss_bytes"] for each in bares)) / 1e6
+    for number in range(processes):
+        with bare_process(model, threads) as run:
+            bares = []
+            tables = measured(node, words, lambda _, run=run, bares=bares: bares.append(run(0.02)))
+        theirs[number] = [median(each["blocks_us"]) for each in bares]
+        ours[number] = [median(each) for each in turns_us(tables["trials"], tables["samples"])]
+        extra_bytes.append(tables["summary"][0]["peak_rss_bytes"] - bares[-1]["peak_rss_bytes"])
+    ratio, bare_us = paired(theirs, ours), median(us for each in theirs.values() for us in each)
     print(
-        f"| {model.name} | {threads} | {median(theirs):.2f} | {median(ours):.2f} "
-        f"| {median(a / b for a, b in zip(ours, theirs, strict=True)):.3f} | {ratio.low:.3f}–{ratio.high:.3f} "
-        f"| {extra_mb:+.1f} |",
+        f"| {model.name} | {threads} | {bare_us:.2f} | {ratio.value:.3f} | {ratio.low:.3f}–{ratio.high:.3f} "
+        f"| {(ratio.value - 1) * bare_us:+.2f} | {median(extra_bytes) / 1e6:+.0f} |",
         flush=True,
     )
 
@@ -73,21 +73,21 @@ def secs(*command: object) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=lambda text: Path(text).resolve())
-    parser.add_argument("--rounds", type=int, default=20, help="0 leaves out the comparison with the bare loop")
+    parser.add_argument("--processes", type=int, default=12, help="bare ones for each row; 0 leaves the rows out")
     arguments = parser.parse_args()
     resnet8 = arguments.models / "tiny_resnet8_fp32.tflite"
 
-    print("| model | threads | bare, µs | inferlap, µs | median ratio | 95% interval of the mean | peak memory, MB |")
+    print("| model | threads | bare loop, µs | ratio | 95% interval | difference, µs | peak memory, MB |")
     print("|---|---|---|---|---|---|---|")
     with Node() as node:
-        for name in MODELS if arguments.rounds else ():
+        for name in MODELS if arguments.processes else ():
             for threads in (1, 2):
-                against_bare(node, arguments.models / name, threads, arguments.rounds)
+                against_bare(node, arguments.models / name, threads, arguments.processes)
         harness_ms(node, resnet8)
         print(f"\nharness time per LiteRT trial: {harness_ms(node, resnet8):.0f} ms")
 
     quick = (BIN / "inferlap", "run", f"model={resnet8}", "protocol=quick", "profile=false")
-    pairs = [(secs(*quick), secs(BIN / "litert-benchmark", "--model", resnet8)) for _ in range(7)]
+    pairs = [(secs(*quick), secs(BIN / "litert-benchmark", "--model", resnet8)) for _ in range(15)]
     ours, theirs = (median(side) for side in zip(*pairs, strict=True))
     print(f"a quick run: {ours:.2f} s; litert-benchmark: {theirs:.2f} s; ratio {median(a / b for a, b in pairs):.2f}")
     plan = (BIN / "inferlap", "plan", f"model={resnet8}", "threads=range(1,101)", "batch=range(1,101)", "--json")

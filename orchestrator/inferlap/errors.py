@@ -16,6 +16,10 @@ class ModelError(InferlapError):
     """The model, or the inputs given to it, cannot be read or run. The case is `failed`."""
 
 
+class DamagedModel(ModelError):
+    """The file breaks its format's rules. It is never run: some runtimes would time whatever lies past its end."""
+
+
 class Unsupported(InferlapError):
     """The node lacks the runtime, the device or the feature. The case is `unsupported`."""
 

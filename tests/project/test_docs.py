@@ -26,7 +26,10 @@ def blocks(page):
     "page", [page for page in PAGES if any(kind in RUNNERS for kind, _ in blocks(page))], ids=lambda page: page.name
 )
 def test_the_commands_run(page, tmp_path):
-    """In order, in one empty folder. A YAML block that begins with its file's name is saved there first."""
+    """In one empty folder: the shell blocks in order, then the Python ones as one program.
+
+    A YAML block that begins with its file's name is saved under it.
+    """
     code = "".join(text for kind, text in blocks(page) if kind in (*RUNNERS, "yaml"))
     for backend in ("tvm", "tensorflow"):
         if re.search(rf"backend\W[^=\n]*{backend}", code) and (reason := plugins.missing_runtime(backend)):
@@ -34,7 +37,8 @@ def test_the_commands_run(page, tmp_path):
     if "opencl" in code and not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
         missing("an OpenCL driver")
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for kind, text in blocks(page):
+    python = "".join(text for kind, text in blocks(page) if kind == "python")
+    for kind, text in [*(block for block in blocks(page) if block[0] != "python"), ("python", python)]:
         if kind == "yaml" and (named := re.match(r"# (\S+\.yaml)\n", text)):
             (tmp_path / named[1]).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / named[1]).write_text(text)

@@ -1,6 +1,8 @@
 """The `inferlap` command. Each sub-command is a module here with `main(argv) -> int`, imported only when it runs."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -36,6 +38,13 @@ class _WithoutPandas:
             raise ModuleNotFoundError(name, name=name)
 
 
+def _start_and_end_quickly() -> None:
+    """Only for a process that is nothing but the command."""
+    sys.meta_path.insert(0, _WithoutPandas())
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # Spares the last collection, of all that was imported.
+
+
 def command_parser(command: str) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(prog=f"inferlap {command}", description=COMMANDS[command][1], allow_abbrev=False)
 
@@ -60,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # numpy's pool would spin beside the trials.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if argv is None:
-        sys.meta_path.insert(0, _WithoutPandas())
+        _start_and_end_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from inferlap.errors import ModelError
+from inferlap.errors import DamagedModel, ModelError
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -25,6 +25,6 @@ def mapped(path: Path, title: str) -> Iterator[mmap.mmap]:
         try:
             yield content
         except Corrupt as error:
-            raise ModelError(
+            raise DamagedModel(
                 f"{path.name} is cut short, damaged, or not {title}: {error}. Download or export it again."
             ) from None

@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path, PosixPath
 from typing import Any
 
-from inferlap.errors import InferlapError, Unsupported
+from inferlap.errors import DamagedModel, InferlapError, Unsupported
 
 _PROTOCOL = 4
 _LONGEST_MESSAGE = 1500
@@ -21,6 +21,8 @@ class Fault(Exception):
     error: str
     killed: bool = False
     """From outside: by a person, or by the kernel for memory. Another try may go well."""
+    damaged: bool = False
+    """The model's file is at fault, whatever reads it."""
     output: bytes = b""
     """What the process printed, where it was no trial and so has no log of its own."""
 
@@ -28,13 +30,14 @@ class Fault(Exception):
         return self.error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fault, (self.status, self.error, self.killed)
+        return Fault, (self.status, self.error, self.killed, self.damaged)
 
     @classmethod
     def of(cls, error: BaseException) -> "Fault":
         if isinstance(error, Fault):
             return error
-        return cls("unsupported" if isinstance(error, Unsupported) else "failed", explain(error))
+        status = "unsupported" if isinstance(error, Unsupported) else "failed"
+        return cls(status, explain(error), damaged=isinstance(error, DamagedModel))
 
 
 def explain(error: BaseException) -> str:

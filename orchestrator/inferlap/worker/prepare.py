@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from inferlap import plugins
-from inferlap.backend import Backend, Setup
+from inferlap.backend import Backend
 from inferlap.cache import cache_folder
 from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import Graph
 from inferlap.job import Case
 from inferlap.store.tables import Host
-from inferlap.worker import inputs, topology
+from inferlap.worker import fitting, inputs
 from inferlap.worker.bench import Bench
 from inferlap.worker.channel import Fault
 from inferlap.worker.events import Notify, Progress
@@ -28,33 +28,16 @@ _KEPT_GRAPHS = 32
 
 
 class Preparer:
-    def __init__(self, host: Host, cores: Sequence[Core]) -> None:
-        self.servers = Servers()
+    def __init__(self, host: Host, cores: Sequence[Core], servers: Servers) -> None:
+        self.servers = servers
         self._host = host
         self._cores = cores
         self._graphs: dict[str, Graph | Fault | None] = {}
 
-    def order(self, case: Case) -> Order:
-        """Raises `Unsupported` for what this node is known to lack without trying."""
-        backend = plugins.backend(case.backend)
-        if case.device not in backend.devices:
-            raise Unsupported(_no_device(case, backend))
-        if case.python is None and (missing := plugins.missing_runtime(case.backend)):
-            raise Unsupported(missing)
-        if case.python is not None and not shutil.which(case.python):
-            raise Unsupported(f"backend.python={case.python} is not an interpreter on {self._host.host}.")
-        cpus, threads = topology.choose(self._cores, case.cores, case.threads)
-        settings = {
-            name: replace(setting, file=case.input_files[name].path) if name in case.input_files else setting
-            for name, setting in case.request.inputs.items()
-        }
-        request = replace(case.request, inputs=settings)
-        setup = Setup(case.model.bundle.path, case.model.format, case.device, threads, case.options, request)
-        return Order(backend, setup, case.protocol, cpus, case.seed)
-
     def bench(self, case: Case, floors: dict[tuple[int, ...], Floor], notify: Notify) -> Bench:
         """Raises `Unsupported`, `ModelError` or `Fault`."""
-        order = self.order(case)
+        setup, cpus = fitting.fit(case, self._cores)
+        order = Order(plugins.backend(case.backend), setup, case.protocol, cpus, case.seed)
         server = self.servers.for_trials(case, order.setup)
         if problem := server.problem():
             where = f"in {case.python}" if case.python else "here"
@@ -83,23 +66,13 @@ class Preparer:
                 with _backend_in(server, case, order) as process:
                     self._graphs[key] = process.call(Backend.graph, order.setup)
             except Fault as fault:
-                if fault.killed:
+                if fault.killed or fault.damaged:
                     raise
                 self._graphs[key] = fault
         found = self._graphs[key]
         if isinstance(found, Fault):
             return None, {"graph": f"There are no MACs, because the graph could not be read: {found}"}
         return found, {}
-
-
-def _no_device(case: Case, backend: Backend) -> str:
-    others = [
-        name
-        for name, other in plugins.backends().items()
-        if case.device in other.devices and case.model.format in (each.name for each in other.formats)
-    ]
-    way_out = f"Use backend={others[0]}." if others else f"It has: {', '.join(backend.devices)}."
-    return f"The backend {case.backend} has no {case.device} device. {way_out}"
 
 
 @contextmanager
