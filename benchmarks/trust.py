@@ -43,17 +43,17 @@ class Cell:
 
 CELLS = (
     Cell("1 ms", 1, False, {40: 100, 42: 100, 41: 4}),
-    Cell("1 ms", 1, True, {40: 10, 42: 10}),
+    Cell("1 ms", 1, True, {40: 8, 42: 8}),
     Cell("1 ms", 2, False, {40: 5, 42: 5}),
     Cell("1 ms", 2, True, {40: 3, 42: 3}),
     Cell("20 µs", 1, False, {40: 5, 42: 5}),
     Cell("100 ms", 1, False, {40: 3, 42: 3}),
     *(Cell(name, 1, False, {40: 3}) for name in REAL),
 )
-USUAL_EVERY = 4
-"""The usual method runs after every fourth pair, and after the first."""
+USUAL_EVERY = 5
+"""The usual method runs after every fifth pair, from the first."""
 RERUNS = 12
-COHORTS = 4
+COHORTS = 3
 
 
 def write_chain(path: Path, length: int, rows: int, width: int) -> Path:

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from inferlap.analysis.student import half_width
 
-QUIET_TURNS = 20
-QUIET_PROCESSES = 5
+WANTED = 20, 5
+"""Quiet turns, and processes among them, that end a run."""
+USABLE = 6, 3
+"""Where a run ends with fewer, this many still come closer to the undisturbed time than all turns do."""
 _OF_TURNS, _OF_PROCESSES = 160, 10
-"""The run for which those two minimums are set. A shorter one needs the same shares."""
+"""The run for which `WANTED` is set. A shorter one needs the same shares."""
 MARGIN = 0.03
 """Added in quadrature, for what all processes of a run share and a later run does not, such as the clock."""
 _BLOCKS = 5
@@ -39,13 +41,17 @@ class Latency:
 
 def enough_quiet(turns: Turns) -> bool:
     processes = len(set(turns.process.tolist()))
-    least_turns = max(2, math.ceil(QUIET_TURNS * min(1.0, len(turns.quiet) / _OF_TURNS)))
-    least_processes = max(min(2, processes), math.ceil(QUIET_PROCESSES * min(1.0, processes / _OF_PROCESSES)))
+    least_turns = max(2, math.ceil(WANTED[0] * min(1.0, len(turns.quiet) / _OF_TURNS)))
+    least_processes = max(min(2, processes), math.ceil(WANTED[1] * min(1.0, processes / _OF_PROCESSES)))
+    return _has_quiet(turns, least_turns, least_processes)
+
+
+def _has_quiet(turns: Turns, least_turns: int, least_processes: int) -> bool:
     return turns.quiet.sum() >= least_turns and len(set(turns.process[turns.quiet].tolist())) >= least_processes
 
 
 def from_turns(turns: Turns, *, use_quiet: bool = True) -> Latency:
-    quiet = use_quiet and enough_quiet(turns)
+    quiet = use_quiet and (enough_quiet(turns) or _has_quiet(turns, *USABLE))
     chosen = turns.quiet if quiet else np.ones_like(turns.quiet)
     values_ns, process = turns.median_ns[chosen], turns.process[chosen]
     latency_ns = float(np.median(values_ns))

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from inferlap.errors import ModelError
 from inferlap.graph import uses
-from inferlap.graph.files import Corrupt
 from inferlap.graph.formulas import size_bytes
 from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.program import (
@@ -110,7 +110,7 @@ class Tracer:
     def _node(self, node: Node, body: Body, scope: Scope) -> Traced:
         self._calls += 1
         if self._calls > MAX_CALLS:
-            raise Corrupt(f"it unfolds into over {MAX_CALLS:,} operators")
+            raise ModelError(f"The graph is past a limit: it unfolds into over {MAX_CALLS:,} operators.")
         call = Call(node, [None if key is None else self._find(key, body, scope) for key in node.inputs])
         declared = [body.declared.get(key) or Declaration(str(key or "")) for key in node.outputs]
         if any(each and each.origins for each in call.inputs):

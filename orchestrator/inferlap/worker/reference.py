@@ -12,13 +12,14 @@ import numpy as np
 from inferlap.cache import cache_folder, remember
 
 QUIET_RATIO = 1.05
-"""A turn is quiet when the reference is within this of its floor. At 1.10, reruns agree less well."""
+"""A turn is quiet when the reference is within this of its floor."""
 PREEMPTED_SHARE = 0.02
 FLOOR_LIFETIME_SECS = 7 * 24 * 3600
 """A cached floor that no run has come near for this long belongs to a machine that has since changed."""
 
-# OpenBLAS keeps a product of up to 64³ on the calling thread, whatever its pool's size.
-_OPERAND = np.ones((4, 64, 64), np.float32)
+# Integers keep BLAS and its pool out of it. And a scalar loop feels a busy sibling thread more than a model does (45%
+# against 12-28%), where a vectorised product feels it less, and passes noisy turns as quiet.
+_OPERAND = np.ones((24, 24), np.int32)
 _PRODUCT = np.empty_like(_OPERAND)
 _REPEATS = 5
 
@@ -42,6 +43,12 @@ def _on(cpu: int) -> int:
     return sorted(times_ns)[_REPEATS // 2]
 
 
+def await_quiet(cpus: Sequence[int], floor_ns: float, secs: float) -> None:
+    deadline = time.monotonic() + secs
+    while read(cpus) > floor_ns * QUIET_RATIO and time.monotonic() < deadline:
+        pass
+
+
 def is_quiet(reference_ns: float, floor_ns: float, preempted_share: float) -> bool:
     return reference_ns <= floor_ns * QUIET_RATIO and preempted_share <= PREEMPTED_SHARE
 
@@ -50,7 +57,7 @@ class Floor:
     """The kernel's time on a set of cores when nothing disturbs them. A short run may never see it, so it is cached."""
 
     def __init__(self, cpu_model: str | None, cpus: Sequence[int]) -> None:
-        key = json.dumps([cpu_model, sorted(cpus), np.__version__])
+        key = json.dumps([cpu_model, sorted(cpus), np.__version__, _OPERAND.shape])
         self._name = hashlib.sha256(key.encode()).hexdigest()[:16]
         self._readings_ns: list[float] = []
         self._cached_ns = float("inf")

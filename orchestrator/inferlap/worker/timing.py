@@ -10,7 +10,7 @@ from statistics import median
 from inferlap.analysis import latency, ratio, verdict
 from inferlap.analysis.ratio import Ratio
 from inferlap.analysis.student import ALPHA
-from inferlap.job import Gate
+from inferlap.job import TIMING, Gate
 from inferlap.worker import machine, reference
 from inferlap.worker.bench import Taken, Trial
 from inferlap.worker.channel import Fault
@@ -20,6 +20,8 @@ from inferlap.worker.series import Series
 _SAMPLES_A_TURN = 500
 """More would fill the disk with a microsecond model's samples, and move no statistic."""
 _SUSTAINED_SLICES = 100
+_WAIT_SECS = 0.3
+"""The longest wait for a quiet moment, before a round that is taken only for its quiet turns."""
 
 
 class Timing:
@@ -44,6 +46,8 @@ class Timing:
     def run(self) -> None:
         while active := [each for each in self.series if not each.fault and not each.stop_reason]:
             self._progress(*self._position())
+            if self.rounds >= self._planned_rounds and not self._gate and (starved := self._starved()):
+                reference.await_quiet(starved[0].bench.order.cpus, starved[0].bench.floor.ns, _WAIT_SECS)
             self._round(active)
             self.rounds += 1
             reason = self._reason_to_stop()
@@ -179,10 +183,13 @@ class Timing:
             return f"reached protocol.rounds={protocol.rounds}"
         if self._gate and len(self.series) > 1:
             return self._reason_to_stop_comparing(self._gate)
-        timed = (each for each in self.series if each.kind == "timing" and not each.fault and not each.stop_reason)
-        if all(latency.enough_quiet(each.turns()) for each in timed if each.on_own_cores):
+        if not self._starved():
             return "had enough quiet turns" if self.rounds > protocol.min_rounds else f"took its {self.rounds} rounds"
         return f"reached protocol.max_rounds={protocol.max_rounds}" if self.rounds >= protocol.max_rounds else None
+
+    def _starved(self) -> list[Series]:
+        timed = (each for each in self.series if each.kind == TIMING and not each.fault and not each.stop_reason)
+        return [each for each in timed if each.on_own_cores and not latency.enough_quiet(each.turns())]
 
     def _reason_to_stop_comparing(self, gate: Gate) -> str | None:
         if self.rounds == verdict.next_look(self.rounds, self._protocol.min_rounds)[0]:

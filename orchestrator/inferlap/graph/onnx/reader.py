@@ -92,7 +92,7 @@ class _File:
 
     def _function(self, function: Message, node: Node, depth: int) -> Body:
         if depth > MAX_NESTING:
-            raise Corrupt(f"its functions call each other over {MAX_NESTING} deep")
+            raise ModelError(f"The graph is past a limit: its functions call each other over {MAX_NESTING} deep.")
         formal = function.texts(FunctionField.INPUTS)
         given = {name for name, key in zip(formal, node.inputs, strict=False) if key is not None}
         defaults = self._attributes(list(function.messages(FunctionField.DEFAULTS)), _Caller())
@@ -112,7 +112,7 @@ class _File:
     def _node(self, message: Message, caller: _Caller) -> Node:
         self._nodes += 1
         if self._nodes > MAX_CALLS:
-            raise Corrupt(f"it unfolds into over {MAX_CALLS:,} operators")
+            raise ModelError(f"The graph is past a limit: it unfolds into over {MAX_CALLS:,} operators.")
         domain, op_type = message.text(NodeField.DOMAIN), message.text(NodeField.OP_TYPE)
         attributes = list(message.messages(NodeField.ATTRIBUTES))
         node = Node(

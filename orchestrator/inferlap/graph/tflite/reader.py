@@ -147,7 +147,7 @@ class _File:
 
     def body(self, number: int, depth: int = 0) -> Body:
         if depth > MAX_NESTING:
-            raise Corrupt(f"its subgraphs call each other over {MAX_NESTING} deep")
+            raise ModelError(f"The graph is past a limit: its subgraphs call each other over {MAX_NESTING} deep.")
         if number not in self._bodies:
             self._bodies[number] = self._read_body(number, depth)
         return self._bodies[number]
