@@ -6,6 +6,7 @@ comes from the same inference it follows the machine's speed at that moment. The
 the nodes remains a check against it.
 """
 
+import ctypes
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,12 +16,22 @@ from inferlap_backends.onnxruntime.events import Span
 
 # The inner part, in gaps. It grows with what is written out: each tensor's shape, and the state of a thread pool.
 # Fitted with onnxruntime 1.32 on x86-64, at one and two threads; a further thread's share follows its count of fields.
-_GAPS_PER_NODE, _GAPS_PER_TENSOR = 0.75, 0.1
-_GAPS_PER_POOL, _GAPS_PER_THREAD = 0.65, 0.2
+_GAPS_PER_NODE, _GAPS_PER_TENSOR = 0.9, 0.09
+_GAPS_PER_POOL, _GAPS_PER_THREAD = 0.55, 0.2
 _ROUNDING_US = 0.5
 """Times are rounded down to microseconds: on average a span reads this much short, and a gap this much long."""
 _LEAST_US = 0.1
 """No node is given less: one that ran took some time, however far under the profile's resolution."""
+_M_TRIM_THRESHOLD = -1
+_HEAP_BYTES, _CHUNK_BYTES = 64 * 2**20, 64 * 2**10
+"""Enough for the events of a default pass, in pieces that malloc takes from its heap."""
+
+
+def touch_heap() -> None:
+    """Storing events takes new memory. Its page faults would fall into gaps and nodes alike, and spoil the yardstick."""
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2 * _HEAP_BYTES)
+    chunks = [b"\1" * _CHUNK_BYTES for _ in range(_HEAP_BYTES // _CHUNK_BYTES)]
+    del chunks
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField, TensorFi
 from inferlap_backends.onnxruntime.events import Span, inferences
 from inferlap_backends.onnxruntime.loading import Arrays, bind, load, session_options
 from inferlap_backends.onnxruntime.mapping import Node, operators_of
-from inferlap_backends.onnxruntime.overhead import Overhead
+from inferlap_backends.onnxruntime.overhead import Overhead, touch_heap
 from inferlap_backends.onnxruntime.providers import Providers
 
 _ERRORS_ONLY = 3
@@ -37,6 +37,7 @@ class SessionProfiler(Profiler):
         (self._folder / _WEIGHTS).unlink(missing_ok=True)
         # Finding out whether shapes vary would put a failed inference into the profile.
         self._run = bind(self._session, arrays, outputs, shapes_vary=True).run
+        touch_heap()
 
     def _options(self) -> Any:
         options = session_options(self._setup, shares_cores=True)
