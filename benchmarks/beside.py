@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
 
 
 @contextmanager
@@ -36,10 +35,10 @@ def bare(model: Path, threads: int, secs: float) -> dict:
         return run(secs)
 
 
-def turns_us(trials: list[dict], samples: list[dict]) -> list[list[float]]:
-    """For each round of one case, each turn's median."""
+def turns_us(trials: list[dict], samples: list[dict], statistic: Callable[[list], float]) -> list[list[float]]:
+    """For each round of one case, that statistic of each turn."""
     turns = defaultdict(lambda: defaultdict(list))
     for sample in samples:
         if sample["phase"] == "measured":
             turns[sample["trial_id"]][sample["turn"]].append(sample["time_ns"] / 1000)
-    return [[median(times) for times in turns[trial["trial_id"]].values()] for trial in trials]
+    return [[statistic(times) for times in turns[trial["trial_id"]].values()] for trial in trials]

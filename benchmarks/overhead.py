@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import pyarrow.parquet as pq
 from beside import bare_process, turns_us
@@ -33,8 +33,12 @@ def measured(node: Node, words: list[str], between=lambda event: None) -> dict[s
 
 
 def against_bare(node: Node, model: Path, threads: int, processes: int) -> None:
-    """Short rounds alternate with short runs of a bare process, so that each pair meets the same noise."""
-    ours, theirs, extra_bytes = {}, {}, []
+    """Short rounds alternate with short runs of a bare process, so that each pair meets the same noise.
+
+    The bare loop reads the clock once a block, so it knows only means. Its like is a turn's mean; `latency_us` is made
+    from medians, which leave interrupts out.
+    """
+    ours, theirs, extra_bytes = {fmean: {}, median: {}}, {}, []
     rounds, turns = (1, 3) if "resnet50" in model.name else (10, 3)
     words = [f"model={model}", f"threads={threads}", f"protocol.rounds={rounds}", f"protocol.turns={turns}"]
     for number in range(processes):
@@ -42,12 +46,14 @@ def against_bare(node: Node, model: Path, threads: int, processes: int) -> None:
             bares = []
             tables = measured(node, words, lambda _, run=run, bares=bares: bares.append(run(0.02)))
         theirs[number] = [median(each["blocks_us"]) for each in bares]
-        ours[number] = [median(each) for each in turns_us(tables["trials"], tables["samples"])]
+        for statistic, found in ours.items():
+            found[number] = [median(each) for each in turns_us(tables["trials"], tables["samples"], statistic)]
         extra_bytes.append(tables["summary"][0]["peak_rss_bytes"] - bares[-1]["peak_rss_bytes"])
-    ratio, bare_us = paired(theirs, ours), median(us for each in theirs.values() for us in each)
+    bare_us = median(us for each in theirs.values() for us in each)
+    means, medians = (paired(theirs, found) for found in ours.values())
     print(
-        f"| {model.name} | {threads} | {bare_us:.2f} | {ratio.value:.3f} | {ratio.low:.3f}–{ratio.high:.3f} "
-        f"| {(ratio.value - 1) * bare_us:+.2f} | {median(extra_bytes) / 1e6:+.0f} |",
+        f"| {model.name} | {threads} | {bare_us:.2f} | {means.value:.3f} ({means.low:.3f}–{means.high:.3f}) "
+        f"| {medians.value:.3f} | {median(extra_bytes) / 1e6:+.0f} |",
         flush=True,
     )
 
@@ -77,8 +83,8 @@ def main() -> None:
     arguments = parser.parse_args()
     resnet8 = arguments.models / "tiny_resnet8_fp32.tflite"
 
-    print("| model | threads | bare loop, µs | ratio | 95% interval | difference, µs | peak memory, MB |")
-    print("|---|---|---|---|---|---|---|")
+    print("| model | threads | bare loop, µs | mean over it (95% interval) | median over it | peak memory, MB |")
+    print("|---|---|---|---|---|---|")
     with Node() as node:
         for name in MODELS if arguments.processes else ():
             for threads in (1, 2):

@@ -28,7 +28,7 @@ _HEAP_BYTES, _CHUNK_BYTES = 64 * 2**20, 64 * 2**10
 
 
 def touch_heap() -> None:
-    """Storing events takes new memory. Its page faults would fall into gaps and nodes alike, and spoil the yardstick."""
+    """Storing events takes new memory, whose page faults would fall into gaps and nodes, and spoil the yardstick."""
     ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2 * _HEAP_BYTES)
     chunks = [b"\1" * _CHUNK_BYTES for _ in range(_HEAP_BYTES // _CHUNK_BYTES)]
     del chunks

@@ -67,6 +67,15 @@ class Trial(Generic[AnyRunner]):
             self.process.end()
 
 
+@dataclass(frozen=True)
+class _Rotation:
+    results: Sequence[Any]
+    worst_ns: float
+    preempted_share: float
+    change: float
+    """How far the machine's speed moved during it, as a share."""
+
+
 @dataclass
 class Bench:
     case: Case
@@ -120,26 +129,26 @@ class Bench:
     def rotate(self, process: Process[AnyRunner], *methods: Callable[[AnyRunner], Any]) -> list[list[Any]]:
         """Gives each method a turn, again and again. For each, its results from the rotations that were quiet.
 
-        With too few of those, from all. So the lists are equally long, and come from the same moments.
+        With too few of those, from the half in which the machine changed least. So the lists are equally long, and come
+        from like moments.
         """
         protocol = self.case.protocol
         deadline_ns = process.ran_ns + min(protocol.max_secs * _PASS_SHARE, protocol.timeout_secs / 2) * 1e9
-        rotations: list[tuple[list[Any], float, float]] = []
-        before_ns = reference.read(self.order.cpus)
+        rotations: list[_Rotation] = []
         while len(rotations) < protocol.turns and (not rotations or process.ran_ns < deadline_ns):
-            results, worst_ns, preempted = [], before_ns, 0.0
-            for method in methods:
-                result, usage = process.call(Runner.watched, method.__name__)
-                after_ns = reference.read(self.order.cpus)
-                self.floor.add(max(before_ns, after_ns))
-                results.append(result)
-                before_ns, worst_ns, preempted = (
-                    after_ns,
-                    max(worst_ns, after_ns),
-                    max(preempted, usage.preempted_share),
-                )
-            rotations.append((results, worst_ns, preempted))
+            rotations.append(self._rotation(process, methods))
         floor_ns = self.floor.ns
-        quiet = [results for results, worst_ns, share in rotations if reference.is_quiet(worst_ns, floor_ns, share)]
-        chosen = quiet if len(quiet) >= _QUIET_ROTATIONS else [results for results, _, _ in rotations]
-        return [list(column) for column in zip(*chosen, strict=True)]
+        chosen = [each for each in rotations if reference.is_quiet(each.worst_ns, floor_ns, each.preempted_share)]
+        if len(chosen) < _QUIET_ROTATIONS:
+            chosen = sorted(rotations, key=lambda each: each.change)[: max(_QUIET_ROTATIONS, len(rotations) // 2) | 1]
+        return [list(column) for column in zip(*(each.results for each in chosen), strict=True)]
+
+    def _rotation(self, process: Process[AnyRunner], methods: Sequence[Callable[[AnyRunner], Any]]) -> _Rotation:
+        results, preempted, readings_ns = [], 0.0, [reference.read(self.order.cpus)]
+        for method in methods:
+            result, usage = process.call(Runner.watched, method.__name__)
+            readings_ns.append(reference.read(self.order.cpus))
+            self.floor.add(max(readings_ns[-2:]))
+            results.append(result)
+            preempted = max(preempted, usage.preempted_share)
+        return _Rotation(results, max(readings_ns), preempted, max(readings_ns) / min(readings_ns) - 1 + preempted)
