@@ -1,8 +1,11 @@
-"""The two reasons for which a test may not run."""
+"""Why a test may not run, and reading a row's warnings."""
 
 import os
+import shutil
 
 import pytest
+
+from inferlap import plugins
 
 
 def missing(what):
@@ -19,3 +22,10 @@ def missing_hardware(what):
 def warning(row, code):
     """The sentence of a summary row's warning with that code, or None."""
     return next((each.partition(": ")[2] for each in row["warnings"] if each.startswith(f"{code}: ")), None)
+
+
+def need_backend(name):
+    if reason := plugins.missing_runtime(name):
+        missing(reason)
+    if name == "tvm" and not shutil.which("g++"):
+        missing("g++, to link TVM's libraries")

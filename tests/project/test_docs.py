@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from inferlap import plugins
-from support import missing
+from support import need_backend
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,10 +31,8 @@ def test_the_commands_run(page, tmp_path):
     """
     code = "".join(text for kind, text in blocks(page) if kind in (*RUNNERS, "yaml"))
     for backend in ("tvm", "tensorflow"):
-        if re.search(rf"backend\W[^=\n]*{backend}", code) and (reason := plugins.missing_runtime(backend)):
-            missing(reason)
-    if "opencl" in code and not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
-        missing("an OpenCL driver")
+        if re.search(rf"backend\W[^=\n]*{backend}", code):
+            need_backend(backend)
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     python = "".join(text for kind, text in blocks(page) if kind == "python")
     for kind, text in [*(block for block in blocks(page) if block[0] != "python"), ("python", python)]:

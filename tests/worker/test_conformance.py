@@ -4,16 +4,15 @@ import sys
 
 import pytest
 
-from inferlap import conformance, plugins
-from support import missing
+from inferlap import conformance
+from support import missing, need_backend
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("backend", ["litert", "onnxruntime", "tensorflow", "tvm"])
 def test_built_in_backend(backend):
-    if reason := plugins.missing_runtime(backend):
-        missing(reason)
+    need_backend(backend)
     conformance.check(backend)
 
 

@@ -2,7 +2,7 @@
 
 from inferlap.job import Case, Plan, Protocol
 
-_TRIAL_SECS = 0.08
+_TRIAL_SECS = 0.05
 """Forking a trial and loading a small model."""
 _PASS_TRIALS = 2
 """An operator or counter pass takes about as long as this many timing trials."""

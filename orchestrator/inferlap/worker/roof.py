@@ -31,7 +31,7 @@ _MAIN_BYTES = 2**27
 _REPEAT_BYTES, _REPEAT_FLOPS = 2**24, 2**26
 _PASSES = 5
 _TIMEOUT_SECS = 120
-_FRESH_SECS = 24 * 3600
+_FRESH_SECS, _DOUBTED_SECS = 24 * 3600, 30
 """After this it is measured again and the better one is kept, so that a busy moment does not spoil it for good."""
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -40,14 +40,14 @@ Kernel = tuple[Callable[[], object], int]
 """A call that releases the GIL, and the FLOPs or bytes that it gets through."""
 
 
-def measure(cpus: Sequence[int]) -> Roof:
-    """The caller holds these cores. Raises `Unsupported` if the measurement fails."""
+def measure(cpus: Sequence[int], *, doubted: bool = False) -> Roof:
+    """The caller holds these cores, and doubts a roof that an operator has passed. Raises `Unsupported` on failure."""
     cpus = sorted(set(cpus))
     name, kept = f"{_machine_key(cpus)}.json", []
     with suppress(OSError, ValueError, TypeError, KeyError):
         path = cache_folder("roof") / name
         kept.append(_parsed(path.read_text()))
-        if time.time() - path.stat().st_mtime < _FRESH_SECS:
+        if time.time() - path.stat().st_mtime < (_DOUBTED_SECS if doubted else _FRESH_SECS):
             return kept[0]
     best = max([*kept, _measure_apart(cpus)], key=lambda each: each.flops_per_s)
     remember("roof", name, json.dumps(asdict(best)))

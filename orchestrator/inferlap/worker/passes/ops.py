@@ -127,6 +127,8 @@ def _under_roof(bench: Bench, rows: list[Op], metrics: list[Metric]) -> list[Op]
         return rows
     try:
         found = roof.measure(bench.order.cpus)
+        if any(row.roof_share and not row.bound for row in roofline.place(rows, bench.graph, found)):
+            found = roof.measure(bench.order.cpus, doubted=True)
     except Unsupported as error:
         metrics.append(Metric(name="roof_flops_per_s", unit="FLOP/s", note=str(error)))
         return rows
