@@ -1,9 +1,10 @@
-"""Whether operator times add up, and what they cost: `python benchmarks/ops_sum.py MODELS`."""
+"""Whether operator times add up, and what they cost: `python benchmarks/ops_sum.py MODELS [MODEL ...]`."""
 
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -24,14 +25,14 @@ MODELS = (
     "mnist_external/mnist.onnx",
     "light_resnet50.onnx",
 )
+VAD, VAD_INPUTS = "silero_vad.onnx", {"input": {"shape": [1, 576]}, "state": {"shape": [2, 1, 128]}}
 INFERLAP = Path(sys.executable).with_name("inferlap")
 
 
-def sums(models: Path) -> None:
+def sums(models: Sequence[object]) -> None:
     print("| model | threads | plain, µs | operators' sum over plain | profiled over plain |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as out:
-        sweep = {"matrix": {"model": [str(models / name) for name in MODELS], "threads": [1, 2]}}
-        results = inferlap.run(sweep, "protocol.rounds=1", f"out={out}")
+        results = inferlap.run({"matrix": {"model": models, "threads": [1, 2]}}, f"out={out}")
         metrics = {(each["case_id"], each["name"]): each["value"] for each in results["metrics"].to_pylist()}
         for row in results["summary"].to_pylist():
             plain, total, hooked = (metrics[row["case_id"], f"ops_{name}_us"] for name in ("plain", "sum", "hooked"))
@@ -45,18 +46,18 @@ def secs(*words: object) -> float:
         return time.perf_counter() - began
 
 
-def main(models: Path) -> None:
-    sums(models)
+def main(models: Path, others: Sequence[str]) -> None:
+    sums([*(str(models / name) for name in MODELS), {"path": str(models / VAD), "inputs": VAD_INPUTS}, *others])
     print()
     for name in ("tiny_resnet8_fp32.tflite", "tiny_vww_fp32.onnx"):
         # Ten rounds is the least that a default run takes, so the pass's share is at its largest.
         run = ("run", f"model={models / name}", "protocol.rounds=10")
         ratio = median(secs(*run, "profile=true") / secs(*run, "profile=false") for _ in range(3))
         print(f"{name}: the ops pass adds {ratio - 1:.0%} to a default run")
-    files = [*models.glob("*.tflite"), *models.glob("*.onnx")]
+    files = [*models.glob("*.tflite"), *models.glob("*.onnx"), *models.glob("*.pb"), *models.glob("*_savedmodel")]
     slowest, path = max((secs("inspect", path), path) for path in files)
     print(f"inspect: at most {slowest:.2f} s ({path.name}) over {len(files)} models")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), sys.argv[2:])

@@ -77,6 +77,11 @@ class Protocol:
     run_delay_secs: float = 0.0
     """For `tflite` and `tensorflow`: a pause after each run."""
 
+    @property
+    def by_rule(self) -> bool:
+        """It follows one of the two benchmark_model tools, which run one loop and report its mean."""
+        return self.loop in ("tflite", "tensorflow")
+
 
 @dataclass(frozen=True)
 class CounterSet:

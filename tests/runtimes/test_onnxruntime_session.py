@@ -28,6 +28,7 @@ def profile(session, graph, runs=2):
 
 
 def assert_products_have_steps_of_their_own(found, graph):
+    assert not found.warnings
     placed = [place for step in found.steps for place in step.operators]
     assert len(placed) == len(set(placed))
     products = [[place for place in step.operators if graph.operators[place].macs] for step in found.steps]
@@ -69,6 +70,22 @@ def test_the_body_of_a_loop_counts_inside_it(opened, models, inter_op_threads):
     assert [list(times) for times in found.times_ns] == [[0]] * 3
 
 
+def test_markers_give_each_node_its_own_time(opened, tmp_path):
+    text = """g (float[300, 300] x) => (int64[2] s, float[300, 300] y, float n) {
+        s = Shape(x) a = MatMul(x, x) z = Size(a) n = Cast<to=1>(z) y = MatMul(a, a) }"""
+    found = profile(*opened(saved(tmp_path, text), optimization="none"), runs=5)
+    least_ns = [min(times[place] for times in found.times_ns) for place in range(len(found.steps))]
+    slow = {step.operators for step, ns in zip(found.steps, least_ns, strict=True) if ns > max(least_ns) / 10}
+    assert (slow, found.warnings) == ({(1,), (4,)}, {})
+
+
+def test_a_graph_that_takes_no_markers_is_read_from_the_runtimes_profile(opened, tmp_path):
+    text = "g (float[2] x) => (float[2] y) <int64 at = {0}> { s = SequenceConstruct(x) y = SequenceAt(s, at) }"
+    found = profile(*opened(saved(tmp_path, text)))
+    assert [step.operators for step in found.steps] == [(0,), (1,)]
+    assert "read only tensors" in found.warnings["ops_estimated"]
+
+
 def test_inferences_past_the_event_limit_are_reported_as_lost(opened, builtin, monkeypatch):
     import onnxruntime
 
@@ -80,7 +97,7 @@ def test_inferences_past_the_event_limit_are_reported_as_lost(opened, builtin, m
         return str(trace)
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "end_profiling", cut)
-    found = profile(*opened(builtin("mlp.onnx")), runs=3)
+    found = profile(*opened(builtin("mlp.onnx"), inter_op_threads=2), runs=3)
     assert [len(times) for times in found.times_ns] == [4, 4, 0]
     assert "2 of 3 inferences" in found.warnings["profile_cut"]
 
@@ -91,7 +108,7 @@ def event(name, start_us, duration_us, **args):
 
 
 @given(st.lists(st.integers(20, 5000), min_size=2, max_size=20), st.integers(1, 12))
-def test_a_profiler_that_is_slower_on_all_sides_leaves_the_times_alone(work_us, gap_us):
+def test_a_profile_that_is_slower_on_all_sides_leaves_the_times_alone(work_us, gap_us):
     lines, now_us, tensors = [], 0, [{"float": [1]}] * 3
     for index, each_us in enumerate(work_us):
         lines.append(event("n_kernel_time", now_us, each_us + gap_us, node_index=index, input_type_shape=tensors))

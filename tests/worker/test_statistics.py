@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from inferlap.analysis import latency, ratio, student, verdict
+from inferlap.analysis import latency, ratio, steps, student, verdict
 from inferlap.analysis.latency import Turns
 
 TIMES = st.floats(10, 1e10)
@@ -89,3 +89,23 @@ def test_looking_again_and_again_keeps_the_error_rate():
 
     assert sum(alpha for _, alpha in looks) < 0.05
     assert false_alarms(looks) <= 0.04 < false_alarms([(rounds, 0.05) for rounds in range(10, 80, 4)])
+
+
+@given(st.lists(st.floats(0.5, 3), min_size=3, max_size=20), st.floats(0.5, 2))
+def test_steps_follow_the_plain_time_through_the_machines_moods_and_keep_their_own_sum(slowdowns, sum_over_plain):
+    work_ns = np.array([100.0, 300.0, 600.0]) * sum_over_plain
+    turns_ns = [np.tile(work_ns * each, (4, 1)) for each in slowdowns]
+    found_ns = steps.typical_ns(turns_ns, [1000 * each for each in slowdowns], 1000)
+    assert found_ns == pytest.approx(work_ns)
+
+
+def test_interruptions_that_fall_on_a_different_step_each_time_stay_in_the_sum():
+    turns_ns = [100 + 50 * row[None] for row in np.eye(5)]
+    assert steps.typical_ns(turns_ns, [550] * 5, 550) == pytest.approx([110] * 5)
+
+
+@pytest.mark.parametrize("ratio", [1, 3])
+def test_more_turns_are_taken_for_noise_and_not_for_the_ratio(ratio):
+    noise = np.random.default_rng(0).lognormal(0, 0.1, 200)
+    assert not steps.settled(ratio * noise[:16], [1] * 16)
+    assert steps.settled(ratio * noise, [1] * 200)

@@ -4,35 +4,29 @@ Only the nodes of the function that runs are hooked, so a WHILE or an IF include
 """
 
 from collections.abc import Callable, Sequence
-from inspect import signature
 from time import perf_counter_ns
 from typing import TypeVar
 
-from inferlap.backend import Hooks, Setup, Step
+from inferlap.backend import Hooks, Step
 from inferlap.graph import Graph
-from inferlap_backends.litert.failures import REFUSALS
 from inferlap_backends.litert.internals import XNNPACK, Node, idle_kernel, substituted
-from inferlap_backends.litert.model import Arrays, Model, Runtime
+from inferlap_backends.litert.model import Model
 from inferlap_backends.litert.placement import CPU
 
 Reading = TypeVar("Reading")
 
-_SPLIT = "experimental_disable_delegate_node_fusion"
-_FUSED_BY_XNNPACK = frozenset({"PAD", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})
+FUSED_BY_XNNPACK = frozenset({"PAD", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})
 """Within one partition, XNNPACK folds these into a neighbouring operator where it can."""
 _ERROR = 1
 
 
 class NodeHooks(Hooks):
-    def __init__(self, runtime: Runtime, setup: Setup, timed: Model, arrays: Arrays, graph: Graph | None) -> None:
-        timed_plan = _plan(timed)
-        joined = any(node.delegate == XNNPACK and len(node.operators) > 1 for node in timed_plan)
-        self._model = (joined and _split(runtime, setup, arrays)) or timed
-        plan = _plan(self._model)
+    def __init__(self, model: Model, timed: Model, graph: Graph | None) -> None:
+        self._model, plan = model, model.plan()
         self._plan = [node for node in plan if not _done_at_load(node, graph)]
         self._kernels = [node.kernel() for node in self._plan]
         self.steps = [_step(place, node, graph) for place, node in enumerate(self._plan)]
-        self.warnings = _warnings(timed_plan, plan, graph)
+        self.warnings = _warnings(timed.plan(), plan, graph)
         self.idle_ns = _idle_ns()
 
     def attach(
@@ -78,24 +72,6 @@ def _idle_ns() -> int:
     return min(times_ns)
 
 
-def _plan(model: Model) -> list[Node]:
-    return model.function.subgraphs[model.function.index].plan()
-
-
-def _split(runtime: Runtime, setup: Setup, arrays: Arrays) -> Model | None:
-    """The model again, with each operator as an XNNPACK partition of its own, if the runtime can do that."""
-    # An external delegate's device may not take a second copy.
-    if setup.options["delegate"] or _SPLIT not in signature(runtime.module.Interpreter).parameters:
-        return None
-    try:
-        model = Model(runtime, setup, **{_SPLIT: True})
-        model.feed(arrays)
-        model.function.invoke()
-    except REFUSALS:
-        return None
-    return model
-
-
 def _done_at_load(node: Node, graph: Graph | None) -> bool:
     """XNNPACK unpacks float16 and sparse weights once. Their nodes stay in the plan, and do nothing."""
     if graph is None or node.delegate != XNNPACK:
@@ -106,15 +82,18 @@ def _done_at_load(node: Node, graph: Graph | None) -> bool:
     )
 
 
+def operator_step(graph: Graph, index: int, ran_on: str, scratch_bytes: int | None = None) -> Step:
+    operator = graph.operators[index]
+    return Step(operator.name, operator.op_type, (index,), ran_on, scratch_bytes)
+
+
 def _step(place: int, node: Node, graph: Graph | None) -> Step:
-    if graph and len(node.operators) == 1:
-        operator = graph.operators[node.operators[0]]
-        name, op_type = operator.name, operator.op_type
-    else:
-        name, op_type = f"{node.delegate or 'node'} {place}", "DELEGATE" if node.delegate else "UNKNOWN"
     # A delegate keeps its workspace to itself.
-    scratch_bytes = None if node.delegate else node.scratch_bytes
-    return Step(name, op_type, node.operators if graph else (), node.delegate or CPU, scratch_bytes)
+    ran_on, scratch_bytes = (node.delegate, None) if node.delegate else (CPU, node.scratch_bytes)
+    if graph and len(node.operators) == 1:
+        return operator_step(graph, node.operators[0], ran_on, scratch_bytes)
+    name, op_type = f"{node.delegate or 'node'} {place}", "DELEGATE" if node.delegate else "UNKNOWN"
+    return Step(name, op_type, node.operators if graph else (), ran_on, scratch_bytes)
 
 
 def _warnings(timed: Sequence[Node], hooked: Sequence[Node], graph: Graph | None) -> dict[str, str]:
@@ -126,7 +105,7 @@ def _warnings(timed: Sequence[Node], hooked: Sequence[Node], graph: Graph | None
         )
     before, after = ({index: node.delegate for node in plan for index in node.operators} for plan in (timed, hooked))
     apart = [node.operators[0] for node in hooked if node.delegate == XNNPACK and len(node.operators) == 1]
-    unfused = {graph.operators[index].op_type for index in apart} & _FUSED_BY_XNNPACK if graph else set()
+    unfused = {graph.operators[index].op_type for index in apart} & FUSED_BY_XNNPACK if graph else set()
     if moved := sum(after.get(index) != delegate for index, delegate in before.items()):
         warnings["hooks_changed_kernels"] = f"In the profile, {moved} operators ran on other kernels than were timed."
     elif unfused and len(hooked) > len(timed):

@@ -1,6 +1,7 @@
 """Every reach into the interpreter's private parts: its C structs, and the wrapper object behind `Interpreter`.
 
-The structs are those of `tflite/core/c/common.h`, which external delegates are compiled against.
+The structs are those of `tflite/core/c/common.h`, which external delegates are compiled against, and the profiler is
+that of `tflite/core/api/profiler.h`.
 """
 
 import ctypes
@@ -20,13 +21,21 @@ _ARENA = 2
 _PERSISTENT_ARENA = 3
 _DELEGATE = 51
 """The builtin code of a node that a delegate made."""
+_VIRTUAL_FUNCTIONS, _ADD_EVENT, _DELEGATE_KERNEL_EVENT = 8, 5, 8
+"""Of `tflite::Profiler`: how many it has at most, the place of `AddEvent`, and the type of event that XNNPACK adds."""
 XNNPACK = "XNNPACK"
+
+KernelTime = tuple[bytes, int]
+"""The name of one of XNNPACK's kernels, and the whole microseconds that it took."""
 
 _Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 # It keeps the interpreter lock and converts no argument: either would add to the operator's time.
 _Kernel = ctypes.PYFUNCTYPE(c_int)
+_AddEvent = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_int, ctypes.c_uint64)
 _GetPlan = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))
 _GetNode = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_void_p), POINTER(c_void_p))
+_kept: list[object] = []
+"""A subgraph may call its profiler until it is destroyed."""
 
 
 class _Delegate(ctypes.Structure):
@@ -64,6 +73,11 @@ class _Context(ctypes.Structure):
         ("tensors", POINTER(_Tensor)),
         ("impl_and_three_functions", c_void_p * 4),
         ("get_node", c_void_p),
+        ("replace_nodes", c_void_p),
+        ("threads", c_int),
+        ("external_context_functions", c_void_p * 2),
+        ("allow_fp16", ctypes.c_bool),
+        ("profiler", c_void_p),
     )
 
 
@@ -201,6 +215,23 @@ class Subgraph:
             external = name != "TfLiteXNNPackDelegate" or params.delegate == self._external_delegate
             delegate = name if external else XNNPACK
         return Node(operators, delegate, external, scratch_bytes, self._address, ctypes.addressof(node), registration)
+
+    def listen(self, hear: Callable[[KernelTime], object], threads: int) -> bool:
+        """Asks XNNPACK, before it takes its nodes, to report each kernel. False if the struct is not as expected."""
+        if self._context.threads != threads or self._context.profiler:
+            return False
+
+        def add_event(_profiler: int, name: bytes, kind: int, time_us: int) -> None:
+            if kind == _DELEGATE_KERNEL_EVENT:
+                hear((name, time_us))
+
+        functions: list[Any] = [ctypes.CFUNCTYPE(c_int)(int)] * _VIRTUAL_FUNCTIONS
+        functions[_ADD_EVENT] = _AddEvent(add_event)
+        table = (c_void_p * _VIRTUAL_FUNCTIONS)(*(ctypes.cast(each, c_void_p) for each in functions))
+        profiler = c_void_p(ctypes.addressof(table))
+        _kept.append((functions, table, profiler))
+        self._context.profiler = ctypes.addressof(profiler)
+        return True
 
     def has_state(self) -> bool:
         return any(tensor.is_variable for tensor in self._tensors())

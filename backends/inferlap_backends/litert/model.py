@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from inferlap.backend import ModelError, Setup, Unsupported, nearest
 from inferlap.graph import InputSpec
-from inferlap_backends.litert.internals import Function, Probe
+from inferlap_backends.litert.internals import Function, Node, Probe, Subgraph
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -47,6 +47,14 @@ class Model:
         self.function = Function(self.interpreter, signature, probe, delegate)
         self.inputs = {tensor: self._spec(tensor, name) for name, tensor in self._named(self.function.inputs).items()}
         self.outputs = self._outputs(setup)
+
+    @property
+    def subgraph(self) -> Subgraph:
+        """The one that is run."""
+        return self.function.subgraphs[self.function.index]
+
+    def plan(self) -> list[Node]:
+        return self.subgraph.plan()
 
     def _named(self, tensors: Sequence[int]) -> dict[str, int]:
         """Tools that shrink a model strip its tensors' names, or give them all one."""

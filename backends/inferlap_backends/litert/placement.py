@@ -14,7 +14,7 @@ _FEW = 0.5
 
 def placement(model: Model, setup: Setup, runtime_version: str) -> Ran:
     subgraphs, external = model.function.subgraphs, setup.options["delegate"]
-    plan = subgraphs[model.function.index].plan()
+    plan = model.plan()
     if not external and not setup.options["xnnpack"]:
         return Ran(runtime_version, CPU)
     entries = {0, *model.function.entries.values()}

@@ -7,13 +7,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from inferlap.backend import Hooks, Metric, Ran, Session, Setup, Unsupported
+from inferlap.backend import Hooks, Metric, Profiler, Ran, Session, Setup, Unsupported
 from inferlap.graph import Graph, InputSpec
 from inferlap_backends.litert.failures import REFUSALS, load_failure, run_failure
+from inferlap_backends.litert.fused import fused_profiler
 from inferlap_backends.litert.hooks import NodeHooks
+from inferlap_backends.litert.internals import XNNPACK
 from inferlap_backends.litert.memory import heap_bytes, memory
 from inferlap_backends.litert.model import Arrays, Model, Runtime
 from inferlap_backends.litert.placement import placement
+from inferlap_backends.litert.reloading import Loader
 from inferlap_backends.litert.tidl import tidl_metrics
 
 
@@ -81,4 +84,12 @@ class InterpreterSession(Session):
             return ()
 
     def hooks(self, graph: Graph | None) -> Hooks:
-        return NodeHooks(self._runtime, self._setup, self._model, self._arrays, graph)
+        joined = any(node.delegate == XNNPACK and len(node.operators) > 1 for node in self._model.plan())
+        return NodeHooks((joined and self._loader.load(split=True)) or self._model, self._model, graph)
+
+    def profiler(self, graph: Graph | None) -> Profiler | None:
+        return fused_profiler(self._loader, self._model, graph) if graph else None
+
+    @property
+    def _loader(self) -> Loader:
+        return Loader(self._runtime, self._setup, self._arrays)

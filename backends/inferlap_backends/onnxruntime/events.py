@@ -21,6 +21,10 @@ class Span:
     children: list["Span"] = field(default_factory=list)
 
     @property
+    def op_type(self) -> str:
+        return str(self.args["op_name"])
+
+    @property
     def index(self) -> int:
         return int(self.args["node_index"])
 

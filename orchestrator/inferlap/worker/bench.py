@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 from inferlap.graph import Graph
 from inferlap.job import Case
 from inferlap.store.tables import CaseRow, Host
-from inferlap.worker import reference
 from inferlap.worker.channel import Fault
 from inferlap.worker.machine import Climate
 from inferlap.worker.process import Process, Server
@@ -18,10 +17,6 @@ from inferlap.worker.reference import Floor
 from inferlap.worker.runner import Finished, Loaded, Order, Runner, Timed
 
 AnyRunner = TypeVar("AnyRunner", bound=Runner)
-
-_PASS_SHARE = 0.15
-"""Of `protocol.max_secs`, for one trial of a pass."""
-_QUIET_ROTATIONS = 4
 
 
 @dataclass(frozen=True)
@@ -67,15 +62,6 @@ class Trial(Generic[AnyRunner]):
             self.process.end()
 
 
-@dataclass(frozen=True)
-class _Rotation:
-    results: Sequence[Any]
-    worst_ns: float
-    preempted_share: float
-    change: float
-    """How far the machine's speed moved during it, as a share."""
-
-
 @dataclass
 class Bench:
     case: Case
@@ -87,6 +73,8 @@ class Bench:
     graph: Graph | None = None
     warnings: dict[str, str] = field(default_factory=dict)
     trials: list[Trial[Any]] = field(default_factory=list)
+    timing_ns: int = 0
+    """How long its timing trials ran."""
 
     def start(self, trial: Trial[AnyRunner], runner: Callable[..., AnyRunner], *arguments: object) -> None:
         """Forks the trial, makes `runner(order, *arguments)` in it, and loads the model."""
@@ -125,30 +113,3 @@ class Bench:
             yield process
         finally:
             process.end()
-
-    def rotate(self, process: Process[AnyRunner], *methods: Callable[[AnyRunner], Any]) -> list[list[Any]]:
-        """Gives each method a turn, again and again. For each, its results from the rotations that were quiet.
-
-        With too few of those, from the half in which the machine changed least. So the lists are equally long, and come
-        from like moments.
-        """
-        protocol = self.case.protocol
-        deadline_ns = process.ran_ns + min(protocol.max_secs * _PASS_SHARE, protocol.timeout_secs / 2) * 1e9
-        rotations: list[_Rotation] = []
-        while len(rotations) < protocol.turns and (not rotations or process.ran_ns < deadline_ns):
-            rotations.append(self._rotation(process, methods))
-        floor_ns = self.floor.ns
-        chosen = [each for each in rotations if reference.is_quiet(each.worst_ns, floor_ns, each.preempted_share)]
-        if len(chosen) < _QUIET_ROTATIONS:
-            chosen = sorted(rotations, key=lambda each: each.change)[: max(_QUIET_ROTATIONS, len(rotations) // 2) | 1]
-        return [list(column) for column in zip(*(each.results for each in chosen), strict=True)]
-
-    def _rotation(self, process: Process[AnyRunner], methods: Sequence[Callable[[AnyRunner], Any]]) -> _Rotation:
-        results, preempted, readings_ns = [], 0.0, [reference.read(self.order.cpus)]
-        for method in methods:
-            result, usage = process.call(Runner.watched, method.__name__)
-            readings_ns.append(reference.read(self.order.cpus))
-            self.floor.add(max(readings_ns[-2:]))
-            results.append(result)
-            preempted = max(preempted, usage.preempted_share)
-        return _Rotation(results, max(readings_ns), preempted, max(readings_ns) / min(readings_ns) - 1 + preempted)

@@ -107,6 +107,7 @@ class Measurement:
             self._records.on_board(case, end.ran.remote_host)
         for trial in series.trials:
             self._records.add_trial(case, trial, series)
+        series.bench.timing_ns = series.spent_ns
         series.bench.trials.clear()
 
     def _measured(self, row: Summary, series: Series, timing: Timing, paired: bool, climate: Climate) -> Summary:

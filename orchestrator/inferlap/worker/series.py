@@ -58,7 +58,7 @@ class Series:
         return [ns for trial in self.trials for taken in trial.turns for ns in taken.timed.measured_ns]
 
     def latency(self) -> Latency:
-        if self.bench.case.protocol.loop in ("tflite", "tensorflow"):
+        if self.bench.case.protocol.by_rule:
             return latency.from_mean(self.measured_ns())
         return latency.from_turns(self.turns(), use_quiet=self.on_own_cores)
 

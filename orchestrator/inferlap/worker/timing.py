@@ -113,7 +113,7 @@ class Timing:
                 series.bench.warnings["unchecked"] = f"The outputs could not be read for the output check: {answer}"
             else:
                 series.answer = answer
-        if protocol.loop in ("tflite", "tensorflow"):
+        if protocol.by_rule:
             trial.warmup_ns, timed, trial.stop_reason = process.call(Runner.follow_rule, trial.loaded.first_ns)
             trial.turns.append(Taken(timed))
             series.stop_reason = trial.stop_reason

@@ -75,6 +75,17 @@ def _varint(content: mmap | bytes, at: int, end: int) -> tuple[int, int]:
     raise Corrupt("a number in it does not end")
 
 
+def _encoded_varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _encoded_varint(value >> 7)
+
+
+def encoded(number: int, value: int | bytes) -> bytes:
+    """A field that holds a count, or a text or a message."""
+    if isinstance(value, int):
+        return _encoded_varint(number << 3 | _VARINT) + _encoded_varint(value)
+    return _encoded_varint(number << 3 | _DELIMITED) + _encoded_varint(len(value)) + value
+
+
 def _signed(value: int) -> int:
     return (value + 2**63) % 2**64 - 2**63
 

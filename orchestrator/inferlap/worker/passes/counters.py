@@ -13,6 +13,7 @@ from inferlap.worker.bench import Bench, Found
 from inferlap.worker.channel import Fault
 from inferlap.worker.passes import traffic
 from inferlap.worker.passes.counting import CountingRunner, Hooked, Tally
+from inferlap.worker.passes.rotations import Rotations
 from inferlap.worker.passes.steps import op_indices
 from inferlap.worker.process import Process
 
@@ -88,14 +89,14 @@ def _count(bench: Bench, name: str, part: Part, unhooked: str | None = None) -> 
 
 def _take_turns(bench: Bench, process: Process[CountingRunner], part: Part, unhooked: str | None) -> _Counted:
     # Plain and hooked turns alternate, except with a pool: each one's would spin on into the other's counts.
-    whole = bench.rotate(process, CountingRunner.whole)[0] if len(bench.order.cpus) > 1 else None
+    whole = Rotations(bench, process, CountingRunner.whole).calm()[0] if len(bench.order.cpus) > 1 else None
     hooked = unhooked or process.call(CountingRunner.attach, bench.graph)
     if isinstance(hooked, str):
-        return _Counted(part, whole=whole or bench.rotate(process, CountingRunner.whole)[0], unhooked=hooked)
+        return _Counted(part, whole=whole or Rotations(bench, process, CountingRunner.whole).calm()[0], unhooked=hooked)
     if whole:
-        (by_step,) = bench.rotate(process, CountingRunner.by_step)
+        (by_step,) = Rotations(bench, process, CountingRunner.by_step).calm()
     else:
-        whole, by_step = bench.rotate(process, CountingRunner.whole, CountingRunner.by_step)
+        whole, by_step = Rotations(bench, process, CountingRunner.whole, CountingRunner.by_step).calm()
     return _Counted(part, whole=whole, by_step=by_step, hooked=hooked)
 
 

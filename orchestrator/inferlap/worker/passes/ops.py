@@ -1,8 +1,7 @@
 """The ops pass: each operator's time beside its static figures, and what the profiling itself cost."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import median
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,9 @@ from inferlap.store.tables import CaseRow, Kernel, Metric, Op
 from inferlap.worker import roof, topology
 from inferlap.worker.bench import Bench, Found
 from inferlap.worker.channel import Fault
+from inferlap.worker.passes import profiling
 from inferlap.worker.passes.ops_runner import OpsRunner
+from inferlap.worker.passes.profiling import Profiled
 from inferlap.worker.passes.steps import op_indices
 
 _AGREEMENT = 0.25
@@ -26,58 +27,29 @@ _NOT_RUN = "It did not run: the runtime folded it into constants, or removed it.
 _NOT_TIED = "The runtime's steps could not be tied to operators; they are listed last."
 
 
-@dataclass(frozen=True)
-class _Profiled:
-    profile: Profile
-    plain_ns: float
-    turns: Sequence[tuple[range, Sequence[int]]]
-    """For each, the places of its inferences in the profile, and their wall times."""
-    by_mean: bool
-    """The benchmark_model protocols report means; every other figure is a median."""
-
-    def steps_ns(self) -> list[NDArray[np.float64]]:
-        """For each turn, inferences by steps. Inferences that the runtime's trace lost are left out."""
-        times_ns, steps = self.profile.times_ns, range(len(self.profile.steps))
-        kept = ([times_ns[at] for at in places if at < len(times_ns) and times_ns[at]] for places, _ in self.turns)
-        return [np.array([[each.get(step, 0) for step in steps] for each in turn], float) for turn in kept if turn]
-
-
 def measure(bench: Bench) -> Found:
     levels = topology.memory_levels(bench.case.memory, bench.order.cpus[0])
     rows = operators.static_rows(bench.graph, levels) if bench.graph else []
     metrics = list(operators.static_metrics(bench.graph)) if bench.graph else []
     metrics += [_metric(f"level_bytes:{each.name}", each.size_bytes, "bytes") for each in levels if each.size_bytes]
     try:
-        profiled = _profile(bench, metrics)
-        if not (turns_ns := profiled.steps_ns()):
-            raise Fault("failed", "The runtime's profile is empty.")
+        with bench.trial(OPS, OpsRunner, bench.graph) as process:
+            # Memory is read before the profiler is attached, and is kept even if that fails.
+            metrics += [_metric(each.name, each.value, each.unit) for each in process.call(OpsRunner.memory)]
+            profiled = profiling.take(bench, process)
     except Fault as fault:
         rows = [replace(row, reason=fault.error) for row in rows]
         return Found([*rows, *_of_pass(metrics)], {"ops": f"There are no operator times: {fault.error}"})
 
     profile = profiled.profile
-    typical = np.mean if profiled.by_mean else np.median
-    step_ns = typical([typical(turn, axis=0) for turn in turns_ns], axis=0)
     indices = op_indices(profile.steps, bench.graph)
-    rows = _timed_rows(rows, profile.steps, indices, step_ns, turns_ns[0][0])
+    rows = _timed_rows(rows, profile.steps, indices, profiled.steps_ns, profiled.first_ns)
     rows = _under_roof(bench, rows, metrics)
-    metrics += _costs(profiled, turns_ns, float(step_ns.sum()))
+    metrics += _costs(profiled)
     metrics += [_metric(each.name, each.value, each.unit) for each in profile.metrics]
-    warnings = {**profile.warnings, **_disagreement(float(step_ns.sum()), profiled.plain_ns)}
+    warnings = {**profile.warnings, **_disagreement(float(profiled.steps_ns.sum()), profiled.plain_ns)}
     found: list[CaseRow] = [*rows, *_kernel_rows(profile, indices), *_of_pass(metrics)]
     return Found(found, warnings)
-
-
-def _profile(bench: Bench, metrics: list[Metric]) -> _Profiled:
-    """Memory is read before the profiler is attached, and is kept even if that fails."""
-    protocol = bench.case.protocol
-    with bench.trial(OPS, OpsRunner, bench.graph) as process:
-        metrics += [_metric(each.name, each.value, each.unit) for each in process.call(OpsRunner.memory)]
-        process.call(OpsRunner.attach)
-        plain, turns = bench.rotate(process, OpsRunner.plain_turn, OpsRunner.profiled_turn)
-        if by_rule := protocol.loop in ("tflite", "tensorflow"):
-            turns = [process.call(OpsRunner.profiled_by_rule)]
-        return _Profiled(process.call(OpsRunner.profile), median(map(median, plain)), turns, by_rule)
 
 
 def _timed_rows(
@@ -137,14 +109,13 @@ def _under_roof(bench: Bench, rows: list[Op], metrics: list[Metric]) -> list[Op]
     return roofline.place(rows, bench.graph, found)
 
 
-def _costs(profiled: _Profiled, turns_ns: Sequence[NDArray[np.float64]], sum_ns: float) -> Iterator[Metric]:
-    walls_ns = [times_ns for _, times_ns in profiled.turns]
+def _costs(profiled: Profiled) -> Iterator[Metric]:
     yield _metric("ops_plain_us", profiled.plain_ns / 1000, "us")
-    yield _metric("ops_hooked_us", median(map(median, walls_ns)) / 1000, "us")
-    yield _metric("ops_sum_us", sum_ns / 1000, "us")
-    if profiled.by_mean:
-        yield from _distribution("ops_sum", turns_ns[0].sum(axis=1) / 1000)
-        yield from _distribution("ops_hooked", np.array(walls_ns[0]) / 1000)
+    yield _metric("ops_hooked_us", profiled.hooked_ns / 1000, "us")
+    yield _metric("ops_sum_us", profiled.steps_ns.sum() / 1000, "us")
+    if profiled.loop:
+        yield from _distribution("ops_sum", profiled.loop.steps_ns.sum(axis=1) / 1000)
+        yield from _distribution("ops_hooked", np.array(profiled.loop.walls_ns) / 1000)
 
 
 def _distribution(prefix: str, us: NDArray[np.float64]) -> Iterator[Metric]:

@@ -1,6 +1,9 @@
 """The ops pass, inside its trial."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
 from time import perf_counter_ns
 
 from inferlap.backend import Hooks, Metric, Profile, Profiler
@@ -34,9 +37,18 @@ class _HookProfiler(Profiler):
         return Profile(self._hooks.steps, times_ns, warnings=self._hooks.warnings)
 
 
-class OpsRunner(Runner):
-    """Profiled turns answer with the places of their inferences in `Profile.times_ns`, and their wall times."""
+@dataclass(frozen=True)
+class ProfiledTurn:
+    places: slice
+    """Of its inferences in `Profile.times_ns`."""
+    walls_ns: Sequence[int]
 
+    @cached_property
+    def median_ns(self) -> float:
+        return median(self.walls_ns)
+
+
+class OpsRunner(Runner):
     def __init__(self, order: Order, graph: Graph | None) -> None:
         super().__init__(order)
         self._graph = graph
@@ -52,15 +64,15 @@ class OpsRunner(Runner):
 
         self.prepare(make)
 
-    def plain_turn(self) -> list[int]:
+    def plain_turn(self) -> float:
         self.rewarm(self.session.run)
-        return self.measure(self.session.run)
+        return median(self.measure(self.session.run))
 
-    def profiled_turn(self) -> tuple[range, list[int]]:
+    def profiled_turn(self) -> ProfiledTurn:
         self.rewarm(self._run)
         return self._placed(self.measure(self._run))
 
-    def profiled_by_rule(self) -> tuple[range, list[int]]:
+    def profiled_by_rule(self) -> ProfiledTurn:
         return self._placed(loops.by_rule(self.session, self._run, self.order.protocol)[0])
 
     def profile(self) -> Profile:
@@ -70,5 +82,5 @@ class OpsRunner(Runner):
         self._profiler.run()
         self._profiled += 1
 
-    def _placed(self, times_ns: list[int]) -> tuple[range, list[int]]:
-        return range(self._profiled - len(times_ns), self._profiled), times_ns
+    def _placed(self, times_ns: list[int]) -> ProfiledTurn:
+        return ProfiledTurn(slice(self._profiled - len(times_ns), self._profiled), times_ns)

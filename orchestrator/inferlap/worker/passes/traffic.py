@@ -11,6 +11,7 @@ from inferlap.store.tables import Metric
 from inferlap.worker.bench import Bench
 from inferlap.worker.channel import Fault
 from inferlap.worker.passes.counting import TrafficRunner
+from inferlap.worker.passes.rotations import Rotations
 
 SET = "memory"
 
@@ -36,7 +37,7 @@ def measure(bench: Bench, counts: Mapping[str, Sequence[Turn]]) -> list[Metric]:
     try:
         dram.Controller().close()  # Where it cannot be opened, no model is loaded for it.
         with bench.trial(COUNTERS, TrafficRunner, counter_set=SET) as process:
-            (turns,) = bench.rotate(process, TrafficRunner.traffic)
+            (turns,) = Rotations(bench, process, TrafficRunner.traffic).calm()
             process.call(TrafficRunner.verify)
     except (Uncountable, Fault) as error:
         line_bytes = bench.host.cache_line_bytes

@@ -1,0 +1,103 @@
+"""Times per node, from a copy of the optimised graph with a marker after each node that reads the clock.
+
+A marker takes a fraction of a microsecond. The runtime's own profile takes several for each node, slows the kernels
+around it, and rounds to whole ones.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from inferlap.backend import Metric, Profile, Profiler, Unsupported
+from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField, PairField, encoded
+from inferlap_backends.onnxruntime.internals import DOMAIN, OP_TYPE, add_marker
+from inferlap_backends.onnxruntime.loading import bind, load
+from inferlap_backends.onnxruntime.providers import CPU
+from inferlap_backends.onnxruntime.traced import Plan, Subject, end_profile
+
+_IDLE_MARKERS = 3
+"""They follow the last node's with nothing between them, and show what a marker costs in that very inference."""
+_LEAST_NS = 1
+"""A node that ran took some time."""
+
+
+class MarkerProfiler(Profiler):
+    """Raises `Unsupported` where markers cannot stand between the nodes."""
+
+    def __init__(self, subject: Subject) -> None:
+        if subject.providers.names != [CPU]:
+            raise Unsupported("markers are for the CPU provider")
+        if subject.setup.options["inter_op_threads"] > 1:
+            raise Unsupported("its nodes run in parallel")
+        self._graph = subject.graph
+        self._readings_ns: list[int] = []
+        self._ends: list[int] = []
+        with TemporaryDirectory(prefix="inferlap-profile-") as folder:
+            path = Path(folder) / "optimised.onnx"
+            try:
+                self._plan = _optimise(subject, path)
+                session = self._marked(subject, path)
+            except Unsupported:
+                raise
+            except Exception:  # The runtime's error classes share no other base.
+                raise Unsupported("the optimised graph did not load with markers, which read only tensors") from None
+        self._run = bind(session, subject.arrays, subject.outputs).run
+
+    def _marked(self, subject: Subject, path: Path) -> Any:
+        nodes = self._plan.nodes
+        written = [next(filter(None, node.outputs)) for node in nodes]
+        with path.open("ab") as file:
+            file.write(_markers([next(iter(subject.arrays)), *written, *written[-1:] * _IDLE_MARKERS]))
+        options = subject.options(path.parent)
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Otherwise each reader of a DequantizeLinear, a marker too, gets a copy of that node.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        # Built from C functions alone, so that a marker makes no Python frame.
+        add_marker(options, map(self._readings_ns.append, iter(perf_counter_ns, None)).__next__)
+        session = load(path, options, subject.providers)
+        subject.bind(session).run()
+        (spans,) = end_profile(session)
+        expected = [OP_TYPE, *(each for node in nodes for each in (node.op_type, OP_TYPE)), *[OP_TYPE] * _IDLE_MARKERS]
+        if [span.op_type for span in spans] != expected:
+            raise Unsupported("the markers did not run between the nodes")
+        return session
+
+    def run(self) -> None:
+        self._run()
+        self._ends.append(len(self._readings_ns))
+
+    def finish(self) -> Profile:
+        count = len(self._plan.nodes)
+        # Counted back from each end, since an inference that fails for its outputs' shapes is run again.
+        places = np.array(self._ends, int)[:, None] + np.arange(-1 - count - _IDLE_MARKERS, 0)
+        gaps_ns = np.diff(np.array(self._readings_ns)[places])
+        idle_ns = gaps_ns[:, count:].min(axis=1, keepdims=True)
+        times_ns = np.maximum(gaps_ns[:, :count] - idle_ns, _LEAST_NS)
+        removed = Metric("profiler_overhead_us", float(np.median(idle_ns)) * count / 1000, "us")
+        by_step = [dict(enumerate(each)) for each in times_ns.tolist()]
+        return Profile(self._plan.steps(self._graph), by_step, metrics=[removed, *self._plan.memory()])
+
+
+def _optimise(subject: Subject, path: Path) -> Plan:
+    session = subject.load(path.parent, path)
+    run = subject.bind(session).run
+    for _ in range(2):  # The first inference learns the memory pattern that the later ones use.
+        run()
+    *_, spans = end_profile(session)
+    return Plan.of(spans, path)
+
+
+def _markers(tensors: Sequence[str]) -> bytes:
+    """A marker on each tensor, as more fields of a model: protobuf merges what is appended to a file.
+
+    The runtime orders nodes by walking back from those that nothing reads, the last first.
+    """
+    marker = encoded(NodeField.OP_TYPE, OP_TYPE.encode()) + encoded(NodeField.DOMAIN, DOMAIN.encode())
+    nodes = (encoded(GraphField.NODES, encoded(NodeField.INPUTS, name.encode()) + marker) for name in reversed(tensors))
+    opset = encoded(PairField.KEY, DOMAIN.encode()) + encoded(PairField.VALUE, 1)
+    return encoded(ModelField.GRAPH, b"".join(nodes)) + encoded(ModelField.OPSETS, opset)

@@ -1,0 +1,63 @@
+"""Times per node from the runtime's own profile, for a session that takes no markers."""
+
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from inferlap.backend import Metric, Profile, Profiler
+from inferlap_backends.onnxruntime.events import Span
+from inferlap_backends.onnxruntime.overhead import Overhead, touch_heap
+from inferlap_backends.onnxruntime.traced import WEIGHTS, Plan, Subject, end_profile
+
+
+class TraceProfiler(Profiler):
+    def __init__(self, subject: Subject, why: str) -> None:
+        self._graph, self._why, self._runs = subject.graph, why, 0
+        self._temporary = TemporaryDirectory(prefix="inferlap-profile-")
+        folder = Path(self._temporary.name)
+        self._optimised: Path | None = folder / "optimised.onnx"
+        try:
+            self._session = subject.load(folder, self._optimised)
+        except Exception:  # A provider that compiles nodes, such as TensorRT, refuses to save the optimised graph.
+            self._optimised = None
+            self._session = subject.load(folder, None)
+        # At once, because a trial that is killed leaves its folder behind.
+        (folder / WEIGHTS).unlink(missing_ok=True)
+        self._run = subject.bind(self._session).run
+        touch_heap()
+
+    def run(self) -> None:
+        self._runs += 1
+        self._run()
+
+    def finish(self) -> Profile:
+        last: dict[int, Span] = {}
+        times_ns, removed_us = [], []
+        with self._temporary:
+            for spans in end_profile(self._session):
+                overhead = Overhead.of(spans)
+                last.update({span.index: span for span in spans})
+                times_ns.append({span.index: 1000 * overhead.time_us(span) for span in spans})
+                removed_us.append(sum(span.duration_us for span in spans) - sum(times_ns[-1].values()) / 1000)
+            plan = Plan.of(list(last.values()), self._optimised)
+        places = {index: place for place, index in enumerate(last)}
+        removed = [Metric("profiler_overhead_us", median(removed_us), "us")] if removed_us else []
+        lost = self._runs - len(times_ns)
+        return Profile(
+            plan.steps(self._graph),
+            [{places[index]: time for index, time in each.items()} for each in times_ns] + [{}] * lost,
+            metrics=[*removed, *plan.memory()],
+            warnings=self._warnings(lost),
+        )
+
+    def _warnings(self, lost: int) -> dict[str, str]:
+        warnings = {
+            "ops_estimated": f"Operator times are from onnxruntime's profile, because {self._why}. "
+            "Its own cost is estimated and taken off, so those under 20 µs are rough."
+        }
+        if lost:
+            warnings["profile_cut"] = (
+                f"onnxruntime stopped recording at its limit of events, so the profile holds {self._runs - lost} of "
+                f"{self._runs} inferences."
+            )
+        return warnings
