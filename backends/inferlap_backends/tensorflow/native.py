@@ -66,8 +66,10 @@ def _library() -> ctypes.CDLL:
     found = sorted(Path(package.origin).parent.glob("libtensorflow_cc.*")) if package and package.origin else []
     if not found:
         raise Unsupported(f"Reading a TensorFlow graph needs the package tensorflow. {INSTALL_HINT}")
+    # ctypes would bind all of its functions at once, which takes half as long again.
+    dlopen = ctypes.CFUNCTYPE(c_void_p, c_char_p, c_int)(("dlopen", ctypes.CDLL(None)))
     with _without_banner():
-        library = ctypes.CDLL(str(found[0]))
+        library = ctypes.CDLL(str(found[0]), handle=dlopen(os.fsencode(found[0]), os.RTLD_LAZY))
     for name, (result, *arguments) in _PROTOTYPES.items():
         getattr(library, name).restype, getattr(library, name).argtypes = result, arguments
     return library
