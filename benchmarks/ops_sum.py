@@ -46,18 +46,23 @@ def secs(*words: object) -> float:
         return time.perf_counter() - began
 
 
-def main(models: Path, others: Sequence[str]) -> None:
-    sums([*(str(models / name) for name in MODELS), {"path": str(models / VAD), "inputs": VAD_INPUTS}, *others])
-    print()
+def pass_cost(models: Path) -> None:
     for name in ("tiny_resnet8_fp32.tflite", "tiny_vww_fp32.onnx"):
         # Ten rounds is the least that a default run takes, so the pass's share is at its largest.
         run = ("run", f"model={models / name}", "protocol.rounds=10")
         ratio = median(secs(*run, "profile=true") / secs(*run, "profile=false") for _ in range(3))
         print(f"{name}: the ops pass adds {ratio - 1:.0%} to a default run")
+
+
+def inspect_times(models: Path) -> None:
     files = [*models.glob("*.tflite"), *models.glob("*.onnx"), *models.glob("*.pb"), *models.glob("*_savedmodel")]
-    slowest, path = max((secs("inspect", path), path) for path in files)
-    print(f"inspect: at most {slowest:.2f} s ({path.name}) over {len(files)} models")
+    tries = {path.name: [secs("inspect", path) for _ in range(5)] for path in files}
+    for name in sorted(tries, key=lambda name: median(tries[name])):
+        print(f"inspect {name}: median {median(tries[name]):.2f} s, slowest {max(tries[name]):.2f} s")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), sys.argv[2:])
+    folder, others = Path(sys.argv[1]).resolve(), sys.argv[2:]
+    sums([*(str(folder / name) for name in MODELS), {"path": str(folder / VAD), "inputs": VAD_INPUTS}, *others])
+    pass_cost(folder)
+    inspect_times(folder)

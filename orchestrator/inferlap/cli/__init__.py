@@ -85,4 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         print(f"inferlap {command}: {plain_lines(str(error))}", file=sys.stderr)
         return WRONG_USE if isinstance(error, ConfigError) else FAILED
+    if argv is None and command == "inspect":
+        # It has nothing to clean up, and a reader's native library can take a tenth of a second to unload.
+        os._exit(status)
     return status
