@@ -21,7 +21,7 @@ import psutil
 INFERLAP = str(Path(sys.executable).with_name("inferlap"))
 HEAD_IP = "10.99.0.1"
 ADDRESS = f"{HEAD_IP}:6379"
-FORK_SERVER = "worker/boot.py"
+FORK_SERVER = "worker/trial/boot.py"
 
 
 def possible() -> bool:

@@ -20,7 +20,7 @@ from inferlap.sweep.passes import counter_sets
 from inferlap.sweep.settings import Setting
 from inferlap.worker import machine, reference, topology
 from inferlap.worker.locks import cores_held
-from inferlap.worker.threads import Watch
+from inferlap.worker.trial.threads import Watch
 
 _SCHEDULER_EVENTS = (("perf::CONTEXT-SWITCHES",), ("perf::CPU-MIGRATIONS",))
 _WATCHED_CORES = 2

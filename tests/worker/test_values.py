@@ -5,8 +5,8 @@ import pytest
 
 from inferlap.errors import ModelError
 from inferlap.graph import InputRequest, InputSetting, InputSpec, Use
-from inferlap.worker import inputs, outputs
-from inferlap.worker.outputs import Answer
+from inferlap.worker.trial import inputs, outputs
+from inferlap.worker.trial.outputs import Answer
 
 
 def made(dtype, shape=(4, 50), use=None, seed=0, **setting):

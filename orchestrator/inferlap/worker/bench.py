@@ -10,11 +10,11 @@ from typing import Any, Generic, TypeVar
 from inferlap.graph import Graph
 from inferlap.job import Case
 from inferlap.store.tables import CaseRow, Host
-from inferlap.worker.channel import Fault
 from inferlap.worker.machine import Climate
 from inferlap.worker.process import Process, Server
 from inferlap.worker.reference import Floor
-from inferlap.worker.runner import Finished, Loaded, Order, Runner, Timed
+from inferlap.worker.trial.channel import Fault
+from inferlap.worker.trial.runner import Finished, Loaded, Order, Runner, Timed
 
 AnyRunner = TypeVar("AnyRunner", bound=Runner)
 

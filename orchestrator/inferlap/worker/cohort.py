@@ -9,7 +9,6 @@ from inferlap.store.encoding import Commit
 from inferlap.store.tables import Host, Metric, Summary
 from inferlap.worker import cautions, crowding, locks, machine, pairing, summary
 from inferlap.worker.bench import Bench, Found
-from inferlap.worker.channel import Fault
 from inferlap.worker.events import CaseFailed, Notify, Progress
 from inferlap.worker.machine import Climate
 from inferlap.worker.prepare import Preparer
@@ -17,6 +16,7 @@ from inferlap.worker.records import Records
 from inferlap.worker.reference import Floor
 from inferlap.worker.series import Series
 from inferlap.worker.timing import Timing
+from inferlap.worker.trial.channel import Fault
 
 _TIMING_SHARE = 0.85
 """Of a cohort's time, for the progress display."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 from inferlap.analysis import verdict
 from inferlap.job import Case, Gate
 from inferlap.store.tables import Summary
-from inferlap.worker import outputs
 from inferlap.worker.series import Series
 from inferlap.worker.timing import Timing
+from inferlap.worker.trial import outputs
 
 _COARSE_TYPES = ("float16", "bfloat16", "int8", "uint8", "int4", "uint4")
 

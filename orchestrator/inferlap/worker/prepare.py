@@ -14,15 +14,16 @@ from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import Graph
 from inferlap.job import Case
 from inferlap.store.tables import Host
-from inferlap.worker import fitting, inputs
+from inferlap.worker import fitting
 from inferlap.worker.bench import Bench
-from inferlap.worker.channel import Fault
 from inferlap.worker.events import Notify, Progress
 from inferlap.worker.process import Process, Server
 from inferlap.worker.reference import Floor
-from inferlap.worker.runner import Order
 from inferlap.worker.servers import Servers
 from inferlap.worker.topology import Core
+from inferlap.worker.trial import inputs
+from inferlap.worker.trial.channel import Fault
+from inferlap.worker.trial.runner import Order
 
 _KEPT_GRAPHS = 32
 

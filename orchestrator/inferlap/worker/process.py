@@ -13,7 +13,8 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from inferlap.worker.channel import Fault, send
+from inferlap.worker.trial import boot
+from inferlap.worker.trial.channel import Fault, send
 
 Target = TypeVar("Target")
 Result = TypeVar("Result")
@@ -45,7 +46,7 @@ class Server:
         with theirs:
             # A session of its own keeps the terminal's Ctrl-C from the trials: the node ends them itself.
             self._process = subprocess.Popen(
-                [python, "-u", Path(__file__).with_name("boot.py"), str(theirs.fileno()), *origins],
+                [python, "-u", boot.__file__, str(theirs.fileno()), *origins],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,

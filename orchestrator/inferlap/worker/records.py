@@ -15,8 +15,8 @@ from inferlap.store import encoding, tables
 from inferlap.store.encoding import Commit
 from inferlap.store.tables import CaseRow, Host, Row, Summary
 from inferlap.worker.bench import Trial
-from inferlap.worker.channel import Fault
 from inferlap.worker.series import Series
+from inferlap.worker.trial.channel import Fault
 
 
 class Records:

@@ -9,9 +9,9 @@ from inferlap.analysis import latency
 from inferlap.analysis.latency import Latency, Turns
 from inferlap.worker import reference
 from inferlap.worker.bench import Bench, Taken, Trial
-from inferlap.worker.channel import Fault
-from inferlap.worker.outputs import Answer
-from inferlap.worker.runner import Runner
+from inferlap.worker.trial.channel import Fault
+from inferlap.worker.trial.outputs import Answer
+from inferlap.worker.trial.runner import Runner
 
 
 @dataclass

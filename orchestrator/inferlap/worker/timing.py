@@ -13,9 +13,9 @@ from inferlap.analysis.student import ALPHA
 from inferlap.job import TIMING, Gate
 from inferlap.worker import machine, reference
 from inferlap.worker.bench import Taken, Trial
-from inferlap.worker.channel import Fault
-from inferlap.worker.runner import LONG_INFERENCE_NS, Runner
 from inferlap.worker.series import Series
+from inferlap.worker.trial.channel import Fault
+from inferlap.worker.trial.runner import LONG_INFERENCE_NS, Runner
 
 _SAMPLES_A_TURN = 500
 """More would fill the disk with a microsecond model's samples, and move no statistic."""

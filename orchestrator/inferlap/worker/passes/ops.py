@@ -13,11 +13,11 @@ from inferlap.job import OPS
 from inferlap.store.tables import CaseRow, Kernel, Metric, Op
 from inferlap.worker import roof, topology
 from inferlap.worker.bench import Bench, Found
-from inferlap.worker.channel import Fault
 from inferlap.worker.passes import profiling
-from inferlap.worker.passes.ops_runner import OpsRunner
 from inferlap.worker.passes.profiling import Profiled
 from inferlap.worker.passes.steps import op_indices
+from inferlap.worker.trial.channel import Fault
+from inferlap.worker.trial.ops_runner import OpsRunner
 
 _AGREEMENT = 0.25
 """Beyond this share of the plain time, the operators' sum comes with a warning."""

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from inferlap.analysis import steps
 from inferlap.backend import Profile
 from inferlap.worker.bench import Bench
-from inferlap.worker.channel import Fault
-from inferlap.worker.passes.ops_runner import OpsRunner, ProfiledTurn
 from inferlap.worker.passes.rotations import Rotations
 from inferlap.worker.process import Process
+from inferlap.worker.trial.channel import Fault
+from inferlap.worker.trial.ops_runner import OpsRunner, ProfiledTurn
 
 _TIMING_SHARE = 0.25
 """On a noisy machine the trial takes more turns, until it has run for this share of the case's timing trials."""

@@ -7,7 +7,7 @@ from typing import Any, Generic
 from inferlap.worker import reference
 from inferlap.worker.bench import AnyRunner, Bench
 from inferlap.worker.process import Process
-from inferlap.worker.runner import Runner
+from inferlap.worker.trial.runner import Runner
 
 _PASS_SHARE = 0.15
 """Of `protocol.max_secs`, for one trial of a pass."""

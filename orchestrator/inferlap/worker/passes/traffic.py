@@ -9,9 +9,9 @@ from inferlap.counters.causes import Uncountable
 from inferlap.job import COUNTERS
 from inferlap.store.tables import Metric
 from inferlap.worker.bench import Bench
-from inferlap.worker.channel import Fault
-from inferlap.worker.passes.counting import TrafficRunner
 from inferlap.worker.passes.rotations import Rotations
+from inferlap.worker.trial.channel import Fault
+from inferlap.worker.trial.counting import TrafficRunner
 
 SET = "memory"
 

@@ -15,9 +15,9 @@ from inferlap.counters.splitting import Part
 from inferlap.counters.trying import PROVIDERS
 from inferlap.errors import Unsupported
 from inferlap.graph import Graph
-from inferlap.worker import threads
-from inferlap.worker.loops import Run
-from inferlap.worker.runner import Loaded, Order, Runner
+from inferlap.worker.trial import threads
+from inferlap.worker.trial.loops import Run
+from inferlap.worker.trial.runner import Loaded, Order, Runner
 
 _IDLE_SECS, _IDLE_TRIES = 0.01, 20
 

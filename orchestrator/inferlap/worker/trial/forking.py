@@ -13,11 +13,11 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import NoReturn
 
-from inferlap.worker.channel import Fault, explain, send
+from inferlap.worker.trial.channel import Fault, explain, send
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
-_CORE = ("numpy.random", "inferlap.worker.runner")
+_CORE = ("numpy.random", "inferlap.worker.trial.runner")
 
 
 def serve(descriptor: int) -> NoReturn:

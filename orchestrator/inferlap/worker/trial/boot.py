@@ -17,7 +17,7 @@ def main() -> None:
         assert spec and spec.loader
         sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
-    import_module("inferlap.worker.forking").serve(int(sys.argv[1]))
+    import_module("inferlap.worker.trial.forking").serve(int(sys.argv[1]))
 
 
 if __name__ == "__main__":

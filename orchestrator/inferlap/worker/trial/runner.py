@@ -18,10 +18,10 @@ from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import InputSpec, Shape
 from inferlap.graph.guesses import shape_keys
 from inferlap.job import Protocol
-from inferlap.worker import inputs, loops, outputs, threads
-from inferlap.worker.channel import explain
-from inferlap.worker.loops import Run
-from inferlap.worker.threads import Usage, Watch
+from inferlap.worker.trial import inputs, loops, outputs, threads
+from inferlap.worker.trial.channel import explain
+from inferlap.worker.trial.loops import Run
+from inferlap.worker.trial.threads import Usage, Watch
 
 LONG_INFERENCE_NS = 50e6
 """Above this, refilling the caches is too small a part of an inference to be worth a run of its own."""

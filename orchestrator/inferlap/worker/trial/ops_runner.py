@@ -8,9 +8,9 @@ from time import perf_counter_ns
 
 from inferlap.backend import Hooks, Metric, Profile, Profiler
 from inferlap.graph import Graph
-from inferlap.worker import loops
-from inferlap.worker.loops import Run
-from inferlap.worker.runner import Order, Runner
+from inferlap.worker.trial import loops
+from inferlap.worker.trial.loops import Run
+from inferlap.worker.trial.runner import Order, Runner
 
 
 class _HookProfiler(Profiler):
