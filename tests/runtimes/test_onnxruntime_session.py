@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from inferlap.backend import ModelError, Unsupported
 from inferlap.graph import InputRequest
-from inferlap_backends.onnxruntime.events import inferences
-from inferlap_backends.onnxruntime.overhead import Overhead
+from inferlap_backends.onnxruntime.profiling.events import inferences
+from inferlap_backends.onnxruntime.profiling.overhead import Overhead
 
 
 def saved(folder, text):

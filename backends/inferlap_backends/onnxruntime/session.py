@@ -10,10 +10,9 @@ from inferlap.backend import ModelError, Profiler, Ran, Session, Setup, Unsuppor
 from inferlap.graph import Graph, InputSpec
 from inferlap_backends.onnxruntime.failures import check_shapes, load_failure, run_failure
 from inferlap_backends.onnxruntime.loading import Arrays, bind, load, session_options
-from inferlap_backends.onnxruntime.marker_profiler import MarkerProfiler
+from inferlap_backends.onnxruntime.profiling import best_profiler
+from inferlap_backends.onnxruntime.profiling.reloading import Loader
 from inferlap_backends.onnxruntime.providers import choose, placement
-from inferlap_backends.onnxruntime.trace_profiler import TraceProfiler
-from inferlap_backends.onnxruntime.traced import Subject
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
@@ -80,11 +79,7 @@ class OnnxSession(Session):
             self._session = load(self._setup.path, options, self._providers)
             self.feed(self._arrays)
             self.run()
-        subject = Subject(self._setup, self._providers, self._arrays, self._outputs, graph)
-        try:
-            return MarkerProfiler(subject)
-        except Unsupported as why:
-            return TraceProfiler(subject, str(why))
+        return best_profiler(Loader(self._setup, self._providers, self._arrays, self._outputs), graph)
 
 
 def _tensors(result: Any) -> dict[str, NDArray[Any]]:

@@ -14,11 +14,13 @@ import numpy as np
 import onnxruntime as ort
 
 from inferlap.backend import Metric, Profile, Profiler, Unsupported
+from inferlap.graph import Graph
 from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField, PairField, encoded
 from inferlap_backends.onnxruntime.internals import DOMAIN, OP_TYPE, add_marker
 from inferlap_backends.onnxruntime.loading import bind, load
+from inferlap_backends.onnxruntime.profiling.plan import Plan
+from inferlap_backends.onnxruntime.profiling.reloading import Loader, end_profile
 from inferlap_backends.onnxruntime.providers import CPU
-from inferlap_backends.onnxruntime.traced import Plan, Subject, end_profile
 
 _IDLE_MARKERS = 3
 """They follow the last node's with nothing between them, and show what a marker costs in that very inference."""
@@ -29,38 +31,38 @@ _LEAST_NS = 1
 class MarkerProfiler(Profiler):
     """Raises `Unsupported` where markers cannot stand between the nodes."""
 
-    def __init__(self, subject: Subject) -> None:
-        if subject.providers.names != [CPU]:
+    def __init__(self, loader: Loader, graph: Graph | None) -> None:
+        if loader.providers.names != [CPU]:
             raise Unsupported("markers are for the CPU provider")
-        if subject.setup.options["inter_op_threads"] > 1:
+        if loader.setup.options["inter_op_threads"] > 1:
             raise Unsupported("its nodes run in parallel")
-        self._graph = subject.graph
+        self._graph = graph
         self._readings_ns: list[int] = []
         self._ends: list[int] = []
         with TemporaryDirectory(prefix="inferlap-profile-") as folder:
             path = Path(folder) / "optimised.onnx"
             try:
-                self._plan = _optimise(subject, path)
-                session = self._marked(subject, path)
+                self._plan = _optimise(loader, path)
+                session = self._marked(loader, path)
             except Unsupported:
                 raise
             except Exception:  # The runtime's error classes share no other base.
                 raise Unsupported("the optimised graph did not load with markers, which read only tensors") from None
-        self._run = bind(session, subject.arrays, subject.outputs).run
+        self._run = bind(session, loader.arrays, loader.outputs).run
 
-    def _marked(self, subject: Subject, path: Path) -> Any:
+    def _marked(self, loader: Loader, path: Path) -> Any:
         nodes = self._plan.nodes
         written = [next(filter(None, node.outputs)) for node in nodes]
         with path.open("ab") as file:
-            file.write(_markers([next(iter(subject.arrays)), *written, *written[-1:] * _IDLE_MARKERS]))
-        options = subject.options(path.parent)
+            file.write(_markers([next(iter(loader.arrays)), *written, *written[-1:] * _IDLE_MARKERS]))
+        options = loader.options(path.parent)
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Otherwise each reader of a DequantizeLinear, a marker too, gets a copy of that node.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         # Built from C functions alone, so that a marker makes no Python frame.
         add_marker(options, map(self._readings_ns.append, iter(perf_counter_ns, None)).__next__)
-        session = load(path, options, subject.providers)
-        subject.bind(session).run()
+        session = load(path, options, loader.providers)
+        loader.bind(session).run()
         (spans,) = end_profile(session)
         expected = [OP_TYPE, *(each for node in nodes for each in (node.op_type, OP_TYPE)), *[OP_TYPE] * _IDLE_MARKERS]
         if [span.op_type for span in spans] != expected:
@@ -83,9 +85,9 @@ class MarkerProfiler(Profiler):
         return Profile(self._plan.steps(self._graph), by_step, metrics=[removed, *self._plan.memory()])
 
 
-def _optimise(subject: Subject, path: Path) -> Plan:
-    session = subject.load(path.parent, path)
-    run = subject.bind(session).run
+def _optimise(loader: Loader, path: Path) -> Plan:
+    session = loader.load(path.parent, path)
+    run = loader.bind(session).run
     for _ in range(2):  # The first inference learns the memory pattern that the later ones use.
         run()
     *_, spans = end_profile(session)

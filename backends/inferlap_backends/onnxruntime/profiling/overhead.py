@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median
 
-from inferlap_backends.onnxruntime.events import Span
+from inferlap_backends.onnxruntime.profiling.events import Span
 
 # The inner part, in gaps. It grows with what is written out: each tensor's shape, and the state of a thread pool.
 # Fitted with onnxruntime 1.32 on x86-64, at one and two threads; a further thread's share follows its count of fields.

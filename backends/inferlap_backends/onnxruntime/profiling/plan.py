@@ -1,56 +1,15 @@
-"""A session with the runtime's own profile on: what it ran, in which order, and for which of the model's operators."""
+"""What a profiled session ran, in which order, and for which of the model's operators."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from inferlap.backend import Metric, Setup, Step
+from inferlap.backend import Metric, Step
 from inferlap.graph import Graph
 from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField, TensorField, open_model
-from inferlap_backends.onnxruntime.events import Span, inferences
-from inferlap_backends.onnxruntime.loading import Arrays, Call, bind, load, session_options
-from inferlap_backends.onnxruntime.mapping import Node, operators_of
-from inferlap_backends.onnxruntime.providers import Providers
-
-WEIGHTS = "weights"
-_ERRORS_ONLY = 3
-
-
-@dataclass(frozen=True)
-class Subject:
-    """What a profiler loads again."""
-
-    setup: Setup
-    providers: Providers
-    arrays: Arrays
-    outputs: Sequence[str]
-    graph: Graph | None
-
-    def options(self, folder: Path) -> Any:
-        options = session_options(self.setup, shares_cores=True)
-        options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
-        options.log_severity_level = _ERRORS_ONLY
-        return options
-
-    def bind(self, session: Any) -> Call:
-        # Finding out whether shapes vary would put a failed inference into the profile.
-        return bind(session, self.arrays, self.outputs, shapes_vary=True)
-
-    def load(self, folder: Path, optimised: Path | None) -> Any:
-        """Saves the optimised graph there, with its weights beside it: a protobuf holds at most 2 GB."""
-        options = self.options(folder)
-        if optimised:
-            options.optimized_model_filepath = str(optimised)
-            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", WEIGHTS)
-        return load(self.setup.path, options, self.providers)
-
-
-def end_profile(session: Any) -> Iterator[list[Span]]:
-    """The nodes of each inference so far. The session runs on without a profile."""
-    with Path(session.end_profiling()).open(encoding="utf-8", errors="replace") as lines:
-        yield from inferences(lines)
+from inferlap_backends.onnxruntime.profiling.events import Span
+from inferlap_backends.onnxruntime.profiling.mapping import Node, operators_of
 
 
 @dataclass(frozen=True)

@@ -5,25 +5,27 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from inferlap.backend import Metric, Profile, Profiler
-from inferlap_backends.onnxruntime.events import Span
-from inferlap_backends.onnxruntime.overhead import Overhead, touch_heap
-from inferlap_backends.onnxruntime.traced import WEIGHTS, Plan, Subject, end_profile
+from inferlap.graph import Graph
+from inferlap_backends.onnxruntime.profiling.events import Span
+from inferlap_backends.onnxruntime.profiling.overhead import Overhead, touch_heap
+from inferlap_backends.onnxruntime.profiling.plan import Plan
+from inferlap_backends.onnxruntime.profiling.reloading import WEIGHTS, Loader, end_profile
 
 
 class TraceProfiler(Profiler):
-    def __init__(self, subject: Subject, why: str) -> None:
-        self._graph, self._why, self._runs = subject.graph, why, 0
+    def __init__(self, loader: Loader, graph: Graph | None, why: str) -> None:
+        self._graph, self._why, self._runs = graph, why, 0
         self._temporary = TemporaryDirectory(prefix="inferlap-profile-")
         folder = Path(self._temporary.name)
         self._optimised: Path | None = folder / "optimised.onnx"
         try:
-            self._session = subject.load(folder, self._optimised)
+            self._session = loader.load(folder, self._optimised)
         except Exception:  # A provider that compiles nodes, such as TensorRT, refuses to save the optimised graph.
             self._optimised = None
-            self._session = subject.load(folder, None)
+            self._session = loader.load(folder, None)
         # At once, because a trial that is killed leaves its folder behind.
         (folder / WEIGHTS).unlink(missing_ok=True)
-        self._run = subject.bind(self._session).run
+        self._run = loader.bind(self._session).run
         touch_heap()
 
     def run(self) -> None:
