@@ -46,6 +46,7 @@ ODD_NAMES = [
         CLEAN.replace("software", "Software").replace("CYCLES", "cycles"),
         CLEAN.replace("matrix", "Matrix").replace("threads", "THREADS"),
         CLEAN.replace("[", "").replace("]", ""),
+        CLEAN + "tags: {é: , 模型 : }\n",
         CLEAN.replace("  ", "\xa0\xa0").replace(": ", ":\xa0").replace(", ", ",\xa0"),
         CLEAN.replace("[1, 2]", "1,2"),
         CLEAN.replace("[1, 2]", "['1', 2.0]"),
@@ -61,6 +62,29 @@ ODD_NAMES = [
 )
 def test_a_file_as_it_is_saved(write, saved):
     assert plan(write("s.YML", saved)) == plan(write("s.yaml", CLEAN))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_the_first_line_is_read_like_any_other_however_the_file_is_saved(write, encoding, newline):
+    write("common/base.yaml", f"# Shared{newline}# @package _global_{newline}seed: 5".encode(encoding))
+    (case,) = plan(write("s.yaml", f"model: *.onnx{newline}defaults: [common/base]".encode(encoding))).cases
+    assert (case.model.name, case.seed) == ("c.onnx", 5)
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("model.inputs.x.shape: 1,224,224", "model.inputs.x.shape: [1, 224, 224]"),
+        ("model.inputs.x.range: 0,255", "model.inputs.x.range: [0, 255]"),
+        ("counters: No", "counters: []"),
+        ("counters: {Name: x, Events: perf::cycles}", "counters: {name: x, events: [perf::CYCLES]}"),
+        ("memory: {Levels: {Name: L2, SIZE_BYTES: 1KiB}}", "memory: {levels: [{name: L2, size_bytes: 1024}]}"),
+        ("Sweep: Scaling", "sweep: scaling"),
+    ],
+)
+def test_a_value_as_it_is_typed(write, typed, clean):
+    assert plan(write("s.yaml", typed), "a.tflite") == plan(write("s.yaml", clean), "a.tflite")
 
 
 @pytest.mark.parametrize("name", ODD_NAMES)

@@ -100,6 +100,8 @@ class Expander:
     def _checked(self, setting: Setting) -> str:
         text = validation.as_text(setting.value).strip()
         if setting.key == "model":
+            if not text:
+                raise setting.error("the model's path is empty. Name a file, or leave it out to run the demo.")
             return text
         names = _choices(setting.key)
         name: str | None = next((each for each in names if each.casefold() == text.casefold()), None)
@@ -130,7 +132,6 @@ def _with_own(settings: Settings, setting: Setting, own: Sequence[Setting]) -> S
 
 
 def _names(settings: Settings, whole_sweep: bool) -> list[str]:
-
     return [
         name
         for name, setting in settings.items()

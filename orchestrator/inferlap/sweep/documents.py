@@ -17,10 +17,10 @@ SUFFIXES = (".yaml", ".yml")
 
 _WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d+)?")
-_BLOCK_VALUE = re.compile(rb"^( *(?:- +)?(?:[\w.]+: +)?)([^\s\"'#][^\r\n]{0,1000})", re.MULTILINE)
+_BLOCK_VALUE = re.compile(r"^( *(?:- +)?(?:[\w.]+: +)?)([^\s\"'#].{0,1000})", re.MULTILINE)
 # Text that was copied from a web page has no-break spaces in its indentation and after its colons.
-_LAYOUT = re.compile(rb"(?:^|(?<=[:,]))(?: |\xc2\xa0|-(?= |\xc2\xa0))+", re.MULTILINE)
-_PACKAGE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*#[^\n]*\n)*?\s*# *@package +(\S+)")
+_LAYOUT = re.compile(r"(?:^|(?<=[:,]))(?:[ \xa0]|-(?=[ \xa0]))+", re.MULTILINE)
+_PACKAGE = re.compile(r"(?:\s*#.*\n)*?\s*# *@package +(\S+)")
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,15 @@ class Origin:
     """What its relative paths start from."""
     line: int | None = None
 
+    @classmethod
+    def file(cls, path: Path) -> "Origin":
+        return cls(str(path), path.absolute().parent)
+
     def __str__(self) -> str:
         return f"{self.source}, line {self.line}" if self.line else self.source
+
+    def at(self, line: int) -> "Origin":
+        return Origin(self.source, self.folder, line)
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(f"{self}: {message}")
@@ -69,8 +76,24 @@ def scalar(text: str) -> Any:
     return None if text.lower() == "null" else _WORDS.get(text, text)
 
 
+def as_list(value: Any) -> list[Any]:
+    """One value may stand for a list."""
+    return value if isinstance(value, list) else [value]
+
+
 def read(path: Path) -> Document:
-    origin = Origin(str(path), path.absolute().parent)
+    origin = Origin.file(path)
+    text = _LAYOUT.sub(lambda spaces: spaces[0].replace("\xa0", " "), _text(path, origin))
+    try:
+        document = _Builder(_quote_paths(text, origin), origin).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, origin) from None
+    if header := _PACKAGE.match(text[:1000]):
+        document.package = header[1]
+    return document
+
+
+def _text(path: Path, origin: Origin) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -78,17 +101,13 @@ def read(path: Path) -> Document:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise origin.error(f"a config's limit is {MAX_FILE_BYTES >> 20} MiB. Name many models by a folder or a glob.")
-    data = _LAYOUT.sub(lambda spaces: spaces[0].replace(b"\xc2\xa0", b" "), data)
     try:
-        document = _Builder(_quote_paths(data, origin), origin).document()
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, data, origin) from None
+        text: str = yaml.reader.Reader(data).prefix(len(data))
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        raise ConfigError(f"{path}, line {line}: {error.reason}. Save the file as UTF-8 text.") from None
-    if header := _PACKAGE.match(data[:1000]):
-        document.package = os.fsdecode(header[1])
-    return document
+        raise origin.at(line).error(f"{error.reason}. Save the file as UTF-8 text.") from None
+    # The reader keeps the byte-order mark, and ends the text with a NUL.
+    return re.sub(r"\r\n?", "\n", text.strip("\ufeff\0"))
 
 
 def from_python(value: Any, depth: int = 0) -> Any:
@@ -102,32 +121,33 @@ def from_python(value: Any, depth: int = 0) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _quote_paths(data: bytes, origin: Origin) -> bytes:
+def _quote_paths(content: str, origin: Origin) -> str:
     """YAML takes `*.onnx` for an alias, `[v2] a.onnx` for a list and `a #2.onnx` for a comment. People do not."""
 
-    def quote(line: re.Match[bytes]) -> bytes:
-        whole = os.fsdecode(line[2]).rstrip()
+    def quote(line: re.Match[str]) -> str:
+        whole = line[2].rstrip()
         for text in dict.fromkeys((whole, re.sub(r"\s+# .*", "", whole))):
             if re.fullmatch(r"\*\S*[./][^#]*", text) or (re.search(r"^[\[{&!@%]| #", text) and origin.holds(text)):
-                return line[1] + os.fsencode(json.dumps(text, ensure_ascii=False))
+                return line[1] + json.dumps(text, ensure_ascii=False)
         return line[0]
 
-    return _BLOCK_VALUE.sub(quote, data)
+    return _BLOCK_VALUE.sub(quote, content)
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, origin: Origin) -> ConfigError:
-    lines = data.splitlines()
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: Origin) -> ConfigError:
+    lines = text.splitlines()
     marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(lines)]
     line = marks[0] if marks else len(lines) - 1
-    if re.match(rb" *-? *\t", lines[line]):
-        return ConfigError(f"{origin}, line {line + 1}: YAML forbids a tab in the indentation. Use spaces.")
-    if lines[line].startswith(b"```"):
-        return ConfigError(f"{origin}, line {line + 1}: a Markdown fence is no part of YAML. Delete the ``` lines.")
+    where = origin.at(line + 1)
+    if re.match(r" *-? *\t", lines[line]):
+        return where.error("YAML forbids a tab in the indentation. Use spaces.")
+    if lines[line].startswith("```"):
+        return where.error("a Markdown fence is no part of YAML. Delete the ``` lines.")
     if "nesting" in str(error.problem):
-        return ConfigError(f"{origin}, line {line + 1}: {TOO_DEEP}")
+        return where.error(TOO_DEEP)
     begun = f" {error.context} that begins on line {marks[1] + 1}" if len(set(marks)) == 2 else ""
-    return ConfigError(
-        f"{origin}, line {line + 1}: not valid YAML: {error.problem}{begun}. "
+    return where.error(
+        f"not valid YAML: {error.problem}{begun}. "
         "Check the indentation and the brackets, and quote a value that holds any of []{}*#: itself."
     )
 
@@ -135,9 +155,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, origin: Origin) -> C
 class _Builder:
     """Works from the parser's events, so the limits apply before anything large or deep exists."""
 
-    def __init__(self, data: bytes, origin: Origin) -> None:
-        self._events: Iterator[Any] = yaml.parse(data, Loader=yaml.CSafeLoader)
-        self._origin = origin
+    def __init__(self, text: str, origin: Origin) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, Loader=yaml.CSafeLoader)
+        self._text, self._origin = text, origin
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = 0
         self._deepest = 0
@@ -154,7 +174,7 @@ class _Builder:
         return found or Document()
 
     def _at(self, event: Any) -> Origin:
-        return Origin(self._origin.source, self._origin.folder, event.start_mark.line + 1)
+        return self._origin.at(event.start_mark.line + 1)
 
     def _count(self, event: Any, values: int, depth: int) -> None:
         self._values += values
@@ -203,9 +223,16 @@ class _Builder:
         for event in self._until(yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._at(event).error("a key must be plain text. Quote a value that starts with { or [.")
-            key, value = event.value.strip(), self._node(next(self._events), depth)
+            key, value_event = event.value.strip(), next(self._events)
+            # Within braces, YAML takes the `1` of `{GPUS: 0,1}` and all of `{commit:abc}` for keys without a value.
+            if ":" not in self._text[event.end_mark.index : value_event.start_mark.index]:
+                raise self._at(event).error(
+                    f"{key} is ambiguous within braces. Write `KEY: VALUE` with a space, "
+                    "a list in [brackets], and a text with commas in quotes."
+                )
+            value = self._node(value_event, depth)
             if key == "<<":
-                merged += [(each, event) for each in (value if isinstance(value, list) else [value])]
+                merged += [(each, event) for each in as_list(value)]
             elif key in mapping:
                 raise self._at(event).error(f"duplicate key {key}: line {mapping.origins[key].line} has it too.")
             else:

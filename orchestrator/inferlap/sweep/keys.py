@@ -1,5 +1,6 @@
 """Every key of a sweep, declared once. Validation, the JSON Schema and the manual's table come from here."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -56,7 +57,7 @@ def _share(value: Any) -> float:
         share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         share = -1
-    if not share >= 0 or share == float("inf") or (share >= 1 and not text.endswith("%")):
+    if not share >= 0 or share == math.inf or (share >= 1 and not text.endswith("%")):
         raise ValueError("Give a share below 1, such as 0.05, or a percentage with its sign, such as 5%")
     return share
 
@@ -72,12 +73,14 @@ def _tensor(value: Any) -> Any:
 
 
 def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
-    if ends[0] > ends[1]:
-        raise ValueError("Give the low end first")
+    if not -math.inf < ends[0] <= ends[1] < math.inf:
+        raise ValueError("Give two finite numbers, the low end first")
     return ends
 
 
 def _local(value: Any) -> Any:
+    if value == "":
+        raise ValueError("Give a folder, or leave the key out")
     if "://" in str(value):
         raise ValueError("Give a local folder, and copy it elsewhere afterwards")
     return str(value) if isinstance(value, int | float) else value
@@ -197,7 +200,7 @@ def canonical(name: str) -> str:
         given, dot, entry = rest.partition(".")
         names = {each.lower(): each for backend in plugins.backends().values() for each in backend.options}
         return f"backend.{names.get(given.lower(), given)}{dot}{entry}"
-    return name.lower() if name.lower() in (*SECTIONS, "matrix") else name
+    return name.lower() if name.lower() in (*SECTIONS, "matrix", "sweep") else name
 
 
 def is_option(name: str) -> bool:

@@ -14,7 +14,7 @@ from inferlap.errors import ConfigError, nearest
 from inferlap.job import CounterSet, MemoryLevel, MemoryTarget
 from inferlap.sweep import grammar
 from inferlap.sweep.catalog import SHIPPED, Catalog
-from inferlap.sweep.documents import Origin
+from inferlap.sweep.documents import Origin, as_list
 from inferlap.sweep.keys import Name
 from inferlap.sweep.settings import Setting
 from inferlap.sweep.validation import checked
@@ -30,7 +30,7 @@ def counter_sets(setting: Setting, catalog: Catalog) -> tuple[CounterSet, ...]:
     if isinstance(value, str):
         value = grammar.parse(value, setting.origin, catalog.entries("counters"))
     sets, events = [], []
-    for item in value if isinstance(value, list) else [value]:
+    for item in as_list(value):
         if isinstance(item, Mapping):
             sets.append(_counter_set(item, setting))
         elif isinstance(item, list):
@@ -38,9 +38,9 @@ def counter_sets(setting: Setting, catalog: Catalog) -> tuple[CounterSet, ...]:
         elif path := catalog.find("counters", str(item)):
             document = catalog.entry("counters", path)
             sets.append(_counter_set({"name": path.stem, **document}, _in(path, setting), path.is_relative_to(SHIPPED)))
-        elif item and str(item).lower() not in ("none", "off"):
+        elif item and (word := str(item).lower()) not in ("none", "off", "no", "false"):
             known = catalog.entries("counters")
-            if str(item).isalpha() and get_close_matches(str(item).lower(), known, cutoff=0.7):
+            if word in ("on", "yes", "true") or (word.isalpha() and get_close_matches(word, known, cutoff=0.7)):
                 raise setting.error(f"there is no counter set {item}. {nearest(str(item), known)}")
             events.append(str(item))
     unique = tuple(dict.fromkeys([*sets, *([_counter_set({"events": events}, setting)] if events else [])]))
@@ -60,10 +60,10 @@ def memory_target(setting: Setting, catalog: Catalog) -> MemoryTarget:
         if (path := catalog.find("memory", str(value))) is None:
             raise setting.error(f"there is no memory target {value}. {nearest(str(value), catalog.entries('memory'))}")
         value, setting = {"name": path.stem, **catalog.entry("memory", path)}, _in(path, setting)
-    _check_fields(value, ("name", "levels"), setting)
+    value = _fields(value, ("name", "levels"), setting)
     levels = []
-    for level in checked(value.get("levels") or [], tuple[dict[str, Any], ...], setting):
-        _check_fields(level, ("name", "size_bytes"), setting)
+    for given in checked(as_list(value.get("levels") or []), tuple[dict[str, Any], ...], setting):
+        level = _fields(given, ("name", "size_bytes"), setting)
         size = checked(level.get("size_bytes"), _Size, replace(setting, key="memory.levels.size_bytes"))
         name = checked(level.get("name"), Name, replace(setting, key="memory.levels.name"))
         levels.append(MemoryLevel(name, size and int(size)))
@@ -82,9 +82,8 @@ def written(value: CounterSet | MemoryTarget, group: str) -> Any:
 
 
 def _counter_set(fields: Mapping[str, Any], setting: Setting, shipped: bool = False) -> CounterSet:
-    _check_fields(fields, ("name", "events", "together"), setting)
-    given = fields.get("events")
-    figures = [each if isinstance(each, list) else [each] for each in (given if isinstance(given, list) else [given])]
+    fields = _fields(fields, ("name", "events", "together"), setting)
+    figures = [as_list(each) for each in as_list(fields.get("events"))]
     events = checked(figures, Annotated[tuple[_Events, ...], Field(min_length=1)], setting)
     together = checked(fields.get("together") or [], tuple[_Events, ...], setting)
     if not shipped:
@@ -106,11 +105,12 @@ def _event(name: str, setting: Setting) -> str:
         raise setting.error(str(error)) from None
 
 
-def _check_fields(given: Mapping[str, Any], known: tuple[str, ...], setting: Setting) -> None:
+def _fields(given: Mapping[str, Any], known: tuple[str, ...], setting: Setting) -> dict[str, Any]:
     for name in given:
-        if name not in known:
+        if name.lower() not in known:
             raise setting.error(f"{setting.key} has no key {name}. {nearest(name, known)}")
+    return {name.lower(): value for name, value in given.items()}
 
 
 def _in(path: Path, setting: Setting) -> Setting:
-    return replace(setting, origin=Origin(str(path), path.parent))
+    return replace(setting, origin=Origin.file(path))

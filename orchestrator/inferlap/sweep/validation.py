@@ -1,6 +1,7 @@
 """A setting's values, checked against its key's type."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
@@ -16,6 +17,9 @@ from inferlap.sweep.keys import Key
 from inferlap.sweep.settings import Setting
 
 _MISSING = "???"
+_GROUPED_DIGITS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+,\d+")
+_DECIMAL_COMMA = re.compile(r"\d+,\d+")
+_SPLIT_THOUSANDS = re.compile(r"(?<![^,])[1-9]\d{0,2}(,\d{3})*,0\d\d(?!\d)")
 
 
 @lru_cache(maxsize=1024)
@@ -68,12 +72,21 @@ def _values(value: Any, setting: Setting, key: Key) -> list[Any]:
     except ConfigError:
         if not listed or (parsed := grammar.parse(value, setting.origin)) == value:
             raise
-    if re.fullmatch(r"\d+,\d+" if _takes(_adapter(key.type), 0.5) else r"\d{1,3}(,\d{3})+", value):
+    if _may_be_one_number(value, key):
         raise setting.error(f"{setting.key}: {value} is ambiguous. Write a number without a comma, or [{value}].")
     return _values(parsed, setting, key)
 
 
+def _may_be_one_number(text: str, key: Key) -> bool:
+    if takes_lists(key.type):
+        return False
+    return bool(_GROUPED_DIGITS.fullmatch(text) or (_DECIMAL_COMMA.fullmatch(text) and _takes(key.type, 0.5)))
+
+
 def _list_values(given: list[Any], setting: Setting, key: Key) -> list[Any]:
+    split = _SPLIT_THOUSANDS.search(",".join(map(str, given)))
+    if split and not _takes(key.type, "000"):
+        raise setting.error(f"{setting.key}: {split[0]} is ambiguous. Write a number without a comma.")
     readings = {"whole": [list(given)], "axis": given}
     errors = {}
     for reading in ("axis", "whole") if isinstance(given, Choice) else ("whole", "axis"):
@@ -103,21 +116,22 @@ def _one(value: Any, setting: Setting, key: Key) -> Any:
         if _takes_path_or_name(key.type) and (re.search("[/$]", value) or setting.origin.holds(value)):
             value = Path(value)
     try:
-        return _absolute(_validate(value, _adapter(key.type)), setting)
+        return _absolute(_validate(value, key.type), setting)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input should", "It should")
         advice = nearest(as_text(value), words) if words else f"{reason}."
         raise setting.error(f"{setting.key} cannot be {as_text(value)[:200] or 'empty'}. {advice}") from None
 
 
-def _validate(value: Any, adapter: TypeAdapter[Any]) -> Any:
+def _validate(value: Any, kind: Any) -> Any:
     """`true` is text to a key that takes text, and never the number 1."""
-    return adapter.validate_python(as_text(value) if isinstance(value, bool) and not _takes(adapter, True) else value)
+    is_text = isinstance(value, bool) and not _takes(kind, True)
+    return _adapter(kind).validate_python(as_text(value) if is_text else value)
 
 
-def _takes(adapter: TypeAdapter[Any], value: Any) -> bool:
+def _takes(kind: Any, value: Any) -> bool:
     try:
-        return repr(adapter.validate_python(value)) == repr(value)
+        return repr(_adapter(kind).validate_python(value)) == repr(value)
     except ValidationError:
         return False
 
@@ -143,7 +157,10 @@ def takes_lists(kind: Any) -> bool:
 
 def _absolute(value: Any, setting: Setting) -> Any:
     if isinstance(value, Path):
-        return setting.origin.path(value)
+        path = setting.origin.path(value)
+        if (unset := re.search(r"\$[A-Za-z_]\w*", os.path.expandvars(value))) and not os.path.lexists(path):
+            raise setting.error(f"{setting.key} uses the variable {unset[0]}, which is not set.")
+        return path
     if isinstance(value, list | tuple):
         return type(value)(_absolute(each, setting) for each in value)
     return {name: _absolute(each, setting) for name, each in value.items()} if isinstance(value, dict) else value
