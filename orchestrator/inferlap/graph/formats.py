@@ -53,7 +53,7 @@ def _write_onnx(name: str, path: Path) -> None:
 
 
 def _onnx_companions(path: Path) -> Sequence[str]:
-    from inferlap.graph.onnx.wire import external_files
+    from inferlap.graph.onnx.files import external_files
 
     return external_files(path)
 

@@ -78,6 +78,11 @@ def attention(queries: int, keys: int, heads: int, key_width: int, value_width: 
     return matrix_product(scores, key_width + value_width) + elementwise(scores, 1 + SOFTMAX_FLOPS)
 
 
+def fourier(output: Shape, points: int) -> Cost:
+    """The customary 5 n log2 n of a complex transform, for each transform of that many points."""
+    return elementwise(output, 5 * (points - 1).bit_length())
+
+
 def _labels(term: str, rank: int) -> list[str]:
     """A term's letters, with an ellipsis spelt out as numbers that count from the right, as broadcasting does."""
     before, dots, after = term.partition("...")

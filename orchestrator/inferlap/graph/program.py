@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from inferlap.errors import ModelError
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.model import Access
@@ -16,8 +17,10 @@ MAX_VALUES = 1024
 """Only tensors up to this many elements are read or computed: enough for any shape, axis list or padding."""
 
 MAX_RANK = 32
-MAX_NESTING = 32
+_MAX_NESTING = 32
 """Of bodies within bodies. It also ends the reading of a function that calls itself."""
+_MAX_NODES = 500_000
+"""Functions that call each other can multiply a small file's nodes without bound."""
 
 NUMPY_DTYPES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")
 
@@ -162,6 +165,10 @@ class Call:
     def attr(self, name: str, default: Any = None) -> Any:
         return self.node.attributes.get(name, default)
 
+    def listed(self, name: str, place: int) -> list[int] | None:
+        """A list that is an input in some formats and versions, and an attribute in others."""
+        return self.ints(place) if self.has(place) else self.attr(name)
+
     def fold(self, shape: Sequence[int], compute: Callable[..., Any], *places: int) -> Found:
         """`compute` of these inputs (by default all), if their values are known and `shape` is small; else `shape`."""
         arrays = [self.input(place).data for place in places or self.places]
@@ -178,3 +185,13 @@ class Call:
 
 def is_small(shape: Sequence[int]) -> bool:
     return prod(max(size, 1) for size in shape) <= MAX_VALUES
+
+
+def check_nesting(depth: int) -> None:
+    if depth > _MAX_NESTING:
+        raise ModelError(f"The graph is past a limit: its functions call each other over {_MAX_NESTING} deep.")
+
+
+def check_node_count(count: int) -> None:
+    if count > _MAX_NODES:
+        raise ModelError(f"The graph is past a limit: it unfolds into over {_MAX_NODES:,} operators.")

@@ -39,22 +39,20 @@ def per_input(flops_each: int = 1) -> Callable[[Call], Cost]:
     return lambda call: formulas.elementwise(call.shape(), flops_each)
 
 
+def finishing(call: Call, bias: int | None = None) -> Cost:
+    """The work of the bias at that place and of a fused activation, where the operator has them."""
+    biased = bias is not None and call.has(bias)
+    return formulas.elementwise(call.output(), biased + bool(call.attr("activation")))
+
+
 def carried(*places: int) -> Callable[[Call], Origins]:
     """The outputs hold values of these inputs; by default, of all."""
     return lambda call: frozenset().union(*(call.input(place).origins for place in places or call.places))
 
 
-def shifted(sign: int) -> Callable[[Call], Origins]:
-    """For a sum or a difference with one constant, as models use to skip a table's reserved rows."""
-
-    def origins(call: Call) -> Origins:
-        varying, fixed = (1, 0) if sign > 0 and call.input(0).constant else (0, 1)
-        if not call.input(fixed).constant or call.data(fixed).size != 1:
-            raise Unknown
-        step = sign * float(call.data(fixed).item())
-        return frozenset((source, offset + step) for source, offset in call.input(varying).origins)
-
-    return origins
+def typed(*dtypes: str | int) -> Callable[[Call], Sequence[str]]:
+    """Each output's type: its name, or the place of the input that has it."""
+    return lambda call: [each if isinstance(each, str) else call.input(each).dtype for each in dtypes]
 
 
 def needs(place: int, use: Use) -> Callable[[Call], Mapping[int, Use]]:
@@ -66,6 +64,19 @@ def indexes(call: Call, place: int, axes: Iterable[int]) -> Use:
     with suppress(Unknown):
         return uses.index(min(call.shape(place)[axis] for axis in axes))
     return uses.index(1)
+
+
+def indexes_axis(call: Call) -> Mapping[int, Use]:
+    return {1: indexes(call, 0, [call.attr("axis", 0)])}
+
+
+def indexes_nd(call: Call) -> Mapping[int, Use]:
+    first = call.attr("batch_dims", 0)
+    return {1: indexes(call, 0, range(first, first + call.shape(1)[-1]))}
+
+
+def one_hot(call: Call) -> Mapping[int, Use]:
+    return {0: uses.index(call.ints(1)[0])}
 
 
 def reshapes(call: Call) -> Mapping[int, Use]:
@@ -81,15 +92,7 @@ def slices(_: Call) -> Mapping[int, Use]:
     return {1: uses.shape(0), 2: uses.shape(1)}
 
 
-def compares(call: Call) -> Mapping[int, Use]:
-    """A lone number that is tested against a constant selects a branch, as a sample rate does."""
-    fixed = 0 if call.input(0).constant else 1
-    if prod(call.shape(1 - fixed)) != 1 or not call.input(fixed).constant:
-        return {}
-    return {1 - fixed: uses.choice(call.data(fixed).item())}
-
-
-def moving(shapes: Shapes | None, **others: Any) -> Rule:
+def moving(shapes: Shapes, **others: Any) -> Rule:
     """An operator that does no arithmetic. Unless `origins` is given, its outputs hold its first input's values."""
     return Rule(shapes, free, **{"origins": carried(0), **others})
 
@@ -128,10 +131,7 @@ def pointwise(compute: Callable[..., Any] | None = None, **others: Any) -> Rule:
         shape = np.broadcast_shapes(*map(call.shape, call.places))
         return call.fold(shape, compute) if compute else shape
 
-    def cost(call: Call) -> Cost:
-        return formulas.elementwise(call.output(), 1 + bool(call.attr("fused_activation")))
-
-    return Rule(shapes, cost, **others)
+    return Rule(shapes, lambda call: formulas.elementwise(call.output()) + finishing(call), **others)
 
 
 def variadic(pair: Callable[[Any, Any], Any], **others: Any) -> Rule:
@@ -170,33 +170,17 @@ def split(call: Call, place: int, axis: int, sizes: Sequence[int]) -> list[Found
     return list(map(part, sizes, accumulate(sizes)))
 
 
-def gathered(call: Call, axis: int, batch_dims: int = 0) -> Found:
-    shape = with_size(call.shape(), axis, *call.shape(1)[batch_dims:])
-    return shape if batch_dims else call.fold(shape, lambda data, indices: data.take(indices, axis), 0, 1)
+def blocks_to_depth(channel_axis: int, *, inverse: bool = False) -> Rule:
+    """Square blocks of an image's pixels become its channels."""
 
+    def shapes(call: Call) -> Shape:
+        (batch, *sides), block = with_size(call.shape(), channel_axis), call.attr("blocksize")
+        channels = call.shape()[channel_axis]
+        shape = [batch, *(side * block if inverse else side // block for side in sides)]
+        shape.insert(channel_axis, channels // block**2 if inverse else channels * block**2)
+        return tuple(shape)
 
-def gathered_nd(call: Call) -> Shape:
-    *outer, depth = call.shape(1)
-    return (*outer, *call.shape()[call.attr("batch_dims", 0) + depth :])
-
-
-def indexes_nd(call: Call) -> Mapping[int, Use]:
-    first = call.attr("batch_dims", 0)
-    return {1: indexes(call, 0, range(first, first + call.shape(1)[-1]))}
-
-
-def tiled(call: Call) -> Found:
-    return call.fold([size * times for size, times in zip(call.shape(), call.ints(1), strict=True)], np.tile)
-
-
-def expanded(call: Call) -> Found:
-    shape = np.broadcast_shapes(call.shape(), tuple(call.ints(1)))
-    return call.fold(shape, lambda data: np.broadcast_to(data, shape), 0)
-
-
-def counted_up(call: Call) -> Found:
-    start, limit, step = (call.data(place).item() for place in range(3))
-    return call.fold([max(0, -int((start - limit) // step))], lambda *_: np.arange(start, limit, step))
+    return moving(shapes)
 
 
 def multiplied(left: Shape, right: Shape) -> Shape:
@@ -206,14 +190,37 @@ def multiplied(left: Shape, right: Shape) -> Shape:
     return (*np.broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
-def matmul(operands: Callable[[Call], tuple[Shape, Shape]], added: Callable[[Call], int], **others: Any) -> Rule:
-    """`added` counts the element-wise steps that follow the product, such as a bias."""
-
+def matmul(operands: Callable[[Call], tuple[Shape, Shape]], bias: int | None = None, **others: Any) -> Rule:
     def cost(call: Call) -> Cost:
-        product = formulas.matrix_product(call.output(), operands(call)[0][-1])
-        return product + formulas.elementwise(call.output(), added(call))
+        return formulas.matrix_product(call.output(), operands(call)[0][-1]) + finishing(call, bias)
 
     return multiplying(lambda call: multiplied(*operands(call)), cost, **others)
+
+
+def convolution(shapes: Shapes, kernel: int, output_axis: int, bias: int | None, **others: Any) -> Rule:
+    """`kernel` and `bias` are places of inputs. `output_axis` locates the output channels in the kernel's shape."""
+
+    def cost(call: Call) -> Cost:
+        weights = call.shape(kernel)
+        return formulas.convolution(call.output(), weights, weights[output_axis]) + finishing(call, bias)
+
+    return multiplying(shapes, cost, **others)
+
+
+def transposed_convolution(shapes: Shapes, source: int, channel_axis: int, bias: int) -> Rule:
+    """`source` and `bias` are places of inputs. The kernel is the second."""
+
+    def cost(call: Call) -> Cost:
+        image = call.shape(source)
+        return formulas.transposed_convolution(image, call.shape(1), image[channel_axis]) + finishing(call, bias)
+
+    return multiplying(shapes, cost)
+
+
+def pooling(shapes: Shapes, window: Callable[[Call], Sequence[int]], **others: Any) -> Rule:
+    return Rule(
+        shapes, lambda call: formulas.elementwise(call.output(), prod(window(call))) + finishing(call), **others
+    )
 
 
 def flipped(shape: Shape, flip: bool) -> Shape:
@@ -225,20 +232,6 @@ def windows(size: int, kernel: int, stride: int, dilation: int, padding: int | N
     return -(-size // stride) if padding is None else (size + padding - (kernel - 1) * dilation - 1) // stride + 1
 
 
-def fourier(shape: Shape, points: int) -> Cost:
-    """The customary 5 n log2 n of a complex transform, for each transform of that many points."""
-    return formulas.elementwise(shape, 5 * (points - 1).bit_length())
-
-
-DEQUANTIZE = unary(formulas.SCALE_SHIFT_FLOPS, dequantizes=True)
-TILE = moving(tiled, uses=needs(1, uses.shape(1)))
-EXPAND = moving(expanded, uses=needs(1, uses.shape(1)))
-GATHER_ND = picking(gathered_nd, uses=indexes_nd)
-RANGE = Rule(counted_up, free, uses=lambda _: {0: uses.shape(0), 1: uses.COUNT, 2: uses.shape(1)})
-ADD = pointwise(np.add, origins=shifted(1))
-SUBTRACT = pointwise(np.subtract, origins=shifted(-1))
-SELECT = pointwise(np.where, origins=carried(1, 2))
 DIVIDES = needs(1, uses.POSITIVE)
-TAKES_POSITIVE = needs(0, uses.POSITIVE)
 OPAQUE = Rule(multiplies=True, varies=True)
 """For an operator of which nothing is known."""

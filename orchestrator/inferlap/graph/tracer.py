@@ -10,7 +10,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from inferlap.errors import ModelError
 from inferlap.graph import uses
 from inferlap.graph.formulas import size_bytes
 from inferlap.graph.inputs import Shape, Use
@@ -27,11 +26,10 @@ from inferlap.graph.program import (
     Known,
     Node,
     Unknown,
+    check_node_count,
     is_small,
 )
 
-MAX_CALLS = 500_000
-"""Functions that call each other can multiply a small file's nodes without bound."""
 _MAX_ELEMENTS, _MAX_FLOPS = 2**44, 2**56
 """Only a damaged file passes these, and its figures would overflow the tables' integers."""
 
@@ -109,8 +107,7 @@ class Tracer:
 
     def _node(self, node: Node, body: Body, scope: Scope) -> Traced:
         self._calls += 1
-        if self._calls > MAX_CALLS:
-            raise ModelError(f"The graph is past a limit: it unfolds into over {MAX_CALLS:,} operators.")
+        check_node_count(self._calls)
         call = Call(node, [None if key is None else self._find(key, body, scope) for key in node.inputs])
         declared = [body.declared.get(key) or Declaration(str(key or "")) for key in node.outputs]
         if any(each and each.origins for each in call.inputs):
@@ -131,9 +128,8 @@ class Tracer:
         rule = call.node.rule
         found = _ask(rule.shapes, call)
         results = found if isinstance(found, list) else [found]
-        dtypes = list(
-            _ask(rule.dtypes, call) or [first.dtype if (first := next(iter(call.inputs), None)) else "unknown"]
-        )
+        first = call.input(0).dtype if call.has(0) else "unknown"
+        dtypes = _ask(rule.dtypes, call) or [first]
         if rule.shapes is None and any(self._declared_shape(each) is None for each in declared):
             inferred = _ask(call.node.last_resort, call) or ()
             results = [_valid(each.shape) for each in inferred]

@@ -4,6 +4,7 @@ A marker takes a fraction of a microsecond. The runtime's own profile takes seve
 around it, and rounds to whole ones.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +16,9 @@ import onnxruntime as ort
 
 from inferlap.backend import Metric, Profile, Profiler, Unsupported
 from inferlap.graph import Graph
-from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField, PairField, encoded
+from inferlap.graph.onnx.schema import GraphField, ModelField, NodeField, PairField
+from inferlap.graph.onnx.wire import encoded
+from inferlap_backends.onnxruntime.failures import cause
 from inferlap_backends.onnxruntime.internals import DOMAIN, OP_TYPE, add_marker
 from inferlap_backends.onnxruntime.loading import bind, load
 from inferlap_backends.onnxruntime.profiling.plan import Plan
@@ -46,15 +49,15 @@ class MarkerProfiler(Profiler):
                 session = self._marked(loader, path)
             except Unsupported:
                 raise
-            except Exception:  # The runtime's error classes share no other base.
-                raise Unsupported("the optimised graph did not load with markers, which read only tensors") from None
+            except Exception as error:  # The runtime's error classes share no other base.
+                raise _refusal(error) from None
         self._run = bind(session, loader.arrays, loader.outputs).run
 
     def _marked(self, loader: Loader, path: Path) -> Any:
         nodes = self._plan.nodes
         written = [next(filter(None, node.outputs)) for node in nodes]
         with path.open("ab") as file:
-            file.write(_markers([next(iter(loader.arrays)), *written, *written[-1:] * _IDLE_MARKERS]))
+            file.write(_markers(["", *written, *written[-1:] * _IDLE_MARKERS]))
         options = loader.options(path.parent)
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Otherwise each reader of a DequantizeLinear, a marker too, gets a copy of that node.
@@ -65,7 +68,9 @@ class MarkerProfiler(Profiler):
         loader.bind(session).run()
         (spans,) = end_profile(session)
         expected = [OP_TYPE, *(each for node in nodes for each in (node.op_type, OP_TYPE)), *[OP_TYPE] * _IDLE_MARKERS]
-        if [span.op_type for span in spans] != expected:
+        # Nodes of one type are told apart by their markers, which were appended last first.
+        indices = [span.index for span in spans if span.op_type == OP_TYPE]
+        if [span.op_type for span in spans] != expected or indices != sorted(indices, reverse=True):
             raise Unsupported("the markers did not run between the nodes")
         return session
 
@@ -94,8 +99,14 @@ def _optimise(loader: Loader, path: Path) -> Plan:
     return Plan.of(spans, path)
 
 
+def _refusal(error: Exception) -> Unsupported:
+    if unread := re.search(rf"Type '(.+?)' of input parameter .* of operator \({OP_TYPE}\)", str(error)):
+        return Unsupported(f"a node writes the type {unread[1]}, which markers cannot read")
+    return Unsupported(f"its optimised graph could not be saved and run with markers ({cause(error)})")
+
+
 def _markers(tensors: Sequence[str]) -> bytes:
-    """A marker on each tensor, as more fields of a model: protobuf merges what is appended to a file.
+    """A marker on each tensor, or for "" on none, as more fields of a model: protobuf merges what is appended to a file.
 
     The runtime orders nodes by walking back from those that nothing reads, the last first.
     """

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from inferlap.backend import Metric, Step
 from inferlap.graph import Graph
-from inferlap.graph.onnx.wire import GraphField, ModelField, NodeField, TensorField, open_model
+from inferlap.graph.onnx.files import open_model
+from inferlap.graph.onnx.schema import GraphField, ModelField, NodeField, TensorField
 from inferlap_backends.onnxruntime.profiling.events import Span
 from inferlap_backends.onnxruntime.profiling.mapping import Node, operators_of
 

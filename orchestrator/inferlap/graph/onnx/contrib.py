@@ -8,10 +8,10 @@ from inferlap.graph import formulas, rules, uses
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.onnx import layers
-from inferlap.graph.onnx.layers import by_head, matmul, solved, typed
+from inferlap.graph.onnx.layers import by_head, matmul, solved
 from inferlap.graph.onnx.operators import RULES
 from inferlap.graph.program import Call, Found, Rule, Unknown
-from inferlap.graph.rules import needs, per_input, per_output, unary, with_size
+from inferlap.graph.rules import needs, per_input, per_output, typed, unary, with_size
 
 Solution = tuple[list[Found], Cost]
 
@@ -71,9 +71,9 @@ def _embedding_uses(call: Call) -> Mapping[int, Use]:
     return {**found, 1: uses.index(call.shape(4)[0])} if call.has(4) else found
 
 
-def _packed_matmul(bias: int) -> Rule:
+def _packed_operands(call: Call) -> tuple[Shape, Shape]:
     """The weights are packed into bytes, so attributes tell their shape."""
-    return rules.matmul(lambda call: (call.shape(), (call.attr("K"), call.attr("N"))), lambda call: call.has(bias))
+    return call.shape(), (call.attr("K"), call.attr("N"))
 
 
 def _skip_normalisation(flops_each: int) -> Rule:
@@ -96,7 +96,7 @@ CONTRIB_RULES = rules.table(
         "DynamicQuantizeMatMul": matmul(bias=4),
         "MatMulIntegerToFloat": matmul(bias=6, dtypes=typed(2)),
         "QGemm": matmul(right=3, bias=6, dtypes=lambda call: [call.input(8).dtype if call.has(8) else "float32"]),
-        "MatMulNBits MatMulBnb4": _packed_matmul(bias=5),
+        "MatMulNBits MatMulBnb4": rules.matmul(_packed_operands, bias=5),
         "DynamicQuantizeLSTM": layers.recurrent(formulas.LSTM_FLOPS),
         "Attention": solved(lambda call: _fused_attention(call, past=4), uses=needs(3, uses.MASK)),
         "QAttention": solved(lambda call: _fused_attention(call, past=8), uses=needs(5, uses.MASK), dtypes=typed(2)),

@@ -1,6 +1,7 @@
 """The onnx package's own shape inference, for the rarer standard operators, whose shapes have no rule here."""
 
-from inferlap.graph.onnx.tensors import DTYPES, declaration
+from inferlap.graph.onnx.schema import DTYPES
+from inferlap.graph.onnx.tensors import declaration
 from inferlap.graph.onnx.wire import Message
 from inferlap.graph.program import Call, Declaration, Unknown
 

@@ -8,11 +8,7 @@ from inferlap.graph import formulas, rules, uses
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.program import Call, Found, Rule, Unknown
-
-
-def typed(*dtypes: str | int) -> Callable[[Call], Sequence[str]]:
-    """Each output's type: its name, or the place of the input that has it."""
-    return lambda call: [each if isinstance(each, str) else call.input(each).dtype for each in dtypes]
+from inferlap.graph.rules import typed
 
 
 def _geometry(call: Call, rank: int) -> list[tuple[int, int, int, int]]:
@@ -45,12 +41,7 @@ def convolution(kernel: int, bias: int | None, **others: Any) -> Rule:
         channels, _, *window = call.shape(kernel)
         return (call.shape()[0], channels, *_windowed(call, window))
 
-    def cost(call: Call) -> Cost:
-        added = (bias is not None and call.has(bias)) + bool(call.attr("activation"))
-        product = formulas.convolution(call.output(), call.shape(kernel), call.shape(kernel)[0])
-        return product + formulas.elementwise(call.output(), added)
-
-    return rules.multiplying(shapes, cost, **others)
+    return rules.convolution(shapes, kernel, output_axis=0, bias=bias, **others)
 
 
 def _transposed_shape(call: Call) -> Shape:
@@ -63,11 +54,6 @@ def _transposed_shape(call: Call) -> Shape:
         )
     ]
     return (batch, per_group * call.attr("group", 1), *call.attr("output_shape", grown)[-len(sides) :])
-
-
-def _transposed_cost(call: Call) -> Cost:
-    product = formulas.transposed_convolution(call.shape(), call.shape(1), call.shape()[1])
-    return product + formulas.elementwise(call.output(), call.has(2))
 
 
 def _pooled(call: Call) -> list[Found]:
@@ -88,10 +74,7 @@ def matmul(right: int = 1, bias: int | None = None, **others: Any) -> Rule:
             raise Unknown
         return rules.flipped(call.shape(), call.attr("transA")), rules.flipped(call.shape(right), call.attr("transB"))
 
-    def added(call: Call) -> int:
-        return (bias is not None and call.has(bias)) + bool(call.attr("activation"))
-
-    return rules.matmul(operands, added, **others)
+    return rules.matmul(operands, bias, **others)
 
 
 def _einsum(call: Call) -> tuple[Shape, Cost]:
@@ -141,11 +124,7 @@ def solved(solve: Callable[[Call], tuple[Found | list[Found], Cost]], **others: 
     return rules.multiplying(lambda call: solve(call)[0], lambda call: solve(call)[1], **others)
 
 
-POOL = Rule(
-    _pooled,
-    lambda call: formulas.elementwise(call.output(), prod(call.attr("kernel_shape"))),
-    dtypes=typed(0, "int64"),
-)
+POOL = rules.pooling(_pooled, lambda call: call.attr("kernel_shape"), dtypes=typed(0, "int64"))
 GLOBAL_POOL = Rule(_pooled_globally, rules.per_input())
 
 LAYERS = {
@@ -153,7 +132,7 @@ LAYERS = {
     "DeformConv": convolution(1, 3),
     "ConvInteger": convolution(1, None, dtypes=typed("int32")),
     "QLinearConv": convolution(3, 8, dtypes=typed(7)),
-    "ConvTranspose": rules.multiplying(_transposed_shape, _transposed_cost),
+    "ConvTranspose": rules.transposed_convolution(_transposed_shape, 0, channel_axis=1, bias=2),
     "MatMul": matmul(),
     "Gemm": matmul(bias=2),
     "MatMulInteger": matmul(dtypes=typed("int32")),

@@ -2,22 +2,15 @@
 
 from collections.abc import Mapping
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from inferlap.graph import formulas, rules, uses
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
-from inferlap.graph.onnx.layers import typed
 from inferlap.graph.onnx.tensors import dtype_name
 from inferlap.graph.program import Call, Found, Known, Rule, Unknown
-from inferlap.graph.rules import free, moving, needs, picking, viewing
-
-
-def listed(call: Call, name: str, place: int) -> list[int] | None:
-    """A list that older opsets give as an attribute, and newer ones as an input."""
-    return call.ints(place) if call.has(place) else call.attr(name)
+from inferlap.graph.rules import free, moving, needs, picking, typed, viewing
 
 
 def _constant(call: Call) -> Known:
@@ -40,7 +33,7 @@ def _fill(call: Call) -> Found:
 
 
 def _reshape(call: Call) -> Found:
-    sizes = listed(call, "shape", 1) or []
+    sizes = call.listed("shape", 1) or []
     if not call.attr("allowzero"):
         sizes = [size or call.shape()[axis] for axis, size in enumerate(sizes)]
     return call.view(lambda data: data.reshape(sizes))
@@ -52,8 +45,8 @@ def _flatten(call: Call) -> Found:
 
 
 def _slice(call: Call) -> Found:
-    starts, ends = listed(call, "starts", 1) or [], listed(call, "ends", 2) or []
-    axes, steps = listed(call, "axes", 3) or range(len(starts)), listed(call, "steps", 4) or [1] * len(starts)
+    starts, ends = call.listed("starts", 1) or [], call.listed("ends", 2) or []
+    axes, steps = call.listed("axes", 3) or range(len(starts)), call.listed("steps", 4) or [1] * len(starts)
     index = [slice(None)] * len(call.shape())
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         index[axis] = slice(start, end, step)
@@ -64,12 +57,12 @@ def _split(call: Call) -> list[Found]:
     axis, parts = call.attr("axis", 0), len(call.node.outputs)
     size = call.shape()[axis]
     each = -(-size // parts)
-    return rules.split(call, 0, axis, listed(call, "split", 1) or [*[each] * (parts - 1), size - each * (parts - 1)])
+    return rules.split(call, 0, axis, call.listed("split", 1) or [*[each] * (parts - 1), size - each * (parts - 1)])
 
 
 def _pad(call: Call) -> Shape:
-    shape, pads = list(call.shape()), listed(call, "pads", 1) or []
-    axes = listed(call, "axes", 3) or range(len(shape))
+    shape, pads = list(call.shape()), call.listed("pads", 1) or []
+    axes = call.listed("axes", 3) or range(len(shape))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         shape[axis] += before + after
     return tuple(shape)
@@ -99,62 +92,28 @@ def _resize_uses(call: Call) -> Mapping[int, Use]:
     return {2 if len(call.inputs) > 2 else 1: uses.shape(1), 3: uses.shape(list(call.shape()))}
 
 
-def _depth_to_space(call: Call) -> Shape:
-    (batch, channels, height, width), block = call.shape(), call.attr("blocksize")
-    return batch, channels // block**2, height * block, width * block
-
-
-def _space_to_depth(call: Call) -> Shape:
-    (batch, channels, height, width), block = call.shape(), call.attr("blocksize")
-    return batch, channels * block**2, height // block, width // block
-
-
-def _axes(call: Call) -> Any:
-    axes = listed(call, "axes", 1)
-    return tuple(axes) if axes else None
-
-
-def indexes_axis(call: Call) -> Mapping[int, Use]:
-    return {1: rules.indexes(call, 0, [call.attr("axis", 0)])}
-
-
 MOVEMENT = {
     "Constant": Rule(lambda call: _constant(call).found, free, dtypes=lambda call: [_constant(call).dtype]),
     "ConstantOfShape": Rule(_fill, free, dtypes=lambda call: [_filling(call).dtype], uses=needs(0, uses.shape(1))),
-    "Shape": Rule(
-        lambda call: np.array(call.shape()[call.attr("start") : call.attr("end")], np.int64),
-        free,
-        access="none",
-        dtypes=typed("int64"),
-    ),
     "Size": Rule(lambda call: np.array(prod(call.shape())), free, access="none", dtypes=typed("int64")),
-    "Range": rules.RANGE,
     "Identity": viewing(rules.unchanged),
     "Dropout": viewing(lambda call: [call.shape()] * 2, dtypes=typed(0, "bool")),
     "Cast": moving(rules.unchanged, dtypes=lambda call: [dtype_name(call.attr("to"))]),
     "CastLike": moving(rules.unchanged, dtypes=typed(1)),
     "Reshape": viewing(_reshape, uses=rules.reshapes),
     "Flatten": viewing(_flatten),
-    "Squeeze": viewing(lambda call: call.view(lambda data: data.squeeze(_axes(call)))),
-    "Unsqueeze": viewing(lambda call: call.view(lambda data: np.expand_dims(data, _axes(call)))),
-    "Transpose": moving(lambda call: call.view(lambda data: data.transpose(call.attr("perm")))),
     "Slice": picking(_slice, uses=rules.slices),
     "Concat": moving(lambda call: rules.concatenated(call, call.attr("axis", 1), call.places), origins=rules.carried()),
     "Split": moving(_split),
-    "Gather": picking(lambda call: rules.gathered(call, call.attr("axis", 0)), uses=indexes_axis),
-    "GatherElements": picking(lambda call: call.shape(1), uses=indexes_axis),
-    "GatherND": rules.GATHER_ND,
-    "Scatter ScatterElements": moving(rules.same_shape, uses=indexes_axis),
+    "GatherElements": picking(lambda call: call.shape(1), uses=rules.indexes_axis),
+    "Scatter ScatterElements": moving(rules.same_shape, uses=rules.indexes_axis),
     "ScatterND": moving(rules.same_shape, uses=rules.indexes_nd),
-    "TensorScatter": viewing(rules.same_shape, uses=needs(2, uses.index(1))),
-    "Trilu ReverseSequence": moving(rules.same_shape),
-    "Expand": rules.EXPAND,
-    "Tile": rules.TILE,
+    "Trilu": moving(rules.same_shape),
     "Pad": moving(_pad, uses=needs(1, uses.shape(0))),
     "Resize Upsample": Rule(_resize, _resize_cost, uses=_resize_uses),
-    "DepthToSpace": moving(_depth_to_space),
-    "SpaceToDepth": moving(_space_to_depth),
-    "OneHot": Rule(None, free, uses=lambda call: {0: uses.index(call.ints(1)[0])}),
+    "DepthToSpace": rules.blocks_to_depth(channel_axis=1, inverse=True),
+    "SpaceToDepth": rules.blocks_to_depth(channel_axis=1),
+    "OneHot": Rule(None, free, uses=rules.one_hot),
     """EyeLike BitCast CenterCropPad Col2Im MaxUnpool Optional OptionalGetElement OptionalHasElement SequenceAt
     SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence ConcatFromSequence
     HannWindow HammingWindow BlackmanWindow MelWeightMatrix""": Rule(None, free),

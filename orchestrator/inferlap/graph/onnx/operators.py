@@ -1,27 +1,23 @@
-"""The rule for each standard ONNX operator."""
+"""The rule for each standard ONNX operator. Those that TensorFlow Lite has too are in `common`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from inferlap.graph import formulas, rules, uses
-from inferlap.graph.onnx.layers import LAYERS, typed
-from inferlap.graph.onnx.movement import MOVEMENT, listed
+from inferlap.graph.common import ONNX_SHARED
+from inferlap.graph.onnx.layers import LAYERS
+from inferlap.graph.onnx.movement import MOVEMENT
 from inferlap.graph.onnx.tensors import dtype_name
 from inferlap.graph.program import Call, Found, Rule
-from inferlap.graph.rules import needs, per_input, per_output, pointwise, unary
-
-
-def _test(compute: Callable[..., Any] | None = None, **others: Any) -> Rule:
-    return pointwise(compute, dtypes=typed("bool"), **others)
+from inferlap.graph.rules import needs, per_input, per_output, pointwise, typed, unary
 
 
 def _reduction(compute: Callable[..., Any] | None = None, flops_each: int = 1) -> Rule:
     def shapes(call: Call) -> Found:
         everything = () if call.attr("noop_with_empty_axes") else range(len(call.shape()))
-        return rules.reduced(call, listed(call, "axes", 1) or everything, bool(call.attr("keepdims", 1)), compute)
+        return rules.reduced(call, call.listed("axes", 1) or everything, bool(call.attr("keepdims", 1)), compute)
 
     return Rule(shapes, per_input(flops_each))
 
@@ -41,10 +37,6 @@ def _normalised(call: Call) -> list[Found]:
     return [call.shape(), statistics, statistics]
 
 
-def _top(call: Call) -> list[Found]:
-    return [rules.with_size(call.shape(), call.attr("axis", -1), call.attr("k") or call.ints(1)[0])] * 2
-
-
 def _quantized_type(call: Call) -> list[str]:
     return [call.input(2).dtype if call.has(2) else dtype_name(call.attr("output_dtype") or 2)]
 
@@ -59,51 +51,22 @@ def _modulo(call: Call) -> Found:
 
 
 _ARITHMETIC = {
-    "Add": rules.ADD,
-    "Sub": rules.SUBTRACT,
-    "Mul": pointwise(np.multiply),
-    # The cast of the quotient to an integer type truncates it, as ONNX does.
-    "Div": pointwise(np.divide, uses=rules.DIVIDES),
     "Mod": Rule(_modulo, per_output(), uses=rules.DIVIDES),
-    "Pow": pointwise(np.power),
-    "Sum": rules.variadic(np.add),
-    "Max": rules.variadic(np.maximum, origins=rules.carried()),
-    "Min": rules.variadic(np.minimum),
-    "Neg": pointwise(np.negative),
-    "Abs": pointwise(np.abs),
-    "Floor": pointwise(np.floor),
-    "Ceil": pointwise(np.ceil),
-    "Round": pointwise(np.round),
-    "Sign": pointwise(np.sign),
     "Relu": pointwise(lambda data: np.maximum(data, 0)),
-    "Sqrt": pointwise(np.sqrt, uses=rules.TAKES_POSITIVE),
-    "Reciprocal": pointwise(np.reciprocal, uses=rules.TAKES_POSITIVE),
-    "Log": unary(uses=rules.TAKES_POSITIVE),
+    "Reciprocal": pointwise(np.reciprocal, uses=needs(0, uses.POSITIVE)),
     "Clip": Rule(_clip, per_output(), origins=rules.carried(0)),
-    "Where": replace(rules.SELECT, dtypes=typed(1)),
-    "Equal": _test(np.equal, uses=rules.compares),
-    "Less": _test(np.less),
-    "LessOrEqual": _test(np.less_equal),
-    "Greater": _test(np.greater),
-    "GreaterOrEqual": _test(np.greater_equal),
-    "And": _test(np.logical_and),
-    "Or": _test(np.logical_or),
-    "Xor": _test(np.logical_xor),
-    "Not": _test(np.logical_not, origins=rules.carried()),
-    "IsNaN IsInf": _test(),
+    "IsNaN IsInf": pointwise(dtypes=typed("bool")),
     "Mean BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot": pointwise(),
     """Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh CumSum CumProd Elu Erf Exp Expm1 Gelu HardSigmoid HardSwish
     Hardmax LeakyRelu Log1p Mish PRelu Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan Tanh
     ThresholdedRelu""": unary(),
-    "Softmax LogSoftmax": unary(formulas.SOFTMAX_FLOPS),
     "BatchNormalization": unary(formulas.SCALE_SHIFT_FLOPS),
     "LayerNormalization": Rule(_normalised, per_input(formulas.NORMALISE_FLOPS)),
     "InstanceNormalization GroupNormalization MeanVarianceNormalization": unary(formulas.NORMALISE_FLOPS),
     # onnxruntime's optimiser writes SimplifiedLayerNormalization into the standard domain.
-    "RMSNormalization SimplifiedLayerNormalization LpNormalization LRN": unary(formulas.RMS_NORMALISE_FLOPS),
+    "RMSNormalization SimplifiedLayerNormalization": unary(formulas.RMS_NORMALISE_FLOPS),
     "RotaryEmbedding": unary(formulas.ROTATE_FLOPS, uses=lambda call: {3: uses.position(call.shape(1)[0])}),
     "QuantizeLinear": unary(formulas.SCALE_SHIFT_FLOPS, dtypes=_quantized_type),
-    "DequantizeLinear": replace(rules.DEQUANTIZE, dtypes=typed(1)),
     "DynamicQuantizeLinear": Rule(
         lambda call: [call.shape(), (), ()],
         per_input(2 + formulas.SCALE_SHIFT_FLOPS),  # It first finds the least and the greatest value.
@@ -120,7 +83,6 @@ _ARITHMETIC = {
         per_input(),
         dtypes=typed("int64"),
     ),
-    "TopK": Rule(_top, per_input(), dtypes=typed(0, "int64"), uses=needs(1, uses.shape(1))),
     "RandomNormalLike RandomUniformLike Bernoulli": unary(varies=True, dtypes=_drawn_type),
     "RandomNormal RandomUniform Multinomial": Rule(None, per_output(), varies=True),
     "GridSample RoiAlign": Rule(None, per_output(formulas.INTERPOLATE_FLOPS)),
@@ -132,8 +94,7 @@ _VALUE_DEPENDENT = {
     # These do no MACs, but their other work has no formula.
     """NonMaxSuppression DFT STFT Det AffineGrid MaxRoiPool ImageDecoder RegexFullMatch StringConcat StringNormalizer
     StringSplit TfIdfVectorizer""": Rule(),
-    "If": Rule(uses=needs(0, uses.CONDITION)),
     "Loop": Rule(uses=lambda _: {0: uses.COUNT, 1: uses.CONDITION}),
 }
 
-RULES = rules.table({**LAYERS, **MOVEMENT, **_ARITHMETIC, **_VALUE_DEPENDENT})
+RULES = rules.table({**ONNX_SHARED, **LAYERS, **MOVEMENT, **_ARITHMETIC, **_VALUE_DEPENDENT})

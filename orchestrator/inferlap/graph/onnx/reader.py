@@ -13,21 +13,13 @@ from inferlap.graph.inputs import InputRequest, InputSpec
 from inferlap.graph.model import Graph
 from inferlap.graph.onnx import tensors
 from inferlap.graph.onnx.contrib import CONTRIB_RULES
+from inferlap.graph.onnx.files import open_model
 from inferlap.graph.onnx.inference import infer
 from inferlap.graph.onnx.operators import RULES
-from inferlap.graph.onnx.wire import (
-    AttributeField,
-    FunctionField,
-    GraphField,
-    Message,
-    ModelField,
-    NodeField,
-    PairField,
-    open_model,
-)
-from inferlap.graph.program import MAX_NESTING, Body, Declaration, Flow, Key, Node
+from inferlap.graph.onnx.schema import AttributeField, FunctionField, GraphField, ModelField, NodeField, PairField
+from inferlap.graph.onnx.wire import Message
+from inferlap.graph.program import Body, Declaration, Flow, Key, Node, check_nesting, check_node_count
 from inferlap.graph.rules import OPAQUE
-from inferlap.graph.tracer import MAX_CALLS
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _RULES_BY_DOMAIN = {
@@ -91,8 +83,7 @@ class _File:
         )
 
     def _function(self, function: Message, node: Node, depth: int) -> Body:
-        if depth > MAX_NESTING:
-            raise ModelError(f"The graph is past a limit: its functions call each other over {MAX_NESTING} deep.")
+        check_nesting(depth)
         formal = function.texts(FunctionField.INPUTS)
         given = {name for name, key in zip(formal, node.inputs, strict=False) if key is not None}
         defaults = self._attributes(list(function.messages(FunctionField.DEFAULTS)), _Caller())
@@ -111,8 +102,7 @@ class _File:
 
     def _node(self, message: Message, caller: _Caller) -> Node:
         self._nodes += 1
-        if self._nodes > MAX_CALLS:
-            raise ModelError(f"The graph is past a limit: it unfolds into over {MAX_CALLS:,} operators.")
+        check_node_count(self._nodes)
         domain, op_type = message.text(NodeField.DOMAIN), message.text(NodeField.OP_TYPE)
         attributes = list(message.messages(NodeField.ATTRIBUTES))
         node = Node(

@@ -8,25 +8,10 @@ from typing import Any
 import numpy as np
 
 from inferlap.graph.files import Corrupt
-from inferlap.graph.onnx.wire import (
-    AttributeField,
-    Message,
-    PairField,
-    SparseField,
-    TensorField,
-    TypeField,
-    external_data,
-    leaves_folder,
-)
+from inferlap.graph.onnx.files import external_data, leaves_folder
+from inferlap.graph.onnx.schema import DTYPES, AttributeField, PairField, SparseField, TensorField, TypeField
+from inferlap.graph.onnx.wire import Message
 from inferlap.graph.program import MAX_RANK, NUMPY_DTYPES, Array, Declaration, Known, is_small
-from inferlap.graph.rules import words
-
-DTYPES = words("""
-    unknown float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
-    bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu uint2
-    int2
-""")
-"""In the order of `TensorProto.DataType`."""
 
 _FLOAT, _INT, _FLOATS, _INTS = 1, 2, 6, 7
 """Of `AttributeProto.AttributeType`."""

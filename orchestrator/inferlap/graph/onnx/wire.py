@@ -4,62 +4,15 @@ Google's parser copies the whole file, weights included, and refuses one over 2 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from mmap import mmap
-from pathlib import Path, PurePosixPath
 
-from inferlap.errors import ModelError
-from inferlap.graph.files import Corrupt, mapped
-from inferlap.graph.formats import ONNX, TFLITE
+from inferlap.graph.files import Corrupt
 
-MAX_DEPTH = 100
+_MAX_DEPTH = 100
 """Of nested messages, as in Google's parser."""
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
-
-
-# Field numbers, from onnx.proto.
-class ModelField:
-    IR_VERSION, GRAPH, OPSETS, FUNCTIONS = 1, 7, 8, 25
-
-
-class GraphField:
-    NODES, INITIALIZERS, INPUTS, OUTPUTS, VALUE_INFOS, SPARSE_INITIALIZERS = 1, 5, 11, 12, 13, 15
-
-
-class FunctionField:
-    NAME, INPUTS, OUTPUTS, NODES, DOMAIN, DEFAULTS, OVERLOAD = 1, 4, 5, 7, 10, 11, 13
-
-
-class NodeField:
-    INPUTS, OUTPUTS, NAME, OP_TYPE, ATTRIBUTES, DOMAIN, OVERLOAD = 1, 2, 3, 4, 5, 7, 8
-
-
-class AttributeField:
-    NAME, FLOAT, INT, TEXT, TENSOR, GRAPH, FLOATS, INTS, TYPE, REFERENCE, SPARSE = 1, 2, 3, 4, 5, 6, 7, 8, 20, 21, 22
-
-
-class TensorField:
-    DIMS, TYPE, FLOATS, INT32S, INT64S, NAME, RAW, DOUBLES, UINT64S, EXTERNAL = 1, 2, 4, 5, 7, 8, 9, 10, 11, 13
-    STRINGS = 6
-
-
-class SparseField:
-    VALUES, INDICES, DIMS = 1, 2, 3
-
-
-class PairField:
-    """Of a value's name and type, an opset's domain and version, and an entry of external data."""
-
-    KEY, VALUE = 1, 2
-
-
-class TypeField:
-    TENSOR, OPTIONAL = 1, 9
-    ELEMENT, SHAPE = 1, 2
-    DIMS = 1
-    DIM_SIZE, DIM_NAME = 1, 2
 
 
 def _varint(content: mmap | bytes, at: int, end: int) -> tuple[int, int]:
@@ -94,8 +47,8 @@ class Message:
     """Its accessors take a field's number. A missing field reads as empty or 0."""
 
     def __init__(self, content: mmap | bytes, start: int, end: int, depth: int = 0) -> None:
-        if depth > MAX_DEPTH:
-            raise Corrupt(f"its parts are nested over {MAX_DEPTH} deep")
+        if depth > _MAX_DEPTH:
+            raise Corrupt(f"its parts are nested over {_MAX_DEPTH} deep")
         self._content, self._span, self._depth = content, slice(start, end), depth
         self._fields: dict[int, list[int | slice]] = {}
         at = start
@@ -150,54 +103,3 @@ class Message:
 
     def integer(self, number: int) -> int:
         return (self.integers(number) or [0])[-1]
-
-
-@contextmanager
-def open_model(path: Path) -> Iterator[Message]:
-    with mapped(path, ONNX.title) as content:
-        if content[4:8] == b"TFL3":
-            raise ModelError(f"{path.name} is {TFLITE.title}, not {ONNX.title}. Use backend=litert.")
-        model = Message(content, 0, len(content))
-        if ModelField.GRAPH not in model:
-            raise Corrupt("it holds no graph")
-        yield model
-
-
-def external_data(tensor: Message) -> dict[str, str]:
-    """The `location`, `offset` and `length` of a tensor that is stored in another file."""
-    return {entry.text(PairField.KEY): entry.text(PairField.VALUE) for entry in tensor.messages(TensorField.EXTERNAL)}
-
-
-def _node_tensors(nodes: Iterator[Message]) -> Iterator[Message]:
-    for node in nodes:
-        for attribute in node.messages(NodeField.ATTRIBUTES):
-            yield from attribute.messages(AttributeField.TENSOR)
-            for graph in attribute.messages(AttributeField.GRAPH):
-                yield from _graph_tensors(graph)
-
-
-def _graph_tensors(graph: Message) -> Iterator[Message]:
-    yield from graph.messages(GraphField.INITIALIZERS)
-    for sparse in graph.messages(GraphField.SPARSE_INITIALIZERS):
-        yield from (sparse.message(SparseField.VALUES), sparse.message(SparseField.INDICES))
-    yield from _node_tensors(graph.messages(GraphField.NODES))
-
-
-def leaves_folder(location: str) -> bool:
-    parsed = PurePosixPath(location)
-    return parsed.is_absolute() or ".." in parsed.parts
-
-
-def external_files(path: Path) -> list[str]:
-    """The files that hold the model's weights, relative to its folder."""
-    with open_model(path) as model:
-        tensors = list(_graph_tensors(model.message(ModelField.GRAPH)))
-        for function in model.messages(ModelField.FUNCTIONS):
-            tensors += _node_tensors(function.messages(FunctionField.NODES))
-        locations = {location for tensor in tensors if (location := external_data(tensor).get("location"))}
-    for location in filter(leaves_folder, locations):
-        raise ModelError(
-            f"{path.name} keeps weights in {location}, outside its folder, which ONNX forbids. "
-            "Save it again with its data beside it."
-        )
-    return sorted({str(PurePosixPath(location)) for location in locations})

@@ -22,28 +22,18 @@ def _windowed(call: Call, kernel: Sequence[int], channels: int) -> Shape:
     )
 
 
-def _bias_and_activation(call: Call, bias: int) -> Cost:
-    return formulas.elementwise(call.output(), call.has(bias) + bool(call.attr("fused_activation")))
-
-
 def _convolution(window: slice, output_axis: int) -> Rule:
     """The arguments locate the window's sides and the output channels in the kernel's shape."""
 
-    def cost(call: Call) -> Cost:
-        kernel = call.shape(1)
-        return formulas.convolution(call.output(), kernel, kernel[output_axis]) + _bias_and_activation(call, 2)
+    def shapes(call: Call) -> Shape:
+        return _windowed(call, call.shape(1)[window], call.shape(1)[output_axis])
 
-    return rules.multiplying(lambda call: _windowed(call, call.shape(1)[window], call.shape(1)[output_axis]), cost)
+    return rules.convolution(shapes, kernel=1, output_axis=output_axis, bias=2)
 
 
 def _transposed_shape(call: Call) -> Shape:
     # A stored output shape keeps the batch that the model was converted with.
     return (call.shape(2)[0], *call.ints(0)[1:])
-
-
-def _transposed_cost(call: Call, source: int = 2, bias: int = 3) -> Cost:
-    shape = call.shape(source)
-    return formulas.transposed_convolution(shape, call.shape(1), shape[-1]) + _bias_and_activation(call, bias)
 
 
 def _mediapipe_transposed_shape(call: Call) -> Shape:
@@ -65,7 +55,7 @@ def _dense_shape(call: Call) -> Shape:
 
 
 def _dense_cost(call: Call) -> Cost:
-    return formulas.matrix_product(call.output(), call.shape(1)[-1]) + _bias_and_activation(call, 2)
+    return formulas.matrix_product(call.output(), call.shape(1)[-1]) + rules.finishing(call, bias=2)
 
 
 def _operands(call: Call) -> tuple[Shape, Shape]:
@@ -90,6 +80,10 @@ def _stablehlo_convolution_cost(call: Call) -> Cost:
 
 def _filter(call: Call) -> tuple[int, int]:
     return call.attr("filter_h"), call.attr("filter_w")
+
+
+def _pooled(call: Call) -> Shape:
+    return _windowed(call, _filter(call), call.shape()[-1])
 
 
 def _recurrent(matrices: Iterable[int], recurrences: Sequence[int], flops_each: int) -> Rule:
@@ -120,18 +114,13 @@ LAYERS = {
     "CONV_2D": _convolution(slice(1, 3), 0),
     "DEPTHWISE_CONV_2D": _convolution(slice(1, 3), 3),
     "CONV_3D": _convolution(slice(0, 3), 4),
-    "TRANSPOSE_CONV CONV_3D_TRANSPOSE": rules.multiplying(_transposed_shape, _transposed_cost),
-    "Convolution2DTransposeBias": rules.multiplying(
-        _mediapipe_transposed_shape, lambda call: _transposed_cost(call, source=0, bias=2)
-    ),
+    "TRANSPOSE_CONV CONV_3D_TRANSPOSE": rules.transposed_convolution(_transposed_shape, 2, channel_axis=-1, bias=3),
+    "Convolution2DTransposeBias": rules.transposed_convolution(_mediapipe_transposed_shape, 0, channel_axis=-1, bias=2),
     "STABLEHLO_CONVOLUTION": rules.multiplying(None, _stablehlo_convolution_cost),
     "FULLY_CONNECTED": rules.multiplying(_dense_shape, _dense_cost),
-    "BATCH_MATMUL": rules.matmul(_operands, lambda _: 0),
+    "BATCH_MATMUL": rules.matmul(_operands),
     "STABLEHLO_DOT_GENERAL": rules.multiplying(_dot_shape, _dot_cost),
-    "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": Rule(
-        lambda call: _windowed(call, _filter(call), call.shape()[-1]),
-        lambda call: formulas.elementwise(call.output(), prod(_filter(call))),
-    ),
+    "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": rules.pooling(_pooled, _filter),
     "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM": _LSTM,
     # The forward weights, the backward ones, and those of the auxiliary input.
     "BIDIRECTIONAL_SEQUENCE_LSTM": _recurrent(

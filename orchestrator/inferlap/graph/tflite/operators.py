@@ -1,4 +1,4 @@
-"""The rule for each TensorFlow Lite operator."""
+"""The rule for each TensorFlow Lite operator. Those that ONNX has too are in `common`."""
 
 from collections.abc import Callable, Mapping
 from math import prod
@@ -7,20 +7,10 @@ from typing import Any
 import numpy as np
 
 from inferlap.graph import formulas, rules, uses
+from inferlap.graph.common import TFLITE_SHARED
 from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.program import Call, Found, Rule
-from inferlap.graph.rules import (
-    free,
-    moving,
-    needs,
-    per_input,
-    per_output,
-    picking,
-    pointwise,
-    unary,
-    viewing,
-    with_size,
-)
+from inferlap.graph.rules import free, moving, needs, per_input, per_output, picking, pointwise, unary, viewing
 from inferlap.graph.tflite.layers import LAYERS
 
 
@@ -77,11 +67,6 @@ def _split_by_sizes(call: Call) -> list[Found]:
     return rules.split(call, 0, axis, [rest if size < 0 else size for size in sizes])
 
 
-def _gather(call: Call) -> Found:
-    batch_dims = call.attr("batch_dims", 0)
-    return rules.gathered(call, call.attr("axis", 0), batch_dims + len(call.shape(1)) * (batch_dims < 0))
-
-
 def _pad(call: Call) -> Shape:
     return tuple(size + int(pair.sum()) for size, pair in zip(call.shape(), call.data(1), strict=True))
 
@@ -96,16 +81,6 @@ def _batch_to_space(call: Call) -> Shape:
     (batch, *rest), blocks = call.shape(), call.ints(1)
     sides = [size * block - int(pair.sum()) for size, pair, block in zip(rest, call.data(2), blocks, strict=False)]
     return (batch // prod(blocks), *sides, *rest[len(blocks) :])
-
-
-def _space_to_depth(call: Call) -> Shape:
-    (batch, height, width, channels), block = call.shape(), call.attr("block")
-    return batch, height // block, width // block, channels * block**2
-
-
-def _depth_to_space(call: Call) -> Shape:
-    (batch, height, width, channels), block = call.shape(), call.attr("block")
-    return batch, height * block, width * block, channels // block**2
 
 
 def _resize(call: Call) -> Shape:
@@ -138,56 +113,26 @@ def _loop_counts(call: Call) -> Mapping[int, Use]:
 
 
 _ARITHMETIC = {
-    "ADD STABLEHLO_ADD": rules.ADD,
-    "SUB STABLEHLO_SUBTRACT": rules.SUBTRACT,
-    "MUL STABLEHLO_MULTIPLY": pointwise(np.multiply),
-    "DIV STABLEHLO_DIVIDE": pointwise(np.divide, uses=rules.DIVIDES),
     "FLOOR_DIV": pointwise(np.floor_divide, uses=rules.DIVIDES),
     "FLOOR_MOD": pointwise(np.mod, uses=rules.DIVIDES),
-    "MAXIMUM STABLEHLO_MAXIMUM": pointwise(np.maximum, origins=rules.carried()),
-    "MINIMUM STABLEHLO_MINIMUM": pointwise(np.minimum),
-    "ADD_N": rules.variadic(np.add),
-    "EQUAL": pointwise(np.equal, uses=rules.compares),
-    "NOT_EQUAL": pointwise(np.not_equal),
-    "LESS": pointwise(np.less),
-    "LESS_EQUAL": pointwise(np.less_equal),
-    "GREATER": pointwise(np.greater),
-    "GREATER_EQUAL": pointwise(np.greater_equal),
-    "LOGICAL_AND": pointwise(np.logical_and),
-    "LOGICAL_OR": pointwise(np.logical_or),
-    "LOGICAL_NOT": pointwise(np.logical_not),
-    "NEG": pointwise(np.negative),
-    "ABS": pointwise(np.abs),
-    "FLOOR": pointwise(np.floor),
-    "CEIL": pointwise(np.ceil),
-    "ROUND": pointwise(np.round),
-    "SQRT": pointwise(np.sqrt, uses=rules.TAKES_POSITIVE),
-    "SELECT_V2 STABLEHLO_SELECT": rules.SELECT,
     # Its condition may hold one value for each row, which does not broadcast.
     "SELECT": Rule(lambda call: call.fold(call.shape(1), np.where), per_output(), origins=rules.carried(1, 2)),
-    """POW PRELU SQUARED_DIFFERENCE ATAN2 BITWISE_XOR RIGHT_SHIFT STABLEHLO_AND STABLEHLO_OR STABLEHLO_POWER
-    STABLEHLO_REMAINDER STABLEHLO_COMPARE STABLEHLO_CLAMP STABLEHLO_SHIFT_LEFT""": pointwise(),
-    "LOG RSQRT STABLEHLO_LOG STABLEHLO_RSQRT": unary(uses=rules.TAKES_POSITIVE),
-    """RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU ELU GELU HARD_SWISH LOGISTIC TANH EXP SIN COS SQUARE SIGN CUMSUM
-    REAL IMAG COMPLEX_ABS BUCKETIZE STABLEHLO_LOGISTIC STABLEHLO_ABS STABLEHLO_COSINE STABLEHLO_EXPONENTIAL
-    STABLEHLO_FLOOR STABLEHLO_NEGATE STABLEHLO_TANH STABLEHLO_CBRT""": unary(),
-    "SOFTMAX LOG_SOFTMAX": unary(formulas.SOFTMAX_FLOPS),
-    "L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION": unary(formulas.RMS_NORMALISE_FLOPS),
+    """PRELU SQUARED_DIFFERENCE ATAN2 BITWISE_XOR RIGHT_SHIFT STABLEHLO_AND STABLEHLO_OR STABLEHLO_REMAINDER
+    STABLEHLO_COMPARE STABLEHLO_CLAMP STABLEHLO_SHIFT_LEFT""": pointwise(),
+    """RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU ELU GELU HARD_SWISH LOGISTIC TANH EXP SIN COS SQUARE CUMSUM REAL
+    IMAG COMPLEX_ABS BUCKETIZE STABLEHLO_LOGISTIC STABLEHLO_COSINE STABLEHLO_EXPONENTIAL STABLEHLO_TANH
+    STABLEHLO_CBRT""": unary(),
     "QUANTIZE FAKE_QUANT": unary(formulas.SCALE_SHIFT_FLOPS),
-    "DEQUANTIZE": rules.DEQUANTIZE,
     "MEAN": _reduction(np.mean),
     "SUM": _reduction(np.sum),
     "REDUCE_PROD": _reduction(np.prod),
     "REDUCE_MAX REDUCE_ANY": _reduction(np.max),
     "REDUCE_MIN REDUCE_ALL": _reduction(np.min),
     "ARG_MAX ARG_MIN": Rule(lambda call: rules.reduced(call, call.ints(1), keep=False), per_input()),
-    "TOPK_V2": Rule(
-        lambda call: [with_size(call.shape(), -1, *call.ints(1))] * 2, per_input(), uses=needs(1, uses.shape(1))
-    ),
     "RESIZE_BILINEAR": Rule(_resize, per_output(formulas.INTERPOLATE_FLOPS), uses=_keeps_size),
     "RFFT2D": Rule(
         lambda call: (*call.shape()[:-2], call.ints(1)[0], call.ints(1)[1] // 2 + 1),
-        lambda call: rules.fourier(call.output(), prod(call.ints(1))),
+        lambda call: formulas.fourier(call.output(), prod(call.ints(1))),
     ),
     """SEGMENT_SUM UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN""": Rule(
         None, per_input(), uses=needs(1, uses.index(1))
@@ -197,12 +142,8 @@ _ARITHMETIC = {
 
 _MOVEMENT = {
     "CAST STABLEHLO_CONVERT": moving(rules.unchanged),
-    "DENSIFY REVERSE_V2 REVERSE_SEQUENCE MATRIX_SET_DIAG": moving(rules.same_shape),
-    "DYNAMIC_UPDATE_SLICE STABLEHLO_DYNAMIC_UPDATE_SLICE": viewing(rules.same_shape, uses=needs(2, uses.index(1))),
+    "DENSIFY REVERSE_V2 MATRIX_SET_DIAG": moving(rules.same_shape),
     "RESHAPE": viewing(_reshape, uses=rules.reshapes),
-    "SQUEEZE": viewing(lambda call: call.view(lambda data: data.squeeze(call.attr("axes") or None))),
-    "EXPAND_DIMS": viewing(lambda call: call.view(lambda data: np.expand_dims(data, call.ints(1)))),
-    "TRANSPOSE": moving(lambda call: call.view(lambda data: data.transpose(call.ints(1)))),
     "STRIDED_SLICE": picking(_strided_slice, uses=rules.slices),
     "SLICE": picking(_slice, uses=rules.slices),
     "CONCATENATION": moving(
@@ -212,34 +153,28 @@ _MOVEMENT = {
     "UNPACK": moving(_unpack),
     "SPLIT": moving(_split_evenly, origins=rules.carried(1)),
     "SPLIT_V": moving(_split_by_sizes),
-    "GATHER": picking(_gather, uses=lambda call: {1: rules.indexes(call, 0, [call.attr("axis", 0)])}),
-    "GATHER_ND": rules.GATHER_ND,
     "EMBEDDING_LOOKUP": Rule(
         lambda call: (*call.shape(), *call.shape(1)[1:]),
         free,
         uses=lambda call: {0: rules.indexes(call, 1, [0])},
         access="part",
     ),
-    "ONE_HOT": Rule(_one_hot, free, uses=lambda call: {0: uses.index(call.ints(1)[0])}),
+    "ONE_HOT": Rule(_one_hot, free, uses=rules.one_hot),
     "SCATTER_ND": Rule(
         lambda call: tuple(call.ints(2)), free, uses=lambda call: {0: uses.index(min(call.ints(2)[: call.shape()[-1]]))}
     ),
     "SPARSE_TO_DENSE": Rule(lambda call: tuple(call.ints(1)), free, uses=needs(0, uses.index(1))),
     "PAD PADV2 MIRROR_PAD": moving(_pad),
-    "TILE": rules.TILE,
-    "BROADCAST_TO": rules.EXPAND,
     "SPACE_TO_BATCH_ND": moving(_space_to_batch),
     "BATCH_TO_SPACE_ND": moving(_batch_to_space),
-    "SPACE_TO_DEPTH": moving(_space_to_depth),
-    "DEPTH_TO_SPACE": moving(_depth_to_space),
+    "SPACE_TO_DEPTH": rules.blocks_to_depth(channel_axis=3),
+    "DEPTH_TO_SPACE": rules.blocks_to_depth(channel_axis=3, inverse=True),
     "RESIZE_NEAREST_NEIGHBOR": moving(_resize, uses=_keeps_size),
     "MATRIX_DIAG": moving(lambda call: (*call.shape(), call.shape()[-1])),
-    "SHAPE": Rule(lambda call: np.array(call.shape(), np.int64), free, access="none"),
     "RANK": Rule(lambda call: np.array(len(call.shape())), free, access="none"),
     "BROADCAST_ARGS": Rule(lambda call: np.array(np.broadcast_shapes(call.ints(0), call.ints(1))), free),
     "ZEROS_LIKE": Rule(lambda call: call.fold(call.shape(), np.zeros_like), free),
     "FILL": Rule(_fill, free, uses=needs(0, uses.shape(1))),
-    "RANGE": rules.RANGE,
     "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL": Rule(lambda call: tuple(call.ints(0)), per_output(), varies=True),
     """BITCAST DILATE STABLEHLO_RESHAPE STABLEHLO_CONCATENATE STABLEHLO_BROADCAST_IN_DIM STABLEHLO_SLICE STABLEHLO_PAD
     STABLEHLO_DYNAMIC_SLICE STABLEHLO_GATHER STABLEHLO_SCATTER STABLEHLO_TRANSPOSE STABLEHLO_IOTA""": Rule(None, free),
@@ -260,8 +195,7 @@ _VALUE_DEPENDENT = {
     "TFLite_Detection_PostProcess": Rule(_detections, varies=True),
     """NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 MULTINOMIAL STABLEHLO_SORT
     STABLEHLO_RNG_BIT_GENERATOR""": Rule(varies=True),
-    "IF": Rule(uses=needs(0, uses.CONDITION)),
     "WHILE": Rule(uses=_loop_counts),
 }
 
-RULES = rules.table({**LAYERS, **_ARITHMETIC, **_MOVEMENT, **_VALUE_DEPENDENT})
+RULES = rules.table({**TFLITE_SHARED, **LAYERS, **_ARITHMETIC, **_MOVEMENT, **_VALUE_DEPENDENT})

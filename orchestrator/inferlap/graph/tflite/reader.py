@@ -16,7 +16,6 @@ from inferlap.graph.formats import TFLITE
 from inferlap.graph.inputs import InputRequest, InputSpec
 from inferlap.graph.model import Graph
 from inferlap.graph.program import (
-    MAX_NESTING,
     MAX_RANK,
     NUMPY_DTYPES,
     Body,
@@ -25,6 +24,7 @@ from inferlap.graph.program import (
     Key,
     Known,
     Node,
+    check_nesting,
     is_small,
 )
 from inferlap.graph.rules import OPAQUE
@@ -146,8 +146,7 @@ class _File:
         return specs
 
     def body(self, number: int, depth: int = 0) -> Body:
-        if depth > MAX_NESTING:
-            raise ModelError(f"The graph is past a limit: its subgraphs call each other over {MAX_NESTING} deep.")
+        check_nesting(depth)
         if number not in self._bodies:
             self._bodies[number] = self._read_body(number, depth)
         return self._bodies[number]

@@ -38,7 +38,7 @@ OPERATOR_TYPES = words("""
 
 # Each table's fields, by their place in it.
 class ModelField:
-    OPERATOR_CODES, SUBGRAPHS, BUFFERS, SIGNATURES = 1, 2, 4, 7
+    VERSION, OPERATOR_CODES, SUBGRAPHS, BUFFERS, SIGNATURES = 0, 1, 2, 4, 7
 
 
 class SubgraphField:
@@ -70,16 +70,16 @@ class PortField:
 
 
 _OPTIONS = {
-    "CONV_2D": "valid:b stride_w:i stride_h:i fused_activation:b dilation_w:i dilation_h:i",
-    "DEPTHWISE_CONV_2D": "valid:b stride_w:i stride_h:i - fused_activation:b dilation_w:i dilation_h:i",
+    "CONV_2D": "valid:b stride_w:i stride_h:i activation:b dilation_w:i dilation_h:i",
+    "DEPTHWISE_CONV_2D": "valid:b stride_w:i stride_h:i - activation:b dilation_w:i dilation_h:i",
     "CONV_3D CONV_3D_TRANSPOSE": (
-        "valid:b stride_d:i stride_w:i stride_h:i fused_activation:b dilation_d:i dilation_w:i dilation_h:i"
+        "valid:b stride_d:i stride_w:i stride_h:i activation:b dilation_d:i dilation_w:i dilation_h:i"
     ),
-    "TRANSPOSE_CONV": "- - - fused_activation:b",
-    "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": "valid:b stride_w:i stride_h:i filter_w:i filter_h:i fused_activation:b",
-    "FULLY_CONNECTED": "fused_activation:b - keep_dims:b",
+    "TRANSPOSE_CONV": "- - - activation:b",
+    "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": "valid:b stride_w:i stride_h:i filter_w:i filter_h:i activation:b",
+    "FULLY_CONNECTED": "activation:b - keep_dims:b",
     "BATCH_MATMUL": "flip_left:b flip_right:b",
-    "ADD SUB MUL DIV": "fused_activation:b",
+    "ADD SUB MUL DIV": "activation:b",
     "GATHER": "axis:i batch_dims:i",
     "CONCATENATION ONE_HOT": "axis:i",
     "PACK UNPACK": "- axis:i",
@@ -87,7 +87,7 @@ _OPTIONS = {
     "SQUEEZE": "axes:[i",
     "STRIDED_SLICE": "begin_mask:i end_mask:i ellipsis_mask:i new_axis_mask:i shrink_mask:i end_is_offset:b",
     "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL": "keep_dims:b",
-    "SPACE_TO_DEPTH DEPTH_TO_SPACE": "block:i",
+    "SPACE_TO_DEPTH DEPTH_TO_SPACE": "blocksize:i",
     "SVDF": "rank:i",
     "LSTM": "- - - basic_kernel:b",
     "BIDIRECTIONAL_SEQUENCE_LSTM": "- - - merge_outputs:b",

@@ -10,7 +10,18 @@ from numpy.typing import NDArray
 
 from inferlap.graph.builtin import INPUT, OUTPUT, Layer, network
 from inferlap.graph.inputs import Shape
-from inferlap.graph.tflite.schema import OPERATOR_TYPES, TENSOR_TYPES
+from inferlap.graph.tflite.schema import (
+    OPERATOR_TYPES,
+    TENSOR_TYPES,
+    BufferField,
+    CodeField,
+    ModelField,
+    OperatorField,
+    PortField,
+    SignatureField,
+    SubgraphField,
+    TensorField,
+)
 
 Fields = Mapping[int, tuple[str, float]]
 """A table's fields by their place in schema.fbs: the builder's name for the type, and the value."""
@@ -70,19 +81,29 @@ class _File:
     def text(self, value: str) -> tuple[str, int]:
         return _TABLE, self.builder.CreateString(value)
 
+    def ports(self, name: str, tensor: int) -> tuple[str, int]:
+        return self.tables([self.table({PortField.NAME: self.text(name), PortField.TENSOR: ("Uint32", tensor)})])
+
+    def code(self, number: int) -> int:
+        return self.table({CodeField.OLD_BUILTIN: ("Int8", number), CodeField.BUILTIN: ("Int32", number)})
+
     def activation(self, name: str, shape: Shape) -> int:
-        fields = {0: self.ints((1, *shape)), 3: self.text(name), 7: self.ints((-1, *shape))}
+        fields = {
+            TensorField.SHAPE: self.ints((1, *shape)),
+            TensorField.NAME: self.text(name),
+            TensorField.SHAPE_SIGNATURE: self.ints((-1, *shape)),
+        }
         self.tensors.append(self.table(fields))
         return len(self.tensors) - 1
 
     def constant(self, name: str, array: NDArray[Any]) -> int:
         self.builder.Prep(_WEIGHT_ALIGNMENT, array.nbytes)
-        self.buffers.append(self.table({0: (_TABLE, self.builder.CreateByteVector(array.tobytes()))}))
+        self.buffers.append(self.table({BufferField.DATA: (_TABLE, self.builder.CreateByteVector(array.tobytes()))}))
         fields = {
-            0: self.ints(array.shape),
-            1: ("Int8", TENSOR_TYPES.index(array.dtype.name)),
-            2: ("Uint32", len(self.buffers) - 1),
-            3: self.text(name),
+            TensorField.SHAPE: self.ints(array.shape),
+            TensorField.TYPE: ("Int8", TENSOR_TYPES.index(array.dtype.name)),
+            TensorField.BUFFER: ("Uint32", len(self.buffers) - 1),
+            TensorField.NAME: self.text(name),
         }
         self.tensors.append(self.table(fields))
         return len(self.tensors) - 1
@@ -98,25 +119,30 @@ def write_builtin(name: str, path: Path) -> None:
         inputs = [last, *(file.constant(f"{layer.name}/{part}", array) for part, array in _constants(layer).items())]
         last = file.activation(layer.name, layer.shape)
         fields = {
-            0: ("Uint32", codes.setdefault(OPERATOR_TYPES.index(op_type), len(codes))),
-            1: file.ints(inputs),
-            2: file.ints([last]),
-            3: ("Uint8", options_type),
-            4: (_TABLE, file.table(options)),
+            OperatorField.CODE: ("Uint32", codes.setdefault(OPERATOR_TYPES.index(op_type), len(codes))),
+            OperatorField.INPUTS: file.ints(inputs),
+            OperatorField.OUTPUTS: file.ints([last]),
+            OperatorField.OPTIONS_TYPE: ("Uint8", options_type),
+            OperatorField.OPTIONS: (_TABLE, file.table(options)),
         }
         operators.append(file.table(fields))
-    subgraph = {0: file.tables(file.tensors), 1: file.ints([first]), 2: file.ints([last]), 3: file.tables(operators)}
+    subgraph = {
+        SubgraphField.TENSORS: file.tables(file.tensors),
+        SubgraphField.INPUTS: file.ints([first]),
+        SubgraphField.OUTPUTS: file.ints([last]),
+        SubgraphField.OPERATORS: file.tables(operators),
+    }
     signature = {
-        0: file.tables([file.table({0: file.text(INPUT), 1: ("Uint32", first)})]),
-        1: file.tables([file.table({0: file.text(OUTPUT), 1: ("Uint32", last)})]),
-        2: file.text("serving_default"),
+        SignatureField.INPUTS: file.ports(INPUT, first),
+        SignatureField.OUTPUTS: file.ports(OUTPUT, last),
+        SignatureField.KEY: file.text("serving_default"),
     }
     root = {
-        0: ("Uint32", 3),
-        1: file.tables([file.table({0: ("Int8", code), 3: ("Int32", code)}) for code in codes]),
-        2: file.tables([file.table(subgraph)]),
-        4: file.tables(file.buffers),
-        7: file.tables([file.table(signature)]),
+        ModelField.VERSION: ("Uint32", 3),
+        ModelField.OPERATOR_CODES: file.tables(list(map(file.code, codes))),
+        ModelField.SUBGRAPHS: file.tables([file.table(subgraph)]),
+        ModelField.BUFFERS: file.tables(file.buffers),
+        ModelField.SIGNATURES: file.tables([file.table(signature)]),
     }
     file.builder.Finish(file.table(root), file_identifier=b"TFL3")
     path.write_bytes(file.builder.Output())

@@ -1,0 +1,71 @@
+"""An ONNX model's files: its own, and those that hold its weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from inferlap.errors import ModelError
+from inferlap.graph.files import Corrupt, mapped
+from inferlap.graph.formats import ONNX, TFLITE
+from inferlap.graph.onnx.schema import (
+    AttributeField,
+    FunctionField,
+    GraphField,
+    ModelField,
+    NodeField,
+    PairField,
+    SparseField,
+    TensorField,
+)
+from inferlap.graph.onnx.wire import Message
+
+
+@contextmanager
+def open_model(path: Path) -> Iterator[Message]:
+    with mapped(path, ONNX.title) as content:
+        if content[4:8] == b"TFL3":
+            raise ModelError(f"{path.name} is {TFLITE.title}, not {ONNX.title}. Use backend=litert.")
+        model = Message(content, 0, len(content))
+        if ModelField.GRAPH not in model:
+            raise Corrupt("it holds no graph")
+        yield model
+
+
+def external_data(tensor: Message) -> dict[str, str]:
+    """The `location`, `offset` and `length` of a tensor that is stored in another file."""
+    return {entry.text(PairField.KEY): entry.text(PairField.VALUE) for entry in tensor.messages(TensorField.EXTERNAL)}
+
+
+def _node_tensors(nodes: Iterator[Message]) -> Iterator[Message]:
+    for node in nodes:
+        for attribute in node.messages(NodeField.ATTRIBUTES):
+            yield from attribute.messages(AttributeField.TENSOR)
+            for graph in attribute.messages(AttributeField.GRAPH):
+                yield from _graph_tensors(graph)
+
+
+def _graph_tensors(graph: Message) -> Iterator[Message]:
+    yield from graph.messages(GraphField.INITIALIZERS)
+    for sparse in graph.messages(GraphField.SPARSE_INITIALIZERS):
+        yield from (sparse.message(SparseField.VALUES), sparse.message(SparseField.INDICES))
+    yield from _node_tensors(graph.messages(GraphField.NODES))
+
+
+def leaves_folder(location: str) -> bool:
+    parsed = PurePosixPath(location)
+    return parsed.is_absolute() or ".." in parsed.parts
+
+
+def external_files(path: Path) -> list[str]:
+    """The files that hold the model's weights, relative to its folder."""
+    with open_model(path) as model:
+        tensors = list(_graph_tensors(model.message(ModelField.GRAPH)))
+        for function in model.messages(ModelField.FUNCTIONS):
+            tensors += _node_tensors(function.messages(FunctionField.NODES))
+        locations = {location for tensor in tensors if (location := external_data(tensor).get("location"))}
+    for location in filter(leaves_folder, locations):
+        raise ModelError(
+            f"{path.name} keeps weights in {location}, outside its folder, which ONNX forbids. "
+            "Save it again with its data beside it."
+        )
+    return sorted({str(PurePosixPath(location)) for location in locations})
