@@ -91,6 +91,9 @@ def test_every_key_of_a_sweep_file_arrives(whole):
         ("model=c.onnx", "backend.providers=[A,B]", "backend.provider_options.k=1,2", "env.A=0,''", "batch=null,2"),
         ("model=c.onnx", "backend.providers=A,B", "env.A='range(2)'", "backend.provider_options={a:1},{a:2}"),
         ("counters=perf::CYCLES,flops", "memory={levels:[{name:L2,size_bytes:1KiB}]}", "env.N=${threads}"),
+        ("protocol=quick,sustained", "protocol.rounds=5"),
+        ("protocol=quick", "~protocol.rounds"),
+        ("protocol=quick,default", "~protocol.turns"),
     ],
 )
 def test_the_resolved_config_gives_the_same_plan_elsewhere(whole, write, words):
@@ -125,6 +128,34 @@ def test_a_models_own_options_beat_the_file_and_yield_to_the_command_line():
     }
     assert [(c.options["xnnpack"], c.threads) for c in plan(sweep).cases] == [(False, 3), (False, 4), (True, 2)]
     assert [(c.options["xnnpack"], c.threads) for c in plan(sweep, "threads=1").cases] == [(False, 1), (True, 1)]
+
+
+@pytest.mark.parametrize("form", ["~{}", "{}={{}}"])
+@pytest.mark.parametrize(
+    ("key", "given"),
+    [
+        ("placement.labels", {"placement": {"labels": {"board": "pi"}}}),
+        ("budget", {"budget": {"p99_us": 5}}),
+        ("counters", {"counters": "software"}),
+        ("executor", {"executor": {"address": "auto"}}),
+        ("protocol", {"protocol": {"rounds": 3}}),
+        ("backend.provider_options", {"backend.provider_options": {"a": 1}}),
+        ("env", {"model": {"path": "c.onnx", "env": {"A": 1}}}),
+        ("tags", {"tags": "${_own}", "_own": {"a": "b"}}),
+        ("model.inputs", {"model": {"path": "c.onnx", "inputs": {"x": {"shape": [1]}}}}),
+        ("model.inputs.x", {"model": {"path": "c.onnx", "inputs": {"x": {"shape": [1]}}}}),
+    ],
+)
+def test_the_command_line_takes_a_key_away_with_all_that_is_under_it(key, given, form):
+    sweep = {"model": "c.onnx", **given}
+    assert plan(sweep, form.format(key)) == plan("c.onnx") != plan(sweep)
+
+
+def test_a_mapping_on_the_command_line_is_merged_unless_the_key_is_emptied_too():
+    sweep = {"placement": {"each": "host", "labels": {"a": "x"}}}
+    assert plan(sweep, "placement.labels={1:y}").placement == Placement("host", {"a": "x", "1": "y"})
+    assert plan(sweep, "placement.labels.b=y", "placement.labels={}").placement == Placement("host", {"b": "y"})
+    assert plan(sweep, "placement={labels:{}}").placement == Placement("host")
 
 
 def test_two_mappings_of_one_backend_are_told_apart_by_their_option():

@@ -1,6 +1,6 @@
 """Layers a request's configs: the demo, a `conf/sweep` entry, the sweep file with its defaults, and the overrides."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -113,9 +113,10 @@ def _on_top_of(
 
 
 def _sweeper_params(params: Setting | None, catalog: Catalog) -> list[_Override]:
+    if params is None:
+        return []
     found = []
-    for key, value in params.value.items() if params else ():
-        assert params
+    for key, value in (params.value or {}).items():
         origin = params.origin.of(params.value, key)
         is_text = isinstance(value, str)
         found.append(
@@ -144,7 +145,21 @@ def _override(key: str, text: str, origin: Origin, layer: int, catalog: Catalog)
 
 
 def _settings(override: _Override) -> list[Setting]:
-    return flatten({override.name: override.value}, override.origin, (override.layer, 0))
+    rank, name = (override.layer, 0), keys.canonical(override.name)
+    removed = [name] if override.key.startswith("~") else _emptied_keys(name, override.value)
+    return [
+        *flatten({override.name: override.value}, override.origin, rank),
+        *(Setting(each, None, override.origin, rank, removes=True) for each in removed if not is_variable(each)),
+    ]
+
+
+def _emptied_keys(name: str, value: Any) -> Iterator[str]:
+    """A mapping is merged into what the files gave, so an empty one would do nothing. It stands for `~KEY`."""
+    if value == {} or (name in keys.SECTIONS and value in (None, [])):
+        yield name
+    elif isinstance(value, Mapping):
+        for field, each in value.items():
+            yield from _emptied_keys(keys.canonical(f"{name}.{field}"), each)
 
 
 def _selects_config(override: _Override, catalog: Catalog) -> bool:

@@ -20,7 +20,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from inferlap.sweep.documents import Document
+from inferlap.sweep.documents import Document, from_python
 from inferlap.sweep.limits import MAX_CASES, MAX_CONFIGS
 
 
@@ -34,7 +34,7 @@ def parse_value(text: str, options: Sequence[str]) -> tuple[Any, bool]:
     except HydraException as error:
         raise ValueError(" ".join(line for line in str(error).splitlines() if not line.startswith("See "))) from None
     if not override.is_sweep_override():
-        return override.value(), False
+        return from_python(override.value()), False
     if override.is_interval_sweep():
         raise ValueError("an interval has no list of values. Use range(start,stop,step).")
     if isinstance(override._value, Glob):
@@ -44,7 +44,7 @@ def parse_value(text: str, options: Sequence[str]) -> tuple[Any, bool]:
     values = [Override._convert_value(each) for each in islice(override.sweep_iterator(), MAX_CASES + 1)]
     if len(values) > MAX_CASES:
         raise ValueError(f"a sweep's limit is {MAX_CASES:,} cases.")
-    return values, True
+    return from_python(values), True
 
 
 @dataclass(frozen=True)

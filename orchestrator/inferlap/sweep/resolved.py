@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import yaml
@@ -9,7 +10,8 @@ import yaml
 from inferlap.job import ALL_THREADS
 from inferlap.sweep import keys, passes
 from inferlap.sweep.cases import labels
-from inferlap.sweep.catalog import Catalog
+from inferlap.sweep.catalog import SHIPPED, Catalog
+from inferlap.sweep.documents import read
 from inferlap.sweep.grammar import is_call
 from inferlap.sweep.interpolation import escape
 from inferlap.sweep.keys import Key
@@ -28,6 +30,9 @@ def write(grids: Sequence[Grid], sweep: Mapping[str, Any], catalog: Catalog) -> 
         parts = _joined(parts, group)
     shared = {name: value for name, value in parts[0].items() if all(part.get(name) == value for part in parts)}
     shared.pop("model", None)
+    if "protocol" not in shared:
+        # A protocol that is named in a model's mapping would override its keys at the top level.
+        shared = {name: value for name, value in shared.items() if not name.startswith("protocol.")}
     entries = []
     for part in parts:
         own = {name.removeprefix("model."): value for name, value in part.items() if name not in shared}
@@ -52,6 +57,7 @@ def _part(grids: Sequence[Grid], catalog: Catalog) -> _Part:
         for grid in grids
         for name, values in grid.axes.items()
     }
+    part |= {name: None for name in _preset_keys(group_value(block, "protocol")) if name not in part}
     if "backend.python" in part:
         part["backend"] = [{"name": part["backend"][0], "python": part.pop("backend.python")}]
     found = labels(block, catalog)
@@ -61,6 +67,12 @@ def _part(grids: Sequence[Grid], catalog: Catalog) -> _Part:
     return part | {
         f"{section}.{name}": value for section in ("tags", "budget") for name, value in found[section].items()
     }
+
+
+@cache
+def _preset_keys(protocol: str) -> list[str]:
+    """Those that its name would set again, though the sweep took them back."""
+    return [f"protocol.{name}" for name in read(SHIPPED / "protocol" / f"{protocol}.yaml") if name != "name"]
 
 
 def _axis(key: Key | None, values: Sequence[Any]) -> Any:

@@ -28,6 +28,8 @@ class Setting:
     """Its text was split at its commas already."""
     entry: str | None = None
     """The config entry that gave a group its value, such as `tidl`."""
+    removes: bool = False
+    """It takes away the keys under this one that rank lower, also those of mappings and entries that are read later."""
 
     def error(self, message: str) -> ConfigError:
         return self.origin.error(message)
@@ -58,12 +60,21 @@ Settings = Mapping[str, Setting]
 def overlay(settings: Settings, others: Iterable[Setting]) -> dict[str, Setting]:
     merged = dict(settings)
     for other in others:
-        if other.value is None and other.key in keys.SECTIONS:
-            within = [each for each in merged.values() if each.key.startswith(f"{other.key}.")]
-            merged.update({each.key: replace(other, key=each.key) for each in within if each.rank < other.rank})
+        if other.value is None and other.key in keys.SECTIONS and not other.removes:
+            merged |= _emptied(merged, other)
         elif other.key not in merged or merged[other.key].rank <= other.rank:
             merged[other.key] = other
+    for removal in [each for each in merged.values() if each.removes]:
+        merged |= _emptied(merged, removal)
     return merged
+
+
+def _emptied(settings: Settings, section: Setting) -> dict[str, Setting]:
+    return {
+        name: Setting(name, None, section.origin, section.rank)
+        for name, each in settings.items()
+        if name.startswith(f"{section.key}.") and each.rank < section.rank
+    }
 
 
 def flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], prefix: str = "") -> list[Setting]:
