@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from inferlap.analysis.unpaired import unpaired
 from inferlap.analysis.verdict import INCONCLUSIVE, judge
 from inferlap.comparison import operators
 from inferlap.comparison.outcome import Comparison, OperatorChange
@@ -24,6 +25,8 @@ class _Finding:
 @dataclass(frozen=True)
 class Judge:
     margin: float
+    comparisons: int
+    """How many verdicts the command gives: they share the rate of false alarms."""
     ops: Mapping[Key, list[Op]]
     names: Mapping[Key, str]
 
@@ -73,13 +76,12 @@ class Judge:
         return _Finding(verdict, reason, row.ratio, row.ratio_low, row.ratio_high)
 
     def _unpaired(self, baseline: Summary, row: Summary, why: str) -> _Finding:
-        """The interval spans the far ends of both latencies' intervals."""
-        ratio = row.latency_us / baseline.latency_us if row.latency_us and baseline.latency_us else None
-        if not (row.latency_low_us and row.latency_high_us and baseline.latency_low_us and baseline.latency_high_us):
-            return _Finding(INCONCLUSIVE, f"Unpaired, since {why}, and one side's latency has no interval.", ratio)
-        low, high = row.latency_low_us / baseline.latency_high_us, row.latency_high_us / baseline.latency_low_us
-        verdict, reason = judge(low, high, self.margin)
-        return _Finding(verdict, f"Unpaired, since {why}. {reason}", ratio, low, high)
+        ratio = unpaired(baseline, row, self.comparisons)
+        if ratio is None or ratio.low is None:
+            reason = f"Unpaired, since {why}, and one side's latency has no interval."
+            return _Finding(INCONCLUSIVE, reason, ratio.value if ratio else None)
+        verdict, reason = judge(ratio.low, ratio.high, self.margin)
+        return _Finding(verdict, f"Unpaired, since {why}. {reason}", ratio.value, ratio.low, ratio.high)
 
     def _operators(self, baseline: Summary, row: Summary, found: _Finding) -> tuple[OperatorChange, ...]:
         if not (found.ratio and found.low and found.high and baseline.latency_us) or found.low <= 1 <= found.high:

@@ -14,20 +14,19 @@ def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str])
     results = execute(pairing.plan, retry_failed=True, progress=progress, command=command)
 
     from inferlap.comparison.judging import Judge
-    from inferlap.report.cases import by_case, key_of, rows_of
+    from inferlap.report.cases import by_case, grouped, key_of, rows_of
     from inferlap.store.tables import Op, Summary
 
     planned = {case.case_id: case for case in pairing.plan.cases}
-    rows: dict[str, list[Summary]] = {}
-    for row in rows_of(results["summary"], Summary):
-        if row.case_id in planned:
-            rows.setdefault(row.case_id, []).append(row)
+    wanted = (row for row in rows_of(results["summary"], Summary) if row.case_id in planned)
+    rows = grouped(wanted, lambda row: row.case_id or "")
     names = {
         key_of(row): _name(planned[case_id]) + (f" host={row.host}" if len(found) > 1 else "")
         for case_id, found in rows.items()
         for row in found
     }
-    judge = Judge(pairing.plan.gate.margin, by_case(results["ops"], Op), names)
+    count = sum(len(rows[each.candidate.case_id]) for each in pairing.pairs)
+    judge = Judge(pairing.plan.gate.margin, count, by_case(results["ops"], Op), names)
     comparisons = []
     for each in pairing.pairs:
         baselines = rows[each.baseline.case_id]

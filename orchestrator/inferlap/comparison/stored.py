@@ -8,7 +8,7 @@ from typing import Any
 from inferlap.comparison.judging import Judge
 from inferlap.comparison.outcome import Outcome
 from inferlap.errors import ConfigError
-from inferlap.report.cases import Case, by_case, read_cases
+from inferlap.report.cases import Case, by_case, grouped, read_cases
 from inferlap.store.reading import load
 from inferlap.store.tables import Op
 from inferlap.sweep.cases import PASS_SETTINGS
@@ -37,23 +37,21 @@ def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool
                 f"{before} was measured on {_host(baseline)} and {after} on {_host(case)}, so a ratio would compare "
                 "the machines too. If that is what you want, add --unlike-hosts."
             )
-    judge = Judge(margin, {key: ops for each in results for key, ops in by_case(each["ops"], Op).items()}, names)
-    comparisons = [
-        judge.compare(
-            baseline.row, case.row, "they ran at other times" + " on unlike hosts" * (not _alike(baseline, case))
-        )
-        for baseline, case in pairs
-    ]
+    ops = by_case(results[0]["ops"], Op) | by_case(results[1]["ops"], Op)
+    judge = Judge(margin, len(pairs), ops, names)
+    comparisons = [judge.compare(baseline.row, case.row, _why_unpaired(baseline, case)) for baseline, case in pairs]
     used = {case.key for each in pairs for case in each}
     return Outcome(comparisons, [f"{name} has no counterpart." for key, name in names.items() if key not in used], ())
 
 
 def _pairs(old: Sequence[Case], new: Sequence[Case]) -> list[tuple[Case, Case]]:
-    baselines: dict[str, list[Case]] = {}
-    for case in old:
-        baselines.setdefault(json.dumps(_settings(case), sort_keys=True), []).append(case)
-    found = ((baselines.get(json.dumps(_settings(case), sort_keys=True)), case) for case in new)
+    baselines = grouped(old, _identity)
+    found = ((baselines.get(_identity(case)), case) for case in new)
     return [(max(alike, key=lambda each: _closeness(each, case)), case) for alike, case in found if alike]
+
+
+def _identity(case: Case) -> str:
+    return json.dumps(_settings(case), sort_keys=True)
 
 
 def _closeness(baseline: Case, case: Case) -> tuple[Any, ...]:
@@ -92,6 +90,10 @@ def _alike(baseline: Case, case: Case) -> bool:
     """An imported log has no kind of host, only the name that it was given."""
     old, new = baseline.row, case.row
     return old.host_kind == new.host_kind and (new.host_kind is not None or old.host == new.host)
+
+
+def _why_unpaired(baseline: Case, case: Case) -> str:
+    return "they ran at other times" if _alike(baseline, case) else "they ran at other times on unlike hosts"
 
 
 def _host(case: Case) -> str:

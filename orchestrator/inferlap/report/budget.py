@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from inferlap.report import text
 from inferlap.report.cases import Case, Cases, grouped
+from inferlap.report.ratios import time_over
 
 
 def budget_lines(cases: Cases) -> list[str]:
@@ -22,7 +23,7 @@ def _verdict(cases: Cases, group: Sequence[Case]) -> str:
     best, *others = fitting
     latency = text.duration(best.row.latency_us)
     sentence = f"The fastest setting of {best.row.model} within budget: {cases.name(best)}, at {latency}."
-    if others and not clearly_faster(best, others[0]):
+    if others and not _clearly_faster(best, others[0]):
         sentence += f" It cannot be told apart from {cases.name(others[0])}."
     return sentence
 
@@ -32,11 +33,6 @@ def _fits(case: Case) -> bool:
     return bool(row.within_budget) and row.latency_us is not None and row.outputs_match is not False
 
 
-def clearly_faster(one: Case, other: Case) -> bool:
-    """By their paired ratio if they have one, and otherwise by whether their intervals are apart."""
-    if one.baseline_key == other.key and one.row.ratio_high is not None:
-        return one.row.ratio_high < 1
-    if other.baseline_key == one.key and other.row.ratio_low is not None:
-        return other.row.ratio_low > 1
-    high, low = one.row.latency_high_us, other.row.latency_low_us
-    return high is not None and low is not None and high < low
+def _clearly_faster(one: Case, other: Case) -> bool:
+    ratio = time_over(one, other)
+    return ratio is not None and ratio.high is not None and ratio.high < 1

@@ -8,6 +8,7 @@ from inferlap.report import text
 from inferlap.report.cases import Case, Cases, grouped
 from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json, Pane
+from inferlap.report.ratios import time_over
 from inferlap.report.summary import is_base
 from inferlap.store.tables import Summary
 
@@ -171,14 +172,5 @@ def _scaling(lines: Sequence[tuple[str, Sequence[Case]]]) -> Chart:
 
 
 def _speed_up(first: Case, case: Case) -> Estimate:
-    base, row = first.row, case.row
-    if case is first:
-        return 1, None, None
-    if case.baseline_key == first.key and row.ratio:
-        return 1 / row.ratio, _over(1, row.ratio_high), _over(1, row.ratio_low)
-    low, high = _over(base.latency_low_us, row.latency_high_us), _over(base.latency_high_us, row.latency_low_us)
-    return _over(base.latency_us, row.latency_us) or 0, low, high
-
-
-def _over(above: float | None, below: float | None) -> float | None:
-    return above / below if above and below else None
+    ratio = None if case is first else time_over(first, case)
+    return (ratio.value, ratio.low, ratio.high) if ratio else (1, None, None)

@@ -1,0 +1,16 @@
+"""One case's time over another's."""
+
+from inferlap.analysis.ratio import Ratio
+from inferlap.analysis.unpaired import unpaired
+from inferlap.report.cases import Case
+
+
+def time_over(case: Case, other: Case) -> Ratio | None:
+    """From paired turns if one is the other's baseline, and otherwise from the two latencies."""
+    ours, theirs = case.row, other.row
+    if case.baseline_key == other.key and ours.ratio:
+        return Ratio(ours.ratio, ours.ratio_low, ours.ratio_high)
+    if other.baseline_key == case.key and theirs.ratio:
+        low, high = (1 / end if end else None for end in (theirs.ratio_high, theirs.ratio_low))
+        return Ratio(1 / theirs.ratio, low, high)
+    return unpaired(theirs, ours)
