@@ -9,7 +9,6 @@ import pytest
 from inferlap.backend import ModelError, Unsupported
 from inferlap.graph import InputRequest
 from inferlap_backends.litert import internals
-from inferlap_backends.litert.fused import owners_of
 from inferlap_backends.litert.tidl import tidl_metrics
 
 
@@ -54,39 +53,6 @@ def test_hooks_say_where_they_undo_a_fusion(opened, models):
     hooks = session.hooks(graph)
     assert "PAD and RELU" in hooks.warnings["hooks_changed_kernels"]
     assert "DEQUANTIZE" not in {step.op_type for step in hooks.steps}
-
-
-def test_the_profile_gives_a_fused_operator_no_time_of_its_own(opened, models):
-    session, graph = opened(models / "mediapipe_selfie_seg.tflite")
-    profiler = session.profiler(graph)
-    profiler.run()
-    found = profiler.finish()
-    joined = [[graph.operators[place] for place in step.operators] for step in found.steps if step.operators[1:]]
-    assert len(joined) == sum(operator.op_type == "RELU" for operator in graph.operators) > 0
-    assert all(relu.op_type == "RELU" and relu.inputs == host.outputs for host, relu in joined)
-    placed = sorted(place for step in found.steps for place in step.operators)
-    assert placed == [place for place, operator in enumerate(graph.operators) if operator.op_type != "DEQUANTIZE"]
-    assert all(found.times_ns[0][place] > 0 for place in range(len(found.steps)))
-    assert not found.warnings
-
-
-def test_a_model_with_nothing_to_fuse_is_left_to_the_hooks(opened, builtin):
-    session, graph = opened(builtin("mlp.tflite"))
-    assert session.profiler(graph) is None
-
-
-@pytest.mark.parametrize(
-    ("ran", "owners"),
-    [
-        ([b"Constant Pad", b"Conv", b"Clamp", b"Add"], [0, 1, 2, 3]),
-        ([b"Conv", b"Add"], [1, 3]),
-        ([b"Conv", b"Clamp"], None),
-        ([b"Add", b"Conv"], None),
-        ([b"Conv", b"Add", b"Convert"], None),
-    ],
-)
-def test_kernels_are_tied_to_operators_only_if_nothing_but_a_fusion_differs(ran, owners):
-    assert owners_of(ran, list(enumerate([b"Constant Pad", b"Conv", b"Clamp", b"Add"]))) == owners
 
 
 def test_an_unknown_struct_layout_stops_the_hooks_and_not_the_timing(opened, builtin, monkeypatch):

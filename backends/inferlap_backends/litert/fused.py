@@ -50,7 +50,15 @@ def _kernels_apart(loader: Loader, timed: Model, graph: Graph) -> dict[int, list
 
 
 def owners_of(names: Sequence[bytes], expected: Sequence[tuple[int, bytes]]) -> list[int] | None:
-    """The operator of each kernel that ran, or None unless they are the expected ones, less some that can be fused."""
+    """The operator of each kernel that ran, or None unless they are the expected ones, less some that can be fused.
+
+    Also None where two PADs in a row leave one kernel: it could be either's, so the two ends disagree.
+    """
+    forwards, backwards = _earliest_owners(names, expected), _earliest_owners(names[::-1], expected[::-1])
+    return forwards if backwards and forwards == backwards[::-1] else None
+
+
+def _earliest_owners(names: Sequence[bytes], expected: Sequence[tuple[int, bytes]]) -> list[int] | None:
     owners: list[int] = []
     for index, name in expected:
         if len(owners) < len(names) and names[len(owners)] == name:
@@ -100,10 +108,13 @@ def _steps(owners: Sequence[int], nodes: Sequence[Step], graph: Graph) -> dict[i
     steps = {index: operator_step(graph, index, XNNPACK) for index in owners}
     writer = {tensor: index for index in owners for tensor in graph.operators[index].outputs}
     reader = {tensor: index for index in owners for tensor in graph.operators[index].inputs}
-    for index in (index for node in nodes if node.ran_on == XNNPACK for index in node.operators if index not in steps):
+    delegated = [index for node in nodes if node.ran_on == XNNPACK for index in node.operators]
+    for index in delegated:
         operator = graph.operators[index]
-        if operator.op_type in FUSED_BY_XNNPACK:
-            host = reader.get(operator.outputs[0]) if operator.op_type == "PAD" else writer.get(operator.inputs[0])
-            if host is not None:
-                steps[host] = replace(steps[host], operators=(*steps[host].operators, index))
+        if index in steps or operator.op_type not in FUSED_BY_XNNPACK:
+            continue
+        host = reader.get(operator.outputs[0]) if operator.op_type == "PAD" else writer.get(operator.inputs[0])
+        if host is not None:
+            steps[host] = replace(steps[host], operators=(*steps[host].operators, index))
+            writer[operator.outputs[0]] = host
     return steps
