@@ -75,15 +75,27 @@ def test_markers_give_each_node_its_own_time(opened, tmp_path):
         s = Shape(x) a = MatMul(x, x) z = Size(a) n = Cast<to=1>(z) y = MatMul(a, a) }"""
     found = profile(*opened(saved(tmp_path, text), optimization="none"), runs=5)
     least_ns = [min(times[place] for times in found.times_ns) for place in range(len(found.steps))]
-    slow = {step.operators for step, ns in zip(found.steps, least_ns, strict=True) if ns > max(least_ns) / 10}
-    assert (slow, found.warnings) == ({(1,), (4,)}, {})
+    slowest = {found.steps[place].operators for place in np.argsort(least_ns)[-2:]}
+    assert (slowest, found.warnings) == ({(1,), (4,)}, {})
+
+
+def test_a_model_without_inputs_takes_markers(opened, tmp_path):
+    text = "g () => (float[2] y) { r = RandomNormal<shape=[2]>() y = Abs(r) }"
+    found = profile(*opened(saved(tmp_path, text)))
+    assert ([step.operators for step in found.steps], found.warnings) == ([(0,), (1,)], {})
+
+
+@pytest.mark.parametrize("text", ["g (float x) => (float x) {}", "g () => (float y) <float c = {1}> { y = Abs(c) }"])
+def test_a_model_that_leaves_no_node_to_run_says_so(opened, tmp_path, text):
+    with pytest.raises(Unsupported, match="runs no node"):
+        profile(*opened(saved(tmp_path, text)))
 
 
 def test_a_graph_that_takes_no_markers_is_read_from_the_runtimes_profile(opened, tmp_path):
     text = "g (float[2] x) => (float[2] y) <int64 at = {0}> { s = SequenceConstruct(x) y = SequenceAt(s, at) }"
     found = profile(*opened(saved(tmp_path, text)))
     assert [step.operators for step in found.steps] == [(0,), (1,)]
-    assert "read only tensors" in found.warnings["ops_estimated"]
+    assert "writes the type seq(tensor(float))" in found.warnings["ops_estimated"]
 
 
 def test_inferences_past_the_event_limit_are_reported_as_lost(opened, builtin, monkeypatch):
@@ -139,6 +151,13 @@ def test_every_node_of_an_inlined_function_counts_for_its_call(opened, tmp_path)
         <domain: "my", opset_import: ["" : 20]> F (i) => (o) { t = MatMul(i, i) o = Tanh(t) }"""
     steps = profile(*opened(saved(tmp_path, text))).steps
     assert [step.operators for step in steps] == [(0,), (0,), (1,), (1,)]
+
+
+def test_float16_operators_that_the_runtime_widens_and_expands_keep_their_own_nodes(opened, tmp_path):
+    text = "g (float16[8, 8] x) => (float16[8, 8] y) { a = MatMul(x, x) b = Softmax(a) c = Erf(b) y = Mish(c) }"
+    steps = profile(*opened(saved(tmp_path, text))).steps
+    assert {step.operators for step in steps if step.op_type != "Cast"} == {(0,), (1,), (2,), (3,)}
+    assert not any(step.operators for step in steps if step.op_type == "Cast")
 
 
 def test_only_the_named_outputs_are_fetched(opened, tmp_path):

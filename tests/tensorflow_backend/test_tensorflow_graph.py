@@ -115,7 +115,7 @@ def test_each_signature_is_its_own_graph(made):
         ("two", {}, "Give `signature:`.*encode, second_half"),
         ("unfrozen.pb", {}, "not frozen: the variable w"),
         ("custom_tail.pb", {}, "no operator TFLite_Detection_PostProcess"),
-        ("fixed_batch.pb", {"batch": 4}, r"declared as \[1, 8\].*\[4, 8\]"),
+        ("fixed_batch.pb", {"batch": 4}, r"\[4, 8\]: the file fixes it to \[1, 8\]"),
         ("fixed_batch.pb", {"outputs": ("z",)}, "no output z"),
         ("fixed_batch.pb", {"outputs": ("y:3",)}, "no output 3"),
         ("fixed_batch.pb", {"inputs": {"x:2": InputSetting()}}, "x:2"),

@@ -206,5 +206,5 @@ def test_an_exported_program(opened, case, tmp_path):
     kinds = [{graph.operators[place].op_type for place in step.operators} for step in session.hooks(graph).steps]
     assert any({"convolution", "relu"} <= each for each in kinds)
     assert any("addmm" in each for each in kinds)
-    with pytest.raises(ModelError, match="was exported with the shape"):
+    with pytest.raises(ModelError, match="the file fixes it to"):
         opened(path, inputs={"input": InputSetting(shape=(2, 3, 8, 8))})

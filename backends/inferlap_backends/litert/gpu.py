@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Hooks, ModelError, Ran, Session, Setup, Unsupported
 from inferlap.graph import Graph, InputSpec
+from inferlap_backends.common import few_operators
 from inferlap_backends.litert.failures import REFUSALS, load_failure, run_failure
 from inferlap_backends.litert.gpu_log import CompileLog, logged
 from inferlap_backends.litert.model import Arrays, Model, Runtime
-from inferlap_backends.litert.placement import few_operators
 
 
 class GpuSession(Session):

@@ -1,12 +1,13 @@
 """Reads what the GPU accelerator prints while it compiles. LiteRT tells its adapter and refusals nowhere else."""
 
-import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryFile
+
+from inferlap_backends.common import stderr_to
 
 
 @dataclass
@@ -52,14 +53,11 @@ class CompileLog:
 @contextmanager
 def logged(log: CompileLog) -> Iterator[None]:
     """Copies what native code writes to standard error."""
-    saved = os.dup(2)
     with TemporaryFile("w+", errors="replace") as file:
-        os.dup2(file.fileno(), 2)
         try:
-            yield
+            with stderr_to(file):
+                yield
         finally:
-            os.dup2(saved, 2)
-            os.close(saved)
             file.seek(0)
             log.text = file.read()
             sys.stderr.write(log.text)

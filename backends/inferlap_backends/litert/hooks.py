@@ -5,15 +5,12 @@ Only the nodes of the function that runs are hooked, so a WHILE or an IF include
 
 from collections.abc import Callable, Sequence
 from time import perf_counter_ns
-from typing import TypeVar
 
-from inferlap.backend import Hooks, Step
+from inferlap.backend import Hooks, Reading, Step
 from inferlap.graph import Graph
 from inferlap_backends.litert.internals import XNNPACK, Node, idle_kernel, substituted
 from inferlap_backends.litert.model import Model
 from inferlap_backends.litert.placement import CPU
-
-Reading = TypeVar("Reading")
 
 FUSED_BY_XNNPACK = frozenset({"PAD", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})
 """Within one partition, XNNPACK folds these into a neighbouring operator where it can."""

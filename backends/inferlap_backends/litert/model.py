@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from inferlap.backend import ModelError, Setup, Unsupported, nearest
 from inferlap.graph import InputSpec
+from inferlap_backends.common import requested_outputs
 from inferlap_backends.litert.internals import Function, Node, Probe, Subgraph
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -78,10 +79,7 @@ class Model:
     def _outputs(self, setup: Setup) -> dict[str, int]:
         named = self._named(self.function.outputs)
         known = {alias: tensor for tensor, alias in self.function.output_aliases.items()} | named
-        for name in setup.request.outputs:
-            if name not in known:
-                raise ModelError(f"{setup.path.name} has no output {name}. {nearest(name, known)}")
-        return {name: known[name] for name in setup.request.outputs} or named
+        return {name: known[name] for name in requested_outputs(setup, known)} or named
 
     def resized(self, arrays: Arrays) -> dict[int, InputSpec]:
         """The inputs whose shape is not the one in the file."""

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from inferlap.backend import Ran, Setup
+from inferlap_backends.common import few_operators
 from inferlap_backends.litert.internals import XNNPACK, Node
 from inferlap_backends.litert.model import Model
 
 CPU = "CPU"
-_FEW = 0.5
-"""Under this share of the operators, a delegate's name would misdescribe the case."""
 
 
 def placement(model: Model, setup: Setup, runtime_version: str) -> Ran:
@@ -35,17 +34,6 @@ def placement(model: Model, setup: Setup, runtime_version: str) -> Ran:
         partitions=len(partitions),
         warnings=few_operators(name, taken, total, _count(asked_for(bodies))),
     )
-
-
-def few_operators(delegate: str, taken: int, total: int, in_bodies: int = 0) -> dict[str, str]:
-    """A warning, if the delegate took few of the operators."""
-    if taken >= _FEW * total:
-        return {}
-    inside = f", and {in_bodies} inside its control flow" if in_bodies else ""
-    return {
-        "delegation": f"{delegate} took {taken} of the model's {total} operators{inside}; "
-        "the rest ran on the CPU without it."
-    }
 
 
 def _rank(node: Node) -> tuple[bool, bool]:

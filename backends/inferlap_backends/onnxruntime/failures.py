@@ -1,13 +1,11 @@
 """The runtime's errors, in words that name the cause and the way out."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
 import onnxruntime as ort
 
 from inferlap.backend import ModelError, Setup, Unsupported
-from inferlap.graph import InputSpec
 from inferlap_backends.onnxruntime.loading import Arrays, load, session_options
 from inferlap_backends.onnxruntime.providers import CPU, Providers, not_started, placement
 
@@ -19,7 +17,7 @@ _NOISE = re.compile(
 _FAILED_NODE = re.compile(r"Non-zero status code returned while running (\S+) node\. Name:'([^']*)' ")
 
 
-def _cause(error: Exception) -> str:
+def cause(error: Exception) -> str:
     text = _FAILED_NODE.sub(r"the \1 node \2 failed: ", str(error))
     return " ".join(_NOISE.sub("", text).split()).rstrip(". ")
 
@@ -38,38 +36,23 @@ def load_failure(setup: Setup, providers: Providers, error: Exception) -> Except
         return ModelError(f"{name} is cut short, or is no ONNX model. Download or export it again.")
     if re.search("Unsupported model IR version|Opset \\d+ is under development", text):
         return ModelError(
-            f"{name} is newer than onnxruntime {ort.__version__}: {_cause(error)}. "
+            f"{name} is newer than onnxruntime {ort.__version__}: {cause(error)}. "
             "Use a newer onnxruntime, or export the model with an older opset."
         )
     if re.search("is not a registered function/op|No Op registered|Could not find an implementation", text):
         return ModelError(
-            f"onnxruntime {ort.__version__} lacks an operator of {name}: {_cause(error)}. "
+            f"onnxruntime {ort.__version__} lacks an operator of {name}: {cause(error)}. "
             "Export the model with standard operators and types."
         )
     # Errors about the model come with a status code; those of a provider's start-up are plain C++ exceptions.
     if first != CPU and isinstance(error, RuntimeError):
-        return not_started(first, _cause(error))
-    return ModelError(f"onnxruntime {ort.__version__} refuses to load {name}: {_cause(error)}.")
-
-
-def check_shapes(setup: Setup, specs: Sequence[InputSpec], arrays: Arrays) -> None:
-    for spec in specs:
-        shape = arrays[spec.name].shape
-        # The runtime reports an unknown rank as it does a scalar.
-        if spec.shape and (
-            len(shape) != len(spec.shape)
-            or any(isinstance(dim, int) and dim != size for dim, size in zip(spec.shape, shape, strict=True))
-        ):
-            declared = ", ".join(str("?" if dim is None else dim) for dim in spec.shape)
-            raise ModelError(
-                f"{setup.path.name} does not run with the shape {spec.name} {list(shape)}: the file fixes it to "
-                f"[{declared}]. Use that shape, or export the model with a free dimension there."
-            )
+        return not_started(first, cause(error))
+    return ModelError(f"onnxruntime {ort.__version__} refuses to load {name}: {cause(error)}.")
 
 
 def run_failure(setup: Setup, arrays: Arrays, error: Exception) -> ModelError:
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
     return ModelError(
-        f"onnxruntime cannot run {setup.path.name} with the shapes {shapes}: {_cause(error)}. "
+        f"onnxruntime cannot run {setup.path.name} with the shapes {shapes}: {cause(error)}. "
         "The model's `inputs` can set each one's shape, range, value or file."
     )

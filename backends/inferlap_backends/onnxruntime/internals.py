@@ -21,7 +21,7 @@ _API_VERSION = 8
 """The C API only ever grows, so an old version serves every later runtime."""
 _SET_THREADS, _CREATE_DOMAIN, _ADD_OPERATOR, _ADD_DOMAIN = 24, 26, 27, 28
 """Places in `OrtApi`."""
-_ANY_TENSOR = _REQUIRED = 0
+_ANY_TENSOR, _OPTIONAL = 0, 1
 
 _Answer, _Action = CFUNCTYPE(c_size_t), CFUNCTYPE(None)
 _NAME = ctypes.create_string_buffer(OP_TYPE.encode())
@@ -74,7 +74,7 @@ def _native(options: Any) -> c_void_p:
 
 
 def add_marker(options: Any, compute: Callable[[], object]) -> None:
-    """Lets sessions with these options run `OP_TYPE`, which reads one tensor, writes none, and calls `compute`."""
+    """Lets sessions with these options run `OP_TYPE`, which may read a tensor, writes none, and calls `compute`."""
     answers = {
         "create_kernel": 1,
         "name": ctypes.addressof(_NAME),
@@ -83,8 +83,8 @@ def add_marker(options: Any, compute: Callable[[], object]) -> None:
         "input_count": 1,
         "output_type": _ANY_TENSOR,
         "output_count": 0,
-        "input_kind": _REQUIRED,
-        "output_kind": _REQUIRED,
+        "input_kind": _OPTIONAL,
+        "output_kind": _OPTIONAL,
     }
     functions = {name: _Answer(answer.__index__) for name, answer in answers.items()}
     operator = _CustomOp(version=_API_VERSION, compute=_Action(compute), destroy_kernel=_Action(int), **functions)

@@ -7,6 +7,7 @@ from typing import Any
 import onnxruntime as ort
 
 from inferlap.backend import Ran, Setup, Unsupported, nearest
+from inferlap_backends.common import few_operators
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _SUFFIX = "ExecutionProvider"
@@ -16,7 +17,6 @@ _ON_A_GPU = frozenset(
 )
 _REMOTE = "AzureExecutionProvider"
 """Every build lists it. It runs nothing here: its operators call web services."""
-_FEW = 0.5
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,12 @@ def placement(session: Any, providers: Providers) -> Ran:
     if providers.required and not counts[first]:
         raise Unsupported(f"{first} took none of the model's nodes: it would have run on {' and '.join(counts)}.")
     taken, total = counts.total() - counts[CPU], counts.total()
-    few = f"{first} took {taken} of the model's {total} nodes; the rest ran on the CPU without it."
     return Ran(
         ort.__version__,
         "+".join(name for name in started if counts[name]),
         accelerator=not _ON_THE_CPU.issuperset(counts),
         delegated_share=taken / total if taken else None,
-        warnings={"delegation": few} if 0 < taken < _FEW * total else {},
+        warnings=few_operators(first, taken, total) if taken else {},
     )
 
 

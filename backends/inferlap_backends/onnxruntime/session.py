@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferlap.backend import ModelError, Profiler, Ran, Session, Setup, Unsupported, nearest
+from inferlap.backend import ModelError, Profiler, Ran, Session, Setup, Unsupported
 from inferlap.graph import Graph, InputSpec
-from inferlap_backends.onnxruntime.failures import check_shapes, load_failure, run_failure
+from inferlap_backends.common import check_shape, requested_outputs
+from inferlap_backends.onnxruntime.failures import load_failure, run_failure
 from inferlap_backends.onnxruntime.loading import Arrays, bind, load, session_options
 from inferlap_backends.onnxruntime.profiling import best_profiler
 from inferlap_backends.onnxruntime.profiling.reloading import Loader
@@ -26,10 +27,7 @@ class OnnxSession(Session):
             raise load_failure(setup, self._providers, error) from None
         self._ran = placement(self._session, self._providers)
         known = [each.name for each in self._session.get_outputs()]
-        self._outputs = list(setup.request.outputs) or known
-        for name in self._outputs:
-            if name not in known:
-                raise ModelError(f"{setup.path.name} has no output {name}. {nearest(name, known)}")
+        self._outputs = requested_outputs(setup, known) or known
 
     def inputs(self) -> Sequence[InputSpec]:
         return [self._spec(each) for each in self._session.get_inputs() if not each.type.startswith("optional(")]
@@ -45,7 +43,9 @@ class OnnxSession(Session):
 
     def feed(self, arrays: Arrays) -> None:
         specs = self.inputs()
-        check_shapes(self._setup, specs, arrays)
+        for spec in specs:
+            if spec.shape:  # The runtime reports an unknown rank as it does a scalar.
+                check_shape(spec.name, spec.shape, arrays[spec.name].shape)
         self._arrays = {spec.name: arrays[spec.name] for spec in specs}
         try:
             self._call = bind(self._session, self._arrays, self._outputs)

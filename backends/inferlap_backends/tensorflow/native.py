@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.backend import ModelError, Unsupported
+from inferlap_backends.common import stderr_to
 from inferlap_backends.tensorflow import INSTALL_HINT, protos
 
 _NODE_DEFINITION = re.compile(r"'\{\{node (\S+)\}\} = .*?' (?=with input)", re.DOTALL)
@@ -68,24 +69,12 @@ def _library() -> ctypes.CDLL:
         raise Unsupported(f"Reading a TensorFlow graph needs the package tensorflow. {INSTALL_HINT}")
     # ctypes would bind all of its functions at once, which takes half as long again.
     dlopen = ctypes.CFUNCTYPE(c_void_p, c_char_p, c_int)(("dlopen", ctypes.CDLL(None)))
-    with _without_banner():
+    # The library greets as it loads, before any log level applies.
+    with Path(os.devnull).open("wb") as null, stderr_to(null):
         library = ctypes.CDLL(str(found[0]), handle=dlopen(os.fsencode(found[0]), os.RTLD_LAZY))
     for name, (result, *arguments) in _PROTOTYPES.items():
         getattr(library, name).restype, getattr(library, name).argtypes = result, arguments
     return library
-
-
-@contextmanager
-def _without_banner() -> Iterator[None]:
-    """The library greets on standard error as it loads, before any log level applies."""
-    kept = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as null:
-            os.dup2(null.fileno(), 2)
-        yield
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
 
 
 @contextmanager

@@ -31,6 +31,10 @@ class Port(NamedTuple):
         return str(self) if self.output else self.node
 
 
+def no_such_output(port: Port) -> ModelError:
+    return ModelError(f"The node {port.node} has no output {port.output}.")
+
+
 @dataclass(frozen=True)
 class Node:
     name: str
@@ -66,7 +70,7 @@ class FlatGraph:
         """The port that really makes this value, behind any calls."""
         while port not in fed and self._inline(port.node):
             if port not in self._results:
-                raise ModelError(f"The node {port.node} has no output {port.output}.")
+                raise no_such_output(port)
             port = self._results[port]
         return port
 

@@ -6,7 +6,7 @@ from inferlap.backend import ModelError
 from inferlap.graph import Graph, InputRequest, Operator, Shape, Tensor, formulas
 from inferlap.graph.model import Access
 from inferlap_backends.tensorflow import costs, native, protos, shapes
-from inferlap_backends.tensorflow.nodes import Node, Port
+from inferlap_backends.tensorflow.nodes import Node, Port, no_such_output
 from inferlap_backends.tensorflow.program import VARIABLES, Program, downstream
 from inferlap_backends.tensorflow.specs import Inputs
 
@@ -82,7 +82,7 @@ class _Tensors:
 
     def _tensor(self, port: Port) -> Tensor:
         if port not in self._inferred:
-            raise ModelError(f"The node {port.node} has no output {port.output}.")
+            raise no_such_output(port)
         dtype, sizes = protos.data_type(self._inferred[port].dtype), self._inferred[port].shape
         known: Shape = tuple(size for size in sizes or () if size is not None)
         shape = known if sizes is not None and len(known) == len(sizes) else None

@@ -2,16 +2,16 @@
 
 import io
 import wave
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from inferlap.backend import ModelError
 from inferlap.graph import InputRequest, InputSpec, Shape, Use, uses
+from inferlap_backends.common import check_shape
 from inferlap_backends.tensorflow import protos, shapes
 from inferlap_backends.tensorflow.native import Inferred
-from inferlap_backends.tensorflow.nodes import Node, Port
+from inferlap_backends.tensorflow.nodes import Node, Port, no_such_output
 from inferlap_backends.tensorflow.program import PLACEHOLDERS, VARIABLES, Program, readers
 
 Dimensions = tuple[int | None, ...]
@@ -48,13 +48,8 @@ class Inputs:
     def check(self, sizes: Mapping[str, Shape]) -> None:
         """A callable checks no shape, and the optimiser trusts the declared ones: a misfit could be timed as a fit."""
         for name, port in self._program.feeds.items():
-            declared, given = self._declared[port].shape, sizes[name]
-            if declared is not None and not _fits(given, declared):
-                fixed = [-1 if size is None else size for size in declared]
-                raise ModelError(
-                    f"The input {name} is declared as {fixed}, so it cannot take the shape {list(given)}. "
-                    "Export the model with that shape, or with free dimensions."
-                )
+            if (declared := self._declared[port].shape) is not None:
+                check_shape(name, declared, sizes[name])
 
     def _declarations(self) -> dict[Port, Inferred]:
         graph, fed = self._program.graph, self._program.feeds.values()
@@ -64,7 +59,7 @@ class Inputs:
             inferred = shapes.infer(graph.graph_def, graph.needed(inner, (), ()), {})
             found |= {port: inferred[made] for port in inner if (made := graph.resolve(port)) in inferred}
         if absent := [port for port in fed if port not in found or (port.output and port not in inner)]:
-            raise ModelError(f"The node {absent[0].node} has no output {absent[0].output}.")
+            raise no_such_output(absent[0])
         return found
 
     def _placeholder(self, node: Node) -> Inferred:
@@ -150,10 +145,6 @@ def _on_first_axis(gather: Node, program: Program) -> bool:
         return False
     tensor = axis.source.attr["value"].tensor
     return not any([*tensor.int_val, *tensor.int64_val, *tensor.tensor_content])
-
-
-def _fits(given: Sequence[int], declared: Dimensions) -> bool:
-    return len(given) == len(declared) and all(size in (None, each) for each, size in zip(given, declared, strict=True))
 
 
 def _noise_wav(decoder: Node) -> bytes:

@@ -8,13 +8,15 @@ the name of the last tensor that it writes. The operators that remain belong to 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferlap.graph import Graph
 
 _MOVES_DATA = frozenset({"ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost", "Transpose", "Reshape"})
 """The runtime adds nodes of these types around its own kernels."""
 _FUSES_FORWARD = frozenset({"DequantizeLinear", "Pad"})
+_WIDENED = "InsertedPrecisionFreeCast_"
+"""The prefix of a float16 tensor that is held in float32, and of the Cast nodes that the runtime adds for it."""
 _AFFIXES = (r"_token_\d+$", r"(_bn|_mul)?_nchwc$", r"_nhwc$|_quant$", r"(/\w+(Fusion|Transformer)/?)+$", r"^fused ")
 
 
@@ -31,7 +33,8 @@ class Node:
 
 def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> list[tuple[int, ...]]:
     """For each node, in the order that they ran, the operators that it stands for."""
-    matcher = _Matcher(nodes, constants, graph)
+    nodes = [_with_own_tensors(node) for node in nodes]
+    matcher = _Matcher(nodes, {name.removeprefix(_WIDENED) for name in constants}, graph)
     matcher.match_survivors()
     matcher.match_names()
     matcher.match_weights()
@@ -42,6 +45,14 @@ def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> li
         operators[node].append(operator)
     _share_with_inlined(nodes, operators)
     return [tuple(each) for each in operators]
+
+
+def _with_own_tensors(node: Node) -> Node:
+    """Under the names that the model gives them. An added Cast has none, so it stands for no operator."""
+    if node.op_type == "Cast" and node.name.startswith(_WIDENED):
+        return replace(node, inputs=(), outputs=())
+    inputs, outputs = (tuple(name.removeprefix(_WIDENED) for name in side) for side in (node.inputs, node.outputs))
+    return replace(node, inputs=inputs, outputs=outputs)
 
 
 def _share_with_inlined(nodes: Sequence[Node], operators: list[list[int]]) -> None:

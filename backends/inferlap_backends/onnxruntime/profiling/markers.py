@@ -106,9 +106,9 @@ def _refusal(error: Exception) -> Unsupported:
 
 
 def _markers(tensors: Sequence[str]) -> bytes:
-    """A marker on each tensor, or for "" on none, as more fields of a model: protobuf merges what is appended to a file.
+    """A marker on each tensor, as more fields of a model: protobuf merges what is appended to a file.
 
-    The runtime orders nodes by walking back from those that nothing reads, the last first.
+    The runtime orders nodes by walking back from those that nothing reads, the last first. An empty name is no tensor.
     """
     marker = encoded(NodeField.OP_TYPE, OP_TYPE.encode()) + encoded(NodeField.DOMAIN, DOMAIN.encode())
     nodes = (encoded(GraphField.NODES, encoded(NodeField.INPUTS, name.encode()) + marker) for name in reversed(tensors))

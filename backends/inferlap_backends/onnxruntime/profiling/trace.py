@@ -4,7 +4,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from inferlap.backend import Metric, Profile, Profiler
+from inferlap.backend import Metric, Profile, Profiler, Unsupported
 from inferlap.graph import Graph
 from inferlap_backends.onnxruntime.profiling.events import Span
 from inferlap_backends.onnxruntime.profiling.overhead import Overhead, touch_heap
@@ -42,6 +42,8 @@ class TraceProfiler(Profiler):
                 times_ns.append({span.index: 1000 * overhead.time_us(span) for span in spans})
                 removed_us.append(sum(span.duration_us for span in spans) - sum(times_ns[-1].values()) / 1000)
             plan = Plan.of(list(last.values()), self._optimised)
+        if times_ns and not last:
+            raise Unsupported("onnxruntime runs no node of this model: its outputs are constants, or its own inputs.")
         places = {index: place for place, index in enumerate(last)}
         removed = [Metric("profiler_overhead_us", median(removed_us), "us")] if removed_us else []
         lost = self._runs - len(times_ns)

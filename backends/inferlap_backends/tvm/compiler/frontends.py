@@ -12,8 +12,9 @@ from typing import Any
 
 from tvm import relax
 
-from inferlap.backend import ModelError, Setup, Unsupported, nearest
+from inferlap.backend import ModelError, Setup, Unsupported
 from inferlap.graph import ONNX, TFLITE, Format, InputSpec, Shape
+from inferlap_backends.common import check_shape
 from inferlap_backends.tvm.compiler import origins
 from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.formats import EXPORTED_PROGRAM, require_torch
@@ -124,11 +125,8 @@ def _tflite_function(setup: Setup) -> Any:
         each.SignatureKey().decode(): each.SubgraphIndex()
         for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
     }
-    wanted = setup.request.signature
-    if wanted is not None and wanted not in signatures:
-        raise ModelError(f"The model has no signature {wanted}. {nearest(wanted, signatures)}")
     subgraphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
-    subgraphs[0] = subgraphs[signatures.get(wanted, 0)]
+    subgraphs[0] = subgraphs[signatures.get(setup.request.signature, 0)]
 
     class Reordered(tflite.Model):  # type: ignore[misc]
         Subgraphs = subgraphs.__getitem__
@@ -164,13 +162,7 @@ def _at_shapes(function: Any, specs: tuple[InputSpec, ...], shapes: Mapping[str,
     """Binds the free dimensions of an exported program. Its fixed ones are built into its operators."""
     sizes: dict[Any, int] = {}
     for spec, parameter in zip(specs, function.params, strict=True):
-        declared, shape = spec.shape or (), shapes[spec.name]
-        if len(shape) != len(declared) or any(
-            isinstance(dim, int) and dim != size for dim, size in zip(declared, shape, strict=True)
-        ):
-            raise ModelError(
-                f"The input {spec.name} was exported with the shape {list(declared)}, so it cannot be {list(shape)}. "
-                "Export the program again, with dynamic_shapes or at that shape."
-            )
+        shape = shapes[spec.name]
+        check_shape(spec.name, spec.shape or (), shape)
         sizes |= {dim: size for dim, size in zip(parameter.ty.shape, shape, strict=True) if isinstance(dim, relax.Var)}
     return function.bind_symbolic_vars(sizes) if sizes else function

@@ -7,7 +7,8 @@ import numpy as np
 import tvm_ffi
 from numpy.typing import NDArray
 
-from inferlap.backend import ModelError, Setup, nearest
+from inferlap.backend import Setup
+from inferlap_backends.common import requested_outputs
 
 
 def results(value: Any) -> Iterator[NDArray[Any]]:
@@ -24,7 +25,4 @@ def results(value: Any) -> Iterator[NDArray[Any]]:
 def requested(setup: Setup, names: Sequence[str], arrays: Iterable[NDArray[Any]]) -> dict[str, NDArray[Any]]:
     """Those that the case names, or all. The whole model is computed either way."""
     named = dict(zip(names, arrays, strict=True))
-    for name in setup.request.outputs:
-        if name not in named:
-            raise ModelError(f"{setup.path.name} has no output {name}. {nearest(name, named)}")
-    return {name: named[name] for name in setup.request.outputs} or named
+    return {name: named[name] for name in requested_outputs(setup, named)} or named

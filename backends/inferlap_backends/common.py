@@ -1,0 +1,54 @@
+"""What several of the built-in backends need. No part of the plugin contract."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+from inferlap.backend import ModelError, Setup, nearest
+from inferlap.graph import Shape
+
+_FEW = 0.5
+"""Under this share of the operators, a delegate's name would misdescribe the case."""
+
+
+def requested_outputs(setup: Setup, known: Collection[str]) -> list[str]:
+    """The outputs that the case names, if any."""
+    for name in setup.request.outputs:
+        if name not in known:
+            raise ModelError(f"{setup.path.name} has no output {name}. {nearest(name, known)}")
+    return list(setup.request.outputs)
+
+
+def check_shape(name: str, declared: Sequence[int | str | None], given: Shape) -> None:
+    """Refuses a shape for an input that the file fixes to another. A free dimension is a name or None."""
+    pairs = zip(declared, given, strict=False)
+    if len(given) != len(declared) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
+        fixed = ", ".join("?" if dim is None else str(dim) for dim in declared)
+        raise ModelError(
+            f"The model does not run with the shape {name} {list(given)}: the file fixes it to [{fixed}]. "
+            "Use that shape, or export the model with a free dimension there."
+        )
+
+
+def few_operators(delegate: str, taken: int, total: int, in_bodies: int = 0) -> dict[str, str]:
+    """A warning, if the delegate took few of the operators."""
+    if taken >= _FEW * total:
+        return {}
+    inside = f", and {in_bodies} inside its control flow" if in_bodies else ""
+    return {
+        "delegation": f"{delegate} took {taken} of the model's {total} operators{inside}; "
+        "the rest ran on the CPU without it."
+    }
+
+
+@contextmanager
+def stderr_to(file: IO[Any]) -> Iterator[None]:
+    """Redirects standard error for native code too, which `contextlib.redirect_stderr` does not reach."""
+    saved = os.dup(2)
+    try:
+        os.dup2(file.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
