@@ -17,6 +17,8 @@ COUNTERS = "counters"
 BASELINE = "baseline"
 """The kind of a timing trial whose case has its row from another cohort, and is timed here for the ratios only."""
 
+Loop = Literal["turns", "sustained", "tflite", "tensorflow"]
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -48,7 +50,7 @@ class Protocol:
     """How a case is timed. The defaults are the protocol `default`."""
 
     name: str = "default"
-    loop: Literal["turns", "sustained", "tflite", "tensorflow"] = "turns"
+    loop: Loop = "turns"
     timeout_secs: float = 120.0
     """One trial's own running time, without its waiting."""
     build_timeout_secs: float = 1800.0
@@ -136,6 +138,11 @@ class Case:
     """Upper limits on summary columns."""
     axes: Mapping[str, str] = field(default_factory=dict)
     """This case's value on each key that the sweep varies, such as `threads` or `backend.xnnpack`."""
+
+    @property
+    def label(self) -> str:
+        """The model's name, and what sets this case apart from the model's others."""
+        return " ".join([self.model.name, *(f"{key}={value}" for key, value in self.axes.items() if key != "model")])
 
     @property
     def passes(self) -> tuple[str, ...]:

@@ -92,7 +92,9 @@ def _grid(plan: "Plan", expected_secs: float) -> "Grid":
 
 
 def _cells(case: "Case", names: Sequence[str]) -> list[str]:
-    threads = str(case.threads) if case.threads > 0 else "all"
+    from inferlap.sweep.keys import spelt
+
+    threads = str(spelt("threads", case.threads))
     values = {"model": case.model.name, "device": case.device, "threads": threads, **case.axes}
     if values.get("backend", "auto") == "auto":
         values["backend"] = case.backend

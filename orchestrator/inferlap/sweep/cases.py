@@ -9,12 +9,13 @@ from typing import Any
 
 from inferlap import plugins
 from inferlap.graph import InputRequest, InputSetting
-from inferlap.job import ALL_THREADS, Bundle, Case, MemoryTarget, Protocol
+from inferlap.job import Bundle, Case, Protocol
 from inferlap.sweep import keys, passes, validation
 from inferlap.sweep.blocks import Block
 from inferlap.sweep.bundles import bundle
 from inferlap.sweep.catalog import Catalog
 from inferlap.sweep.points import Grid, Point, group_value
+from inferlap.sweep.settings import under
 
 PASS_SETTINGS = ("profile", "counters", "memory")
 """The keys of a case's `settings` that are no part of its id."""
@@ -24,33 +25,30 @@ class CaseMaker:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._bundles: dict[Path, Bundle] = {}
-        self._labels: dict[Grid, dict[str, Any]] = {}
+        self._labels: dict[Grid, passes.Labels] = {}
 
     def case(self, point: Point) -> Case:
         """Without its axes, which depend on the other cases."""
         block, backend, values = point.grid.block, point.grid.backend, point.values
-        sections = _sections(values)
-        request = _request(sections["model"], values.get("batch"))
+        request = _request(under("model", values), values.get("batch"))
         files = {name: self._bundle(each.file, name, block) for name, each in request.inputs.items() if each.file}
-        python = sections["backend"].pop("python", None)
-        options = _options(backend, sections["backend"])
-        protocol = _protocol(block, sections["protocol"])
+        python = values.get("backend.python")
         if point.grid not in self._labels:
-            self._labels[point.grid] = labels(block, self._catalog)
+            self._labels[point.grid] = passes.labels(block, self._catalog)
         case = Case(
             case_id="",
             settings="",
             model=point.model,
             backend=backend,
             device=group_value(block, "device"),
-            options=options,
+            options=_options(backend, under("backend", values)),
             python=python and str(python),
-            env=sections["env"],
+            env=under("env", values),
             request=request,
             input_files=files,
-            protocol=protocol,
+            protocol=_protocol(block, under("protocol", values)),
             **{name: values[name] for name in ("threads", "cores", "seed") if name in values},
-            **self._labels[point.grid],
+            **vars(self._labels[point.grid]),
         )
         return _identified(case)
 
@@ -60,21 +58,6 @@ class CaseMaker:
                 raise block[f"model.inputs.{name}.file"].error(f"there is no file {path} for the input {name}.")
             self._bundles[path] = bundle(path)
         return self._bundles[path]
-
-
-def labels(block: Block, catalog: Catalog) -> dict[str, Any]:
-    """The fields of a case that are no part of its id."""
-    profile = keys.key("profile")
-    sections = _sections(
-        {name: validation.single(block, name) for name in block if name.startswith(("tags.", "budget."))}
-    )
-    return {
-        "profile": any(validation.values(block["profile"], profile)) if "profile" in block else True,
-        "counters": passes.counter_sets(block["counters"], catalog) if "counters" in block else (),
-        "memory": passes.memory_target(block["memory"], catalog) if "memory" in block else MemoryTarget(),
-        "tags": sections["tags"],
-        "budget": sections["budget"],
-    }
 
 
 def _identified(case: Case) -> Case:
@@ -99,6 +82,7 @@ def _identified(case: Case) -> Case:
     }
     text = json.dumps(identity, sort_keys=True, default=str)
     added = zip(PASS_SETTINGS, (case.profile, [each.name for each in case.counters], case.memory.name), strict=True)
+    # The two objects are joined as text, which spares each case a second encoding of its identity.
     settings = f"{text[:-1]}, {json.dumps(dict(added))[1:]}"
     return replace(case, case_id=hashlib.sha256(text.encode()).hexdigest()[:16], settings=settings)
 
@@ -144,28 +128,16 @@ def _value_text(point: Point, name: str) -> str | None:
     key = keys.for_backend(point.grid.backend, name)
     if key is None:
         return None
-    value = point.values.get(name, key.default)
-    return "all" if (name, value) == ("threads", ALL_THREADS) else validation.as_text(value)
-
-
-def _sections(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {name: {} for name in ("model", "backend", "protocol", "env", "tags", "budget")}
-    for name, value in values.items():
-        root, _, rest = name.partition(".")
-        if rest and value is not None:
-            found[root][rest] = value
-    return found
+    return validation.as_text(keys.spelt(name, point.values.get(name, key.default)))
 
 
 def _request(fields: Mapping[str, Any], batch: int | None) -> InputRequest:
     inputs: dict[str, dict[str, Any]] = {}
-    for name, value in fields.items():
-        if name.startswith("inputs."):
-            tensor, _, field = name.removeprefix("inputs.").rpartition(".")
-            inputs.setdefault(tensor, {})[field] = value
-    dims = {name.removeprefix("dims."): size for name, size in fields.items() if name.startswith("dims.")}
+    for name, value in under("inputs", fields).items():
+        tensor, _, field = name.rpartition(".")
+        inputs.setdefault(tensor, {})[field] = value
     settings = {name: InputSetting(**given) for name, given in inputs.items()}
-    return InputRequest(settings, dims, batch, fields.get("signature"), fields.get("outputs", ()))
+    return InputRequest(settings, under("dims", fields), batch, fields.get("signature"), fields.get("outputs", ()))
 
 
 def _options(backend: str, given: Mapping[str, Any]) -> dict[str, Any]:

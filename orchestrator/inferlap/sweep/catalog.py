@@ -1,21 +1,29 @@
 """The config folders: the user's, then the one that ships. Each has a sub-folder per group."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from inferlap.sweep import documents, keys
-from inferlap.sweep.documents import Document, Origin
+from inferlap.sweep.documents import Document, Origin, as_list
 
 SHIPPED = Path(str(files("inferlap.conf")))
-GROUPS = (*keys.GROUPS, "counters", "memory")
+FOLDERS = (*keys.GROUPS, "counters", "memory")
+"""The config groups whose entries are a key's values."""
 
 _PRIMARY = "the_sweep"
 _LAYOUT_ONLY = {"hydra/sweeper": "basic", "hydra/launcher": "basic"}
 
-Layer = tuple[Mapping[str, Any], Origin, str]
-"""A config, its origin, and the key that it sits under."""
+
+@dataclass(frozen=True)
+class Layer:
+    config: Mapping[str, Any]
+    origin: Origin
+    package: str = ""
+    """The key that it sits under."""
 
 
 class Catalog:
@@ -42,9 +50,9 @@ class Catalog:
     def entry(self, group: str, path: Path) -> Document:
         """A group's entry as one mapping, on top of the entries that its own defaults list names."""
         merged = Document()
-        for document, origin, _ in self.layers(self.read(path), Origin(str(path), path.parent), within=group):
-            for name in document:
-                merged[name], merged.origins[name] = document[name], origin.of(document, name)
+        for layer in self.layers(self.read(path), Origin.file(path), within=group):
+            for name, value in layer.config.items():
+                merged[name], merged.origins[name] = value, layer.origin.of(layer.config, name)
         return merged
 
     def layers(
@@ -52,7 +60,7 @@ class Catalog:
     ) -> Iterator[Layer]:
         """The configs that Hydra's defaults list makes of one, each overriding those before it."""
         if not primary.get("defaults") and not overrides:
-            yield _content(primary), origin, ""
+            yield Layer(_content(primary), origin)
             return
         from inferlap.sweep.hydra_internals import expand_defaults
 
@@ -66,14 +74,14 @@ class Catalog:
             path, group = path_of(name), name.partition("/")[0]
             if (
                 not within
-                and group in GROUPS
+                and group in FOLDERS
                 and not (path and self.read(path).package not in (None, "_group_", group))
             ):
                 return Document()
             if path is None:
                 return None
             package = self.read(path).package or ("_global_" if group == "sweep" else None)
-            return _outline(self.read(path), Origin(str(path), path.parent), package)
+            return _outline(self.read(path), Origin.file(path), package)
 
         try:
             included = expand_defaults(_PRIMARY, overrides, load, self.entries)
@@ -84,14 +92,14 @@ class Catalog:
         for each in included:
             group, _, option = each.name.partition("/")
             if each.name == _PRIMARY:
-                yield _content(primary), origin, ""
-            elif not within and group in GROUPS and each.package == group:
+                yield Layer(_content(primary), origin)
+            elif not within and group in FOLDERS and each.package == group:
                 # Several entries of one group are an axis. They are read once the axis is expanded.
                 options = chosen.setdefault((group, each.parent), [])
                 options.append(option)
-                yield {group: list(options)}, origin, ""
+                yield Layer({group: list(options)}, origin)
             elif path := path_of(each.name):
-                yield _content(self.read(path)), Origin(str(path), path.parent), each.package
+                yield Layer(_content(self.read(path)), Origin.file(path), each.package)
 
     def _listing(self, group: str) -> dict[str, Path]:
         if group not in self._listings:
@@ -105,11 +113,8 @@ def _is_file_name(name: str) -> bool:
 
 
 def _content(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not isinstance(config, Document):
-        return {name: value for name, value in config.items() if name != "defaults"}
-    content = Document()
-    content.update({name: value for name, value in config.items() if name != "defaults"})
-    content.origins = config.origins
+    content = copy(config) if isinstance(config, Document) else dict(config)
+    content.pop("defaults", None)
     return content
 
 
@@ -117,8 +122,7 @@ def _outline(config: Mapping[str, Any], origin: Origin, package: str | None) -> 
     """What Hydra needs of a config: its package and its defaults list, less the choices that are inferlap's anyway."""
     outline = Document()
     outline["defaults"], outline.package = [], package
-    defaults = config.get("defaults") or []
-    for item in defaults if isinstance(defaults, list) else [defaults]:
+    for item in as_list(config.get("defaults") or []):
         where = origin.of(config, "defaults")
         if any(":" in part.partition("}")[0] for part in str(item).split("${")[1:]):
             raise where.error("a defaults list cannot call a resolver.")

@@ -9,8 +9,8 @@ from typing import Any
 
 from inferlap.errors import ConfigError, nearest
 from inferlap.sweep import grammar, keys
-from inferlap.sweep.catalog import GROUPS, SHIPPED, Catalog
-from inferlap.sweep.documents import Origin
+from inferlap.sweep.catalog import FOLDERS, SHIPPED, Catalog, Layer
+from inferlap.sweep.documents import Origin, as_list
 from inferlap.sweep.grammar import Choice
 from inferlap.sweep.limits import MAX_CONFIGS
 from inferlap.sweep.settings import SWEEPER_PARAMS, Setting, Settings, flatten, is_variable, overlay
@@ -77,13 +77,14 @@ def _primary(request: Request, catalog: Catalog) -> tuple[Mapping[str, Any], Ori
         return path or {}, Origin("the sweep", Path.cwd()), None
     if not (document := catalog.read(path)):
         raise ConfigError(f"{path} is empty. Name a model in it, as in `model: a.tflite`.")
-    return document, Origin(str(path), path.absolute().parent), path.stem
+    return document, Origin.file(path), path.stem
 
 
-def _layered(layers: Iterable[tuple[Mapping[str, Any], Origin, str]], layer: int) -> dict[str, Setting]:
+def _layered(layers: Iterable[Layer], layer: int) -> dict[str, Setting]:
     settings: dict[str, Setting] = {}
-    for place, (config, origin, package) in enumerate(layers):
-        settings = overlay(settings, flatten({package: config} if package else config, origin, (layer, place, 0)))
+    for place, each in enumerate(layers):
+        config = {each.package: each.config} if each.package else each.config
+        settings = overlay(settings, flatten(config, each.origin, (layer, place, 0)))
     return settings
 
 
@@ -92,7 +93,7 @@ def _with_sweep_entry(settings: dict[str, Setting], catalog: Catalog) -> list[Se
     named = settings.pop("sweep", None)
     if named and named.value not in (None, []):
         variants = []
-        for name in map(str, named.value if isinstance(named.value, list) else [named.value]):
+        for name in map(str, as_list(named.value)):
             if (path := catalog.find("sweep", name)) is None:
                 raise named.error(f"there is no sweep {name}. {nearest(name, catalog.entries('sweep'))}")
             variants += _with_sweep_entry(_on_top_of(path, _ENTRY, settings.values(), catalog, named), catalog)
@@ -106,7 +107,7 @@ def _with_sweep_entry(settings: dict[str, Setting], catalog: Catalog) -> list[Se
 def _on_top_of(
     path: Path, layer: int, settings: Iterable[Setting], catalog: Catalog, named: Setting | None = None
 ) -> dict[str, Setting]:
-    below = _layered(catalog.layers(catalog.read(path), Origin(str(path), path.parent)), layer)
+    below = _layered(catalog.layers(catalog.read(path), Origin.file(path)), layer)
     if named and "sweep" in below:
         raise below["sweep"].error("a sweep entry builds on another through its `defaults` list.")
     return overlay(below, settings)
@@ -118,10 +119,10 @@ def _sweeper_params(params: Setting | None, catalog: Catalog) -> list[_Override]
     found = []
     for key, value in (params.value or {}).items():
         origin = params.origin.of(params.value, key)
-        is_text = isinstance(value, str)
-        found.append(
-            _override(key, value, origin, _SWEEPER, catalog) if is_text else _Override(key, value, origin, _SWEEPER)
-        )
+        if isinstance(value, str):
+            found.append(_override(key, value, origin, _SWEEPER, catalog))
+        else:
+            found.append(_Override(key, value, origin, _SWEEPER))
     return found
 
 
@@ -166,7 +167,7 @@ def _selects_config(override: _Override, catalog: Catalog) -> bool:
     group = override.name.partition("@")[0]
     if group.startswith("hydra/"):
         raise override.origin.error(f"{group} is not supported. For a cluster, use executor=ray.")
-    return is_variable(group) and group not in (*GROUPS, "sweep") and bool(catalog.entries(group))
+    return is_variable(group) and group not in (*FOLDERS, "sweep") and bool(catalog.entries(group))
 
 
 def _choices(override: _Override) -> list[Any]:

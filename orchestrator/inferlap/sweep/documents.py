@@ -224,6 +224,7 @@ class _Builder:
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._at(event).error("a key must be plain text. Quote a value that starts with { or [.")
             key, value_event = event.value.strip(), next(self._events)
+            assert event.end_mark
             # Within braces, YAML takes the `1` of `{GPUS: 0,1}` and all of `{commit:abc}` for keys without a value.
             if ":" not in self._text[event.end_mark.index : value_event.start_mark.index]:
                 raise self._at(event).error(

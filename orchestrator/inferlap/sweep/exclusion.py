@@ -13,6 +13,7 @@ from inferlap.sweep import grammar, keys, validation
 from inferlap.sweep.blocks import Block
 from inferlap.sweep.catalog import Catalog
 from inferlap.sweep.composition import COMMAND_LINE
+from inferlap.sweep.documents import as_list
 from inferlap.sweep.settings import Setting, flatten, unknown_key
 
 
@@ -23,7 +24,7 @@ class Exclusion:
         self._rules: list[list[Setting]] = []
         if setting is None:
             return
-        for rule in setting.value if isinstance(setting.value, list) else [setting.value]:
+        for rule in as_list(setting.value):
             if rule is not None and not isinstance(rule, Mapping):
                 raise setting.error("exclude takes a list of mappings, such as [{device: opencl, threads: 2}].")
             conditions = [_checked(each, catalog) for each in flatten(rule or {}, setting.origin, setting.rank)]
@@ -47,10 +48,10 @@ def _checked(condition: Setting, catalog: Catalog) -> Setting:
         if not keys.is_option(condition.key):
             validation.values(condition, key)
         return condition
-    value = condition.value
+    value = key.default if condition.value is None else condition.value
     if isinstance(value, str) and not condition.origin.holds(value):
         value = grammar.parse(value, condition.origin)
-    names = [str(each) for each in (value if isinstance(value, list) else [value])]
+    names = [str(each) for each in as_list(value)]
     if condition.key == "model":
         return condition.with_value(
             [str(condition.origin.path(each)) if "/" in each and "://" not in each else each for each in names]

@@ -11,8 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from inferlap.errors import nearest
-from inferlap.job import ALL_THREADS
+from inferlap.errors import ConfigError, nearest
 from inferlap.sweep import keys, validation
 from inferlap.sweep.grammar import Choice
 from inferlap.sweep.limits import MAX_DEPTH, MAX_FILE_BYTES, check_cases
@@ -156,9 +155,7 @@ def _only_value(setting: Setting) -> Any:
     """Raises `_Swept` for an axis."""
     key, choices = keys.declared(setting.key), setting.value
     if key and key.role == "axis" and setting.key not in keys.GROUPS:
-        choices = [
-            "all" if (key.name, each) == ("threads", ALL_THREADS) else each for each in validation.values(setting, key)
-        ]
+        choices = [keys.spelt(key.name, each) for each in validation.values(setting, key)]
     elif not isinstance(choices, list if setting.key in keys.GROUPS else Choice):
         return setting.entry or choices
     if len(choices) != 1:
@@ -166,7 +163,7 @@ def _only_value(setting: Setting) -> Any:
     return choices[0]
 
 
-def _not_allowed(text: str, setting: Setting) -> Exception:
+def _not_allowed(text: str, setting: Setting) -> ConfigError:
     return setting.error(
         f"cannot interpolate {text}. A sweep may use ${{KEY}}, ${{oc.env:NAME,DEFAULT}}, ${{now:FORMAT}} "
         "and ${hydra:runtime.cwd}."

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from inferlap import plugins
-from inferlap.job import ALL_THREADS, DEVICES, Execution, Gate, Protocol
+from inferlap.job import ALL_THREADS, DEVICES, Execution, Gate, Loop, Protocol
 from inferlap.store.tables import Summary
 
 AUTO = "auto"
@@ -98,7 +98,7 @@ _Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({"type": ["num
 _Range = Annotated[tuple[int | float, int | float], AfterValidator(_ordered)]
 
 _PROTOCOL = {
-    "loop": (Literal["turns", "sustained", "tflite", "tensorflow"], "The timing loop. Only `turns` gives ratios."),
+    "loop": (Loop, "The timing loop. Only `turns` gives ratios."),
     "timeout_secs": (Positive, "A trial's own running time. Unless given, a loop other than `turns` adds its length."),
     "build_timeout_secs": (Positive, "The time that a backend may take to compile a model."),
     "max_secs": (Positive, "A case's total measuring time."),
@@ -201,6 +201,11 @@ def canonical(name: str) -> str:
         names = {each.lower(): each for backend in plugins.backends().values() for each in backend.options}
         return f"backend.{names.get(given.lower(), given)}{dot}{entry}"
     return name.lower() if name.lower() in (*SECTIONS, "matrix", "sweep") else name
+
+
+def spelt(name: str, value: Any) -> Any:
+    """A key's checked value as a user writes it."""
+    return "all" if (name, value) == ("threads", ALL_THREADS) else value
 
 
 def is_option(name: str) -> bool:

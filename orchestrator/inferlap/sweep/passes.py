@@ -1,8 +1,8 @@
-"""The values of `counters` and `memory`."""
+"""The keys that add passes or labels to a case, and are no part of its id."""
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -12,15 +12,37 @@ from pydantic import ByteSize, Field
 
 from inferlap.errors import ConfigError, nearest
 from inferlap.job import CounterSet, MemoryLevel, MemoryTarget
-from inferlap.sweep import grammar
+from inferlap.sweep import grammar, keys
 from inferlap.sweep.catalog import SHIPPED, Catalog
 from inferlap.sweep.documents import Origin, as_list
 from inferlap.sweep.keys import Name
-from inferlap.sweep.settings import Setting
-from inferlap.sweep.validation import checked
+from inferlap.sweep.settings import Setting, Settings, under
+from inferlap.sweep.validation import checked, single, values
 
 _Events = Annotated[tuple[Name, ...], Field(min_length=1)]
 _Size = Annotated[ByteSize, Field(gt=0)] | None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Those fields of a `Case`."""
+
+    profile: bool
+    counters: tuple[CounterSet, ...]
+    memory: MemoryTarget
+    tags: Mapping[str, str]
+    budget: Mapping[str, float]
+
+
+def labels(block: Settings, catalog: Catalog) -> Labels:
+    given = {name: single(block, name) for name in block if name.startswith(("tags.", "budget."))}
+    return Labels(
+        profile=any(values(block["profile"], keys.key("profile"))) if "profile" in block else True,
+        counters=counter_sets(block["counters"], catalog) if "counters" in block else (),
+        memory=memory_target(block["memory"], catalog) if "memory" in block else MemoryTarget(),
+        tags=under("tags", given),
+        budget=under("budget", given),
+    )
 
 
 @lru_cache(maxsize=64)
@@ -109,7 +131,10 @@ def _fields(given: Mapping[str, Any], known: tuple[str, ...], setting: Setting) 
     for name in given:
         if name.lower() not in known:
             raise setting.error(f"{setting.key} has no key {name}. {nearest(name, known)}")
-    return {name.lower(): value for name, value in given.items()}
+    fields = {name.lower(): value for name, value in given.items()}
+    if len(fields) < len(given):
+        raise setting.error(f"{setting.key} has a duplicate key, in another letter case.")
+    return fields
 
 
 def _in(path: Path, setting: Setting) -> Setting:

@@ -1,6 +1,6 @@
 """The words of a command line, to a plan. Everything is checked here, before anything is measured."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -13,8 +13,9 @@ from inferlap.sweep.blocks import Expander
 from inferlap.sweep.composition import COMMAND_LINE, Composed, compose
 from inferlap.sweep.exclusion import Exclusion
 from inferlap.sweep.interpolation import mentioned
+from inferlap.sweep.limits import MAX_CONFIGS
 from inferlap.sweep.points import Grid, Point
-from inferlap.sweep.settings import Settings, is_variable, unknown_key
+from inferlap.sweep.settings import Settings, is_variable, under, unknown_key
 from inferlap.sweep.words import Word
 from inferlap.sweep.words import read as read_words
 
@@ -68,15 +69,15 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> Expansion:
         config=resolved.write(grids, sweep, composed.catalog),
         out=sweep.get("out"),
         executor=executor,
-        placement=Placement(sweep.get("placement.each"), _within(sweep, "placement.labels.")),
-        gate=Gate(**{name: value for name, value in _within(sweep, "compare.").items() if name != "by"}),
+        placement=Placement(sweep.get("placement.each"), under("placement.labels", sweep)),
+        gate=Gate(**{name: value for name, value in under("compare", sweep).items() if name != "by"}),
         compare_by=sweep.get("compare.by") and keys.canonical(sweep["compare.by"]),
     )
     return Expansion(result, {case.case_id: point.grid.source for point, case in kept})
 
 
 def _shared(composed: Composed, expander: Expander) -> Settings:
-    first, *others = islice(chain.from_iterable(map(expander.sweep_settings, composed.variants)), 1000)
+    first, *others = islice(chain.from_iterable(map(expander.sweep_settings, composed.variants)), MAX_CONFIGS)
     for other in others:
         for name, setting in {**other, **first}.items():
             if name != "name" and (name not in first or name not in other or first[name].value != other[name].value):
@@ -110,15 +111,7 @@ def _distinct(
     kept: dict[str, tuple[Point, Case]] = {}
     copies = {}
     for point in found:
-        case, title, copy = maker.case(_renamed(point, point.title) if keep_copies else point), point.title, 1
-        while (
-            keep_copies
-            and case.case_id in kept
-            and kept[case.case_id][0].grid.block["model"] is not point.grid.block["model"]
-        ):
-            copy += 1
-            point = _renamed(point, f"{title} ({copy})")
-            case = maker.case(point)
+        point, case = _named_apart(point, kept, maker) if keep_copies else (point, maker.case(point))
         first, _ = kept.setdefault(case.case_id, (point, case))
         if first.title != point.title:
             reason = f"{point.title} has the name and the content of {first.title}, so the two are one case."
@@ -126,14 +119,22 @@ def _distinct(
     return list(kept.values()), list(copies.values())
 
 
-def _renamed(point: Point, name: str) -> Point:
-    return replace(point, model=replace(point.model, name=name), title=name)
+def _named_apart(point: Point, kept: Mapping[str, tuple[Point, Case]], maker: cases.CaseMaker) -> tuple[Point, Case]:
+    """Under its title, with a number after it if another mention of the model has taken that."""
+    name, copy = point.title, 1
+    while True:
+        renamed = replace(point, model=replace(point.model, name=name), title=name)
+        case = maker.case(renamed)
+        if case.case_id not in kept or kept[case.case_id][0].grid.block["model"] is point.grid.block["model"]:
+            return renamed, case
+        copy += 1
+        name = f"{point.title} ({copy})"
 
 
 def _execution(shared: Settings, sweep: dict[str, Any]) -> Execution:
     """An address implies Ray. Against `executor=local`, the one that was given later wins."""
     execution = Execution(
-        sweep.get("executor", "ray" if "executor.address" in sweep else "local"), **_within(sweep, "executor.")
+        sweep.get("executor", "ray" if "executor.address" in sweep else "local"), **under("executor", sweep)
     )
     if execution.name == "ray" or not execution.address:
         return execution
@@ -141,7 +142,3 @@ def _execution(shared: Settings, sweep: dict[str, Any]) -> Execution:
     if local.rank[0] == address.rank[0]:
         raise address.error("executor.address needs executor=ray, but the executor is local.")
     return replace(execution, address=None) if local.rank > address.rank else replace(execution, name="ray")
-
-
-def _within(sweep: dict[str, Any], prefix: str) -> dict[str, Any]:
-    return {name.removeprefix(prefix): value for name, value in sweep.items() if name.startswith(prefix)}

@@ -7,9 +7,7 @@ from typing import Any
 
 import yaml
 
-from inferlap.job import ALL_THREADS
 from inferlap.sweep import keys, passes
-from inferlap.sweep.cases import labels
 from inferlap.sweep.catalog import SHIPPED, Catalog
 from inferlap.sweep.documents import read
 from inferlap.sweep.grammar import is_call
@@ -60,13 +58,12 @@ def _part(grids: Sequence[Grid], catalog: Catalog) -> _Part:
     part |= {name: None for name in _preset_keys(group_value(block, "protocol")) if name not in part}
     if "backend.python" in part:
         part["backend"] = [{"name": part["backend"][0], "python": part.pop("backend.python")}]
-    found = labels(block, catalog)
-    part["profile"] = found["profile"]
-    part["counters"] = [passes.written(each, "counters") for each in found["counters"]]
-    part["memory"] = passes.written(found["memory"], "memory") if "memory" in block else "host"
-    return part | {
-        f"{section}.{name}": value for section in ("tags", "budget") for name, value in found[section].items()
-    }
+    labels = passes.labels(block, catalog)
+    part["profile"] = labels.profile
+    part["counters"] = [passes.written(each, "counters") for each in labels.counters]
+    part["memory"] = passes.written(labels.memory, "memory") if "memory" in block else "host"
+    part |= {f"tags.{name}": text for name, text in labels.tags.items()}
+    return part | {f"budget.{name}": limit for name, limit in labels.budget.items()}
 
 
 @cache
@@ -80,7 +77,7 @@ def _axis(key: Key | None, values: Sequence[Any]) -> Any:
     assert key
     plain = json.loads(json.dumps(values, default=str))
     if key.name == "threads":
-        return ["all" if each == ALL_THREADS else each for each in plain]
+        return [keys.spelt(key.name, each) for each in plain]
     if len(plain) == 1 and not is_call(str(plain[0])):
         return plain[0]
     if takes_lists(key.type) and not any(isinstance(each, dict) for each in plain):

@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from inferlap import plugins
 from inferlap.sweep import keys
-from inferlap.sweep.catalog import Catalog
+from inferlap.sweep.catalog import FOLDERS, Catalog
 from inferlap.sweep.keys import Key
 
 Schema = dict[str, Any]
@@ -44,7 +44,8 @@ def _options() -> list[Key]:
     found: dict[str, list[Key]] = {}
     for backend, described in plugins.backends().items():
         for name in described.options:
-            found.setdefault(name, []).append(keys.option(backend, f"backend.{name}") or keys.key(name))
+            if key := keys.option(backend, f"backend.{name}"):
+                found.setdefault(name, []).append(key)
     return [_either(alike) for alike in found.values()]
 
 
@@ -87,7 +88,7 @@ def _entry(group: str, declared: list[Key], case_keys: Schema) -> Schema:
 
 
 def _value(key: Key) -> Schema:
-    if key.name in (*keys.GROUPS, "counters", "memory"):
+    if key.name in FOLDERS:
         names = {"type": "string", "examples": Catalog([]).entries(key.name)}
         forms = [names, _ref(f"{key.name}-mapping") if key.name in keys.GROUPS else {"type": "object"}]
         forms += [{"type": "array"}] if key.name == "counters" else []

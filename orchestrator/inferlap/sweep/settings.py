@@ -97,6 +97,16 @@ def flatten_entry(group: str, mapping: Mapping[str, Any], origin: Origin, rank: 
     return _once(found)
 
 
+def under(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that are given for the keys in a section, by the rest of their names."""
+    prefix = f"{section}."
+    return {
+        name.removeprefix(prefix): value
+        for name, value in values.items()
+        if name.startswith(prefix) and value is not None
+    }
+
+
 def is_variable(name: str) -> bool:
     """A key of the user's own, which is of use only to an interpolation."""
     return name.partition(".")[0].lower() not in (*keys.ROOTS, "hydra", "matrix")
