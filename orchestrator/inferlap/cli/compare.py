@@ -34,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
 
     outcome = judge_words(words, unlike_hosts=args.unlike_hosts, progress=True, command=["inferlap", "compare", *argv])
 
-    from inferlap.report import exports, terminal, text, verdicts
+    from inferlap.report import exports, grid, text, verdicts
 
     if args.json:
         exports.write_json(map(asdict, outcome.comparisons), sys.stdout)
@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
     elif args.markdown:
         exports.write_markdown(verdicts.verdict_grids(outcome), sys.stdout)
     else:
-        terminal.print_all(verdicts.verdict_grids(outcome))
+        grid.print_all(verdicts.verdict_grids(outcome))
     return _status(outcome.comparisons)
 
 

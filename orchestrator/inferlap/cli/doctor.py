@@ -29,8 +29,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _print(topics: Mapping[str, Sequence["Finding"]]) -> None:
     from inferlap.report.cases import grouped
-    from inferlap.report.grid import Grid
-    from inferlap.report.terminal import print_all
+    from inferlap.report.grid import Grid, print_all
 
     grids = []
     for topic, findings in topics.items():

@@ -36,10 +36,11 @@ def main(argv: Sequence[str]) -> int:
         raise Unsupported(f"{model.name} is {described.title}, whose operators only a run shows. Use `inferlap run`.")
     inspection = inspect(model, described.read(model.bundle.path, request), request, memory_levels(target))
     if args.json:
-        print(json.dumps(asdict(inspection)))
+        # JSON cannot hold an input's value that is a file's bytes, such as a recording.
+        print(json.dumps(asdict(inspection), default=_null_for_bytes))
     else:
+        from inferlap.report.grid import print_all
         from inferlap.report.inspection import inspection_grids
-        from inferlap.report.terminal import print_all
 
         print_all(inspection_grids(inspection))
     return OK
@@ -64,3 +65,8 @@ def _subject(text: str, overrides: Sequence[str]) -> tuple["Model", "InputReques
     if any(other != first for other in others):
         raise ConfigError("A model is inspected at one shape. Give each key one value.")
     return first
+
+
+def _null_for_bytes(value: object) -> None:
+    if not isinstance(value, bytes):
+        raise TypeError(f"JSON has no form for {type(value).__name__}.")

@@ -1,19 +1,12 @@
 """`inferlap show`: the tables of results folders."""
 
 import argparse
-import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from inferlap.cli import OK, command_parser
-from inferlap.errors import InferlapError
-
-if TYPE_CHECKING:
-    from inferlap.report.cases import Cases
-    from inferlap.report.grid import Grid
-    from inferlap.store.reading import Results
+from inferlap.report.text import plain
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +42,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str]) -> int:
     args = _parse(argv)
 
-    from inferlap.report import exports, selection, terminal, totals
+    from inferlap.report import exports, grid, perfetto, records, selection, terminal
     from inferlap.report.cases import read_cases
     from inferlap.store.reading import load
 
@@ -57,57 +50,19 @@ def main(argv: Sequence[str]) -> int:
     cases = selection.filtered(read_cases(results), args.where)
     cases = selection.ordered(cases, args.sort.split(",") if args.sort else [], args.reverse)
     if args.perfetto:
-        _write_trace(results, cases, args.perfetto)
-    elif args.json:
-        exports.write_json(_rows(results, cases, args.ops)[1], sys.stdout)
-    elif args.csv:
-        exports.write_csv(*_rows(results, cases, args.ops), sys.stdout)
+        perfetto.write_trace(results, cases, args.perfetto)
+        print(f"Wrote {plain(str(args.perfetto))}. Open it in Perfetto's trace viewer.")
+    elif args.json or args.csv:
+        table = records.operator_records(results, cases) if args.ops else records.case_records(results, cases)
+        if args.json:
+            exports.write_json(table.rows, sys.stdout)
+        else:
+            exports.write_csv(table.columns, table.rows, sys.stdout)
     else:
-        grids = terminal.summary_grids(results, cases)
-        if args.ops:
-            grids += _ops_grids(results, cases, args.top or None)
-        elif whole := totals.whole_counts(results, cases):
-            grids.append(totals.totals_grid(cases, whole))
+        top = args.top or None
+        grids = terminal.ops_grids(results, cases, top) if args.ops else terminal.case_grids(results, cases)
         if args.markdown:
             exports.write_markdown(grids, sys.stdout)
         else:
-            terminal.print_all(grids)
+            grid.print_all(grids)
     return OK
-
-
-def _rows(results: "Results", cases: "Cases", of_operators: bool) -> tuple[list[str], Iterator[dict[str, Any]]]:
-    """The columns' names, and the rows. An operator's row begins with the keys that name its case."""
-    from inferlap.report.profiles import read_profiles
-
-    if not of_operators:
-        return results.summary.column_names, (vars(case.row) for case in cases.shown)
-    rows = (
-        {name: profile.case.value(name) for name in cases.naming} | vars(op)
-        for profile in read_profiles(results, cases.shown)
-        for op in profile.ops
-    )
-    return list(dict.fromkeys([*cases.naming, *results.ops.column_names])), rows
-
-
-def _ops_grids(results: "Results", cases: "Cases", top: int | None) -> Iterator["Grid"]:
-    from inferlap.report.counters import counter_tables
-    from inferlap.report.grid import Grid
-    from inferlap.report.operators import operator_grids
-    from inferlap.report.profiles import read_profiles
-
-    for profile in read_profiles(results, cases.shown):
-        yield Grid(title=f"== {cases.name(profile.case)} ==")
-        yield from operator_grids(profile, top)
-    yield from counter_tables(results, cases)
-
-
-def _write_trace(results: "Results", cases: "Cases", path: Path) -> None:
-    from inferlap.report.perfetto import perfetto_trace
-    from inferlap.report.profiles import read_profiles
-
-    trace = perfetto_trace(cases, read_profiles(results, cases.shown))
-    if not trace["traceEvents"]:
-        raise InferlapError("no case has operator or kernel times to write. `inferlap show --ops` says why.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(trace), encoding="utf-8")
-    print(f"Wrote {path}. Open it in Perfetto's trace viewer.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from inferlap.counters.dram import LOWER_BOUND
 from inferlap.counters.ratios import Ratio, ratios_among
 from inferlap.job import COUNTERS
-from inferlap.report.cases import Case, Cases, Tables, by_case, read_cases
+from inferlap.report.cases import Case, Cases, Tables, by_case
 from inferlap.report.grid import Grid
 from inferlap.report.text import Figure, duration, number, quantity
 from inferlap.store.tables import Counter, Metric, Op
@@ -32,9 +32,8 @@ class _Counted:
     column: _Column
 
 
-def counter_tables(results: Tables, cases: Cases | None = None) -> Iterator[Grid]:
+def counter_tables(results: Tables, cases: Cases) -> Iterator[Grid]:
     """A table per case, and then each reason once."""
-    cases = cases or read_cases(results)
     counters = by_case(results["counters"], Counter)
     shown = [case for case in cases.shown if case.key in counters]
     if not shown:

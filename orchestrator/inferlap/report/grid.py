@@ -6,7 +6,7 @@ rich's own table cuts numbers when it is short of room, and takes seconds for th
 import os
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rich.cells import cell_len
@@ -66,6 +66,14 @@ class Grid:
         for note in self.notes:
             for line in _wrapped(note, width):
                 yield line, None
+
+
+def print_all(grids: Iterable[Grid], console: Console | None = None) -> None:
+    console = console or terminal()
+    for place, grid in enumerate(grids):
+        if place:
+            console.line()
+        console.print(grid, crop=False)
 
 
 class _Layout:

@@ -1,10 +1,13 @@
 """Operator and kernel times in the JSON trace format that Perfetto opens."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from inferlap.report.cases import Cases
-from inferlap.report.profiles import Profile
+from inferlap.errors import InferlapError
+from inferlap.report.cases import Cases, Tables
+from inferlap.report.profiles import Profile, read_profiles, time_of
 from inferlap.store.tables import Row
 
 Event = dict[str, Any]
@@ -13,15 +16,18 @@ _OPERATORS, _KERNELS = 1, 2
 _IDS = ("sweep_id", "host", "case_id", "cohort_id")
 
 
-def perfetto_trace(cases: Cases, profiles: Iterable[Profile]) -> dict[str, Any]:
+def write_trace(results: Tables, cases: Cases, path: Path) -> None:
     """A process for each case. The tables hold durations only, so the slices are laid end to end."""
     events = [
         {"pid": pid, **event}
-        for pid, profile in enumerate(profiles, start=1)
-        if profile.slowest or profile.kernels
+        for pid, profile in enumerate(read_profiles(results, cases.shown), start=1)
+        if profile.slowest or time_of(profile.kernels) is not None
         for event in _events(cases.name(profile.case), profile)
     ]
-    return {"displayTimeUnit": "ns", "traceEvents": events}
+    if not events:
+        raise InferlapError("no case has operator or kernel times to write. `inferlap show --ops` says why.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"displayTimeUnit": "ns", "traceEvents": events}), encoding="utf-8")
 
 
 def _events(name: str, profile: Profile) -> Iterator[Event]:

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from inferlap.report import text
 from inferlap.report.cases import grouped
-from inferlap.report.grid import Grid, terminal
+from inferlap.report.grid import Grid, print_all, terminal
 from inferlap.report.kernels import kernel_grid
-from inferlap.report.terminal import print_all
 from inferlap.tracing.recording import Recording
 from inferlap.tracing.rows import copy_totals, launches
 

@@ -1,3 +1,6 @@
+"""The table of event counts by operator."""
+
+from inferlap.report.cases import read_cases
 from inferlap.report.counters import counter_tables
 from inferlap.store.encoding import from_rows
 from inferlap.store.tables import Counter, Op, Summary
@@ -29,7 +32,8 @@ def tables(*case_ids):
         ]
         rows["counters"] += [Counter(case_id=case, event=event, reason="No PMU.") for event in ("X", "Y")]
     rows["counters"].append(Counter(case_id=case_ids[0], event="Z", reason="Dead."))
-    return list(counter_tables({name: from_rows(name, found) for name, found in rows.items()}))
+    results = {name: from_rows(name, found) for name, found in rows.items()}
+    return list(counter_tables(results, read_cases(results)))
 
 
 def column(grid, header):
