@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 SHORT = ["protocol.rounds=2", "protocol.turns=2"]
 ON_CLUSTER = ["executor=ray", f"executor.address={ADDRESS}"]
 RAY = str(Path(INFERLAP).with_name("ray"))
+LOOPBACK = {"127.0.0.1", "::1"}
 
 
 @pytest.fixture
@@ -59,8 +60,10 @@ def strace(trace):
     return ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", trace]
 
 
-def addresses(trace):
-    return set(re.findall(r'(connect|sendto|bind)\(.*?port=htons.*?"([0-9a-f.:]+)"', trace.read_text()))
+def addresses(trace, calls="connect|sendto"):
+    """Those in the trace. It must hold no name lookup, because a resolver may be on loopback."""
+    assert "htons(53)" not in trace.read_text()
+    return set(re.findall(rf'(?:{calls})\(.*?port=htons.*?"(?:::ffff:)?([0-9a-f.:]+)"', trace.read_text()))
 
 
 def table(lab, out, name):
@@ -87,8 +90,7 @@ def test_three_real_models_give_six_rows_that_plain_readers_open(alone, models, 
 def test_a_local_instance_connects_and_listens_on_loopback_only(alone):
     trace = alone.work / "trace"
     run(alone, *naps.sweep(alone.work / "models", 1, 1), "executor=ray", prefix=strace(trace))
-    assert {"connect", "bind"} <= {call for call, _ in addresses(trace)}
-    assert {address for _, address in addresses(trace)} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert addresses(trace) - {"::1"} == addresses(trace, "bind") - {"::1"} == {"127.0.0.1"}
     assert not (alone.head.folder / "ray_bootstrap_config.yaml").exists()
 
 
@@ -212,9 +214,19 @@ def test_a_joining_node_connects_to_its_cluster_only(cluster):
     ) as node:
         assert b"has joined" in node.stdout.readline()
         worker.power_off()
-    reached = {address.removeprefix("::ffff:") for call, address in addresses(trace) if call != "bind"}
-    assert HEAD_IP in reached
-    assert {each for each in reached if not each.startswith(("10.99.0.", "127.0.0.1", "::1"))} == set()
+    assert {each for each in addresses(trace) - LOOPBACK if not each.startswith("10.99.0.")} == set()
+    assert HEAD_IP in addresses(trace)
+
+
+@pytest.mark.parametrize("flags", [[], ["--dashboard"]])
+def test_a_head_connects_to_itself_only(alone, flags):
+    trace = alone.work / "trace"
+    alone.head.env["RAY_AUTH_TOKEN"] = "shared"
+    with alone.head.start(*strace(trace), INFERLAP, "node", "--head", *flags, stdout=subprocess.PIPE) as node:
+        assert b"head is up" in node.stdout.readline()
+        run(alone, *naps.sweep(alone.work / "models", 1, 1), *ON_CLUSTER)
+        alone.head.power_off()
+    assert addresses(trace) - LOOPBACK == {HEAD_IP}
 
 
 def test_a_wrong_address_is_refused_at_once(alone):

@@ -11,6 +11,8 @@ USER_HOME = "INFERLAP_USER_HOME"
 
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    # With the statistics off, a head still posts once to Ray's server to say so. Without a URL, that fails unsent.
+    "RAY_USAGE_STATS_REPORT_URL": "",
     # Under `uv run`, Ray would upload the working folder and rebuild the environment on each node.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
