@@ -16,7 +16,7 @@ COUNTS = {
 """For operator 0, operator 2, and the whole model."""
 
 
-def tables(*case_ids):
+def tables(*case_ids, by_operator=True):
     rows = {"summary": [], "ops": [], "counters": [], "metrics": []}
     for case in case_ids:
         rows["summary"].append(Summary(case_id=case, model=case, macs=1000, flops=2060))
@@ -29,6 +29,7 @@ def tables(*case_ids):
             Counter(case_id=case, event=event, op_index=index, value=value, wall_ns=9.0)
             for event, values in COUNTS.items()
             for index, value in zip((0, 2, None), values, strict=True)
+            if by_operator or index is None
         ]
         rows["counters"] += [Counter(case_id=case, event=event, reason="No PMU.") for event in ("X", "Y")]
     rows["counters"].append(Counter(case_id=case_ids[0], event="Z", reason="Dead."))
@@ -62,4 +63,15 @@ def test_measured_flops_stand_beside_the_analytic_ones():
 
 def test_each_reason_is_given_once_and_names_its_cases():
     *_, remarks = tables("a", "b")
-    assert remarks.notes[1:] == ["X, Y: No PMU.", "Z: Dead. (a)"]
+    assert [note for note in remarks.notes[1:] if "above Total" not in note] == ["X, Y: No PMU.", "Z: Dead. (a)"]
+
+
+def test_a_sum_well_above_the_total_is_pointed_out():
+    _, remarks = tables("a")
+    assert remarks.notes[-1].startswith("perf::INSTRUCTIONS, perf::CACHE-MISSES: Sum is over 10% above Total")
+
+
+def test_counts_of_the_whole_model_alone_get_one_row():
+    grid, _ = tables("a", by_operator=False)
+    assert [row[1] for row in grid.rows] == ["Total"]
+    assert column(grid, "MACs") == [1000]

@@ -109,7 +109,14 @@ def test_a_wrong_key_or_condition_is_explained(show, sweep, words, message):
 
 def test_a_ratio_names_its_baseline_once_that_is_out_of_sight(show, sweep):
     assert "against" not in show(sweep)
+    assert "--where leaves none of 5" in show(sweep, "--where", "threads=3")
     assert "the ratio is against small.tflite threads=1" in show(sweep, "--where", "threads=2")
+
+
+def test_an_interval_that_compare_widened_is_not_passed_off_as_95_percent(show, sweep, tmp_path):
+    judged = write(tmp_path / "judged", [case(), against(case(), case(threads=2, verdict="pass"))])
+    assert "wider than 95%" in show(judged)
+    assert "wider than 95%" not in show(sweep)
 
 
 def test_rows_of_several_sweeps_are_told_apart(show, tmp_path):
@@ -170,13 +177,20 @@ def test_operators_are_ranked_and_set_against_the_plain_time(show, sweep):
     output = show(sweep, "--ops", "--top", 2, "--where", "latency_us=300")
     ops = [op for op in operators(case("small.tflite"), 6) if isinstance(op, Op)]
     ranked = output.partition("Slowest operators, 2 of 6\n")[2].splitlines()[1:3]
-    assert [int(line.split()[0]) for line in ranked] == [op.op_index for op in sorted(ops, key=lambda op: -op.time_us)][
-        :2
-    ]
+    slowest = sorted(ops, key=lambda op: -op.time_us)[:2]
+    assert [int(line.split()[0]) for line in ranked] == [op.op_index for op in slowest]
     assert "sum to 300 µs: 1.02× the plain time of 294 µs" in output
     assert line_with(output, "cpu ", "1 ADD")
     for expected in ("Estimates, not measurements", "1,234 tokens/s", "OpenCL kernels", "this machine has no PMU"):
         assert expected in output
+
+
+def test_a_fused_step_has_the_macs_of_all_that_its_time_covers(show, tmp_path):
+    host = Op(**ids(case()), op_index=0, op_type="Conv", macs=600, time_us=250.0)
+    fused = replace(host, op_index=1, op_type="MatMul", macs=40, time_us=None, fused_into=0)
+    output = show(write(tmp_path / "fused", [case()], host, fused), "--ops")
+    assert line_with(output, "Conv +1")[-1] == "640"
+    assert "The time of a fused operator counts with" in output
 
 
 def test_an_empty_table_says_why_and_an_unknown_operator_makes_a_lower_bound(show, tmp_path):

@@ -114,6 +114,10 @@ class Cases:
     def name(self, case: Case) -> str:
         return case.name(self.naming)
 
+    def baseline_name(self, case: Case) -> str:
+        baseline = self.by_key.get(case.baseline_key)
+        return self.name(baseline) if baseline else f"case {case.row.baseline_id}"
+
 
 def narrowed(table: "pa.Table", cases: Sequence[Case], **equal: str) -> "pa.Table":
     """The rows with those cases' ids and those values. Arrow drops the others far faster than Python reads them."""

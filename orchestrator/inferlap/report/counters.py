@@ -1,6 +1,6 @@
 """Event counts by operator, beside the analytic work, and why the missing ones are missing."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from inferlap.counters.dram import LOWER_BOUND
@@ -8,12 +8,17 @@ from inferlap.counters.ratios import Ratio, ratios_among
 from inferlap.job import COUNTERS
 from inferlap.report.cases import Case, Cases, Tables, by_case
 from inferlap.report.grid import Grid
-from inferlap.report.text import Figure, duration, number, quantity
+from inferlap.report.text import Figure, amount, number
 from inferlap.store.tables import Counter, Metric, Op
 
 _LEGEND = (
     "Counts are per inference, over all threads, less the cost of reading them. Sum adds the operators; Total is the "
     "model run without hooks. MACs and FLOPs are analytic."
+)
+_DISTURBED_FROM = 1.1
+_DISTURBED = (
+    "Sum is over 10% above Total, because reading around each operator disturbs the run, most with several threads. "
+    "Read the operators as shares."
 )
 
 
@@ -23,7 +28,10 @@ class _Column:
     operators: Mapping[int, float]
     sum: float | None
     total: float | None
-    show: Callable[[float | None], Figure] = number
+    unit: str | None = None
+
+    def show(self, value: float | None) -> Figure:
+        return amount(value, self.unit) if self.unit else number(value)
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,11 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
     # Measured FLOPs go last, next to the analytic ones. An event that two sets share is shown once.
     ordered = sorted([*measured, *derived], key=lambda column: column.header.endswith("P_OPS"))
     columns = list({column.header: column for column in [*ordered, *analytic]}.values())
-    body = [_operator_row(op, columns, measured) for op in ops]
+    # Where only the whole model was counted, its operators would be rows of blanks.
+    whole_only = measured and all(column.sum is None for column in measured)
+    body = [] if whole_only else [_operator_row(op, columns, measured) for op in ops]
     closing = [["", "Total", "", *(column.show(column.total) for column in columns)]]
-    if any(column.sum is not None for column in columns):
+    if body and any(column.sum is not None for column in columns):
         closing.insert(0, ["", "Sum", "", *(column.show(column.sum) for column in columns)])
     return Grid(
         title=title,
@@ -96,20 +106,16 @@ def _by_set(rows: Sequence[Counter]) -> list[dict[str, _Counted]]:
     sets: dict[str | None, dict[str, _Counted]] = {}
     for row in rows:
         if row.event and row.op_index is None and row.value is not None:
-            show = _nanoseconds if row.unit == "ns" else number
-            column = _summed(row.event, values[row.counter_set, row.event], row.value, show)
+            column = _summed(row.event, values[row.counter_set, row.event], row.value, row.unit)
             sets.setdefault(row.counter_set, {})[row.event] = _Counted(row, column)
     return list(sets.values())
 
 
 def _summed(
-    header: str,
-    values: Mapping[int | None, float | None],
-    total: float | None,
-    show: Callable[[float | None], Figure] = number,
+    header: str, values: Mapping[int | None, float | None], total: float | None, unit: str | None = None
 ) -> _Column:
     known = {index: value for index, value in values.items() if index is not None and value is not None}
-    return _Column(header, known, sum(known.values()) if known else None, total, show)
+    return _Column(header, known, sum(known.values()) if known else None, total, unit)
 
 
 def _ratio(ratio: Ratio, above: _Column, below: _Column) -> _Column:
@@ -121,25 +127,29 @@ def _ratio(ratio: Ratio, above: _Column, below: _Column) -> _Column:
     return _Column(ratio.name, known, divided(above.sum, below.sum), divided(above.total, below.total))
 
 
-def _nanoseconds(time_ns: float | None) -> Figure:
-    return duration(None if time_ns is None else time_ns / 1000)
-
-
 def _dram(metrics: Sequence[Metric]) -> list[Metric]:
     return [metric for metric in metrics if metric.value is not None and (metric.name or "").startswith("dram_")]
 
 
 def _traffic(metric: Metric) -> str:
     bound = "at least " if (metric.note or "").startswith(LOWER_BOUND) else ""
-    return f"{metric.name}: {bound}{quantity(metric.value, (metric.unit or '').replace('bytes', 'B'))}"
+    return f"{metric.name}: {bound}{amount(metric.value, metric.unit)}"
 
 
 def _remarks(rows: Sequence[Counter], ops: Sequence[Op], metrics: Sequence[Metric]) -> Iterator[str]:
     yield from _grouped((row.event, row.reason) for row in rows if row.op_index is None)
+    measured = (each.column for events in _by_set(rows) for each in events.values())
+    yield from _grouped((column.header, _DISTURBED) for column in measured if _is_disturbed(column))
     told = {None, *(op.op_index for op in ops if op.fused_into is not None)}
     yield from _grouped(("Operators without a count", row.reason) for row in rows if row.op_index not in told)
     yield from _grouped((metric.name, metric.note) for metric in metrics if metric.value is None)
     yield from _grouped((metric.name, metric.note) for metric in _dram(metrics))
+
+
+def _is_disturbed(column: _Column) -> bool:
+    """Less than one event per inference is too few to tell."""
+    total = column.total or 0
+    return total >= 1 and (column.sum or 0) > _DISTURBED_FROM * total
 
 
 def _grouped(said: Iterable[tuple[str | None, str | None]]) -> Iterator[str]:

@@ -27,7 +27,7 @@ def operator_grids(profile: Profile, top: int | None) -> Iterator[Grid]:
     if profile.kernels:
         yield kernel_grid("OpenCL kernels", profile.kernels, top)
     if others := [each for each in profile.metrics if not _told_in_words(each)]:
-        rows = [[each.name or "", _amount(each), each.note or ""] for each in others]
+        rows = [[each.name or "", text.amount(each.value, each.unit), each.note or ""] for each in others]
         yield Grid("Other figures", ["figure", "value", "note"], rows, tail=True).without_empty_columns()
 
 
@@ -56,7 +56,7 @@ def _slowest(profile: Profile, top: int | None) -> Grid:
             f"{op.op_type} +{hosted[op.op_index]}" if op.op_index in hosted else op.op_type or "",
             text.duration(op.time_us),
             text.percent(profile.share(op.time_us)),
-            text.quantity(op.macs),
+            text.quantity(macs_of(profile.steps[op.op_index])),
             text.percent(op.roof_share),
             op.bound or "",
             text.shortened(op.name or "", _NAME_LENGTH),
@@ -65,7 +65,7 @@ def _slowest(profile: Profile, top: int | None) -> Grid:
     ]
     notes = [_sum_note(profile), *_untimed_notes(profile.ops)]
     if any(op.op_index in hosted for op in shown):
-        notes.append("+N: the time includes N more operators that the runtime fused into this one.")
+        notes.append("+N: the time and the MACs include N more operators that the runtime fused into this one.")
     flops_per_s, bytes_per_s = profile.metric("roof_flops_per_s"), profile.metric("roof_bytes_per_s")
     if flops_per_s and bytes_per_s and any(op.roof_share is not None for op in shown):
         notes.append(
@@ -109,6 +109,8 @@ def _by_type(profile: Profile) -> Grid:
     if profile.case.row.macs_lower_bound:
         unknown = ", ".join(name for name, ops in profile.by_type.items() if any(op.macs is None for op in ops))
         notes.append(f"The total of MACs is a lower bound: it lacks {unknown or 'some operators'}.")
+    if any(op.fused_into is not None for op in profile.ops) and profile.slowest:
+        notes.append("The time of a fused operator counts with the one that holds it.")
     headers = ["type", "count", "time", "share", "MACs"]
     return Grid("By type", headers, rows, notes=notes, tones={len(rows) - 1: "total"}).without_empty_columns()
 
@@ -145,19 +147,11 @@ def _memory(profile: Profile, top: int | None) -> Grid:
         for op in shown
     ]
     levels = ", ".join(f"{name} {text.size(size_bytes)}" for name, size_bytes in profile.levels.items())
-    note = "* Estimates, not measurements: the least traffic to main memory, and the smallest level that holds the "
-    note += f"working set ({levels})." if levels else "working set."
+    notes = [
+        "Live and weights are the graph's needs, with no operator fused and no buffer shared.",
+        "* Estimates, not measurements: the least traffic to main memory, and the smallest level that holds the "
+        + (f"working set ({levels})." if levels else "working set."),
+    ]
     headers = ["op", "type", "live", "weights", "scratch", "DRAM*", "level*"]
     title = f"Most memory, {len(shown)} of {len(profile.ops)}"
-    return Grid(title, headers, rows, keys=2, notes=[note]).without_empty_columns()
-
-
-def _amount(metric: Metric) -> str:
-    if metric.value is None:
-        return ""
-    if metric.unit == "bytes":
-        return text.size(int(metric.value))
-    if metric.unit == "us":
-        return text.duration(metric.value)
-    value = int(metric.value) if metric.value.is_integer() else metric.value
-    return text.Figure(f"{text.number(value)} {metric.unit or ''}".strip(), value)
+    return Grid(title, headers, rows, keys=2, notes=notes).without_empty_columns()

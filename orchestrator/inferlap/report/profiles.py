@@ -29,6 +29,11 @@ class Profile:
         return sorted((op for op in self.ops if op.time_us is not None), key=lambda op: -(op.time_us or 0))
 
     @cached_property
+    def steps(self) -> dict[int | None, list[Op]]:
+        """By its index, each operator that ran on its own, with those that were fused into it."""
+        return grouped(self.ops, lambda op: op.op_index if op.fused_into is None else op.fused_into)
+
+    @cached_property
     def sum_us(self) -> float:
         return sum(op.time_us or 0 for op in self.slowest)
 

@@ -14,7 +14,8 @@ _BASE = "base"
 
 def summary_grid(cases: Cases) -> Grid:
     if not cases.shown:
-        return Grid(notes=["There is no case to show."])
+        why = f": --where leaves none of {len(cases.by_key):,}" if cases.by_key else ""
+        return Grid(notes=[f"There is no case to show{why}."])
     baselines = {
         case.baseline_key for case in cases.by_key.values() if case.row.ratio is not None and not is_base(case)
     }
@@ -43,6 +44,7 @@ def legend(cases: Cases) -> str:
         f"latency is {', or '.join(words for name, words in over.items() if name in estimates)}": estimates & {*over},
         "p50 and p99 are over all samples": any(row.p50_us is not None for row in rows),
         "ratio is paired time over the base row's": any(not is_base(case) for case in cases.shown),
+        "its interval is the one that `compare` judged, and can be wider than 95%": any(row.verdict for row in rows),
         "memory is the process's peak": any(row.peak_rss_bytes is not None for row in rows),
     }
     told = "; ".join(meaning for meaning, applies in meanings.items() if applies)
@@ -91,11 +93,8 @@ def _far_baselines(cases: Cases, baselines: set[Key]) -> Iterator[list[str]]:
     for case in cases.shown:
         if case.key in baselines:
             above = case.key
-        if is_base(case) or case.baseline_key == above:
-            yield []
-        else:
-            baseline = cases.by_key.get(case.baseline_key)
-            yield [f"the ratio is against {cases.name(baseline) if baseline else f'case {case.row.baseline_id}'}"]
+        is_clear = is_base(case) or case.baseline_key == above
+        yield [] if is_clear else [f"the ratio is against {cases.baseline_name(case)}"]
 
 
 def _flags(row: Summary) -> list[str]:

@@ -87,6 +87,22 @@ def quantity(count: float | None, unit: str = "") -> Figure:
     return Figure(f"{shown}{'' if ' ' in shown else ' '}{unit}", count)
 
 
+def amount(value: float | None, unit: str | None) -> Figure:
+    """A metric or a counter, in the unit that its row names."""
+    if value is None:
+        return Figure()
+    if unit in ("us", "ns"):
+        return duration(value / 1000 if unit == "ns" else value)
+    whole = int(value) if float(value).is_integer() else value
+    if unit in (None, "", "count"):
+        return number(whole)
+    if unit == "bytes":
+        return size(whole)
+    if unit == "bytes/s":
+        return quantity(value, "B/s")
+    return Figure(f"{number(whole)} {unit}", value)
+
+
 def percent(share: float | None) -> Figure:
     return Figure() if share is None else Figure(f"{share:.1%}", share)
 

@@ -21,12 +21,8 @@ def totals_grid(cases: Cases, whole: Mapping[Key, Sequence[Counter]]) -> Grid:
     events = list(dict.fromkeys(each.event or "" for each in counts if each.value is not None))
     rows = []
     for key, found in whole.items() if events else ():
-        shown = {each.event: _count(each.value, each.unit) for each in found if each.value is not None}
+        shown = {each.event: text.amount(each.value, each.unit) for each in found if each.value is not None}
         rows.append([*cases.cells(cases.by_key[key]), *(shown.get(event, "") for event in events)])
     reasons = list(dict.fromkeys(f"{each.event}: {each.reason}" for each in counts if each.reason))
     title = "Counters of the whole model, per inference"
     return Grid(title, [*cases.naming, *events], rows, keys=len(cases.naming), notes=reasons)
-
-
-def _count(value: float, unit: str | None) -> str:
-    return text.duration(value / 1000) if unit == "ns" else text.number(value)

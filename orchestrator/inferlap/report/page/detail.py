@@ -68,8 +68,12 @@ def _samples(timeline: Timeline, latency_us: float | None) -> Chart:
 
 
 def _operators(profile: Profile) -> Chart:
-    bars = [(f"{op.op_index} {op.op_type}", op.time_us or 0, op.name or "") for op in profile.slowest]
+    bars = [(_label(op), op.time_us or 0, op.name or "") for op in profile.slowest]
     return _bars("Operators by time", "With each one's share of the operators' sum.", bars, profile.sum_us)
+
+
+def _label(op: Op) -> str:
+    return f"#{op.op_index} {op.op_type}"
 
 
 def _types(profile: Profile) -> Chart:
@@ -87,12 +91,12 @@ def _bars(title: str, caption: str, bars: Sequence[tuple[str, float, str]], whol
         "orientation": "h",
         "x": parts.rounded(times_us, factor),
         "y": list(range(len(names))),
-        "text": [f"{each / whole_us:.0%}" for each in times_us],
+        "text": [text.percent(each / whole_us) for each in times_us],
         "textposition": "outside",
         "marker": {"color": parts.BLUE},
         **parts.tips([tip, text.duration(time_us)] for tip, time_us in zip(tips, times_us, strict=True)),
     }
-    across = parts.axis(f"time ({unit})", range=[0, 1.15 * times_us[0] / factor])
+    across = parts.axis(f"time ({unit})", range=[0, 1.2 * times_us[0] / factor])
     more = f" The first {_BARS} of {len(bars)}." if len(bars) > _BARS else ""
     rows = parts.listing([*names, *[""] * (_BARS // 2 - len(names))], 32)["yaxis"]
     return Chart(title, caption + more, [trace], {"xaxis": across, "yaxis": {**rows, "showgrid": False}})
@@ -138,7 +142,7 @@ def _memory(profile: Profile) -> Chart:
 
 
 def _roofline(profile: Profile, ops: Sequence[Op], flops_per_s: float, bytes_per_s: float) -> Chart:
-    steps = grouped(profile.ops, lambda op: op.op_index if op.fused_into is None else op.fused_into)
+    steps = profile.steps
     speeds = {op.op_index: sum(each.flops or 0 for each in steps[op.op_index]) * 1e6 / (op.time_us or 1) for op in ops}
     ridge = flops_per_s / bytes_per_s
     intensities = [ridge, *(op.intensity or ridge for op in ops)]
@@ -149,7 +153,7 @@ def _roofline(profile: Profile, ops: Sequence[Op], flops_per_s: float, bytes_per
     for series, (bound, name) in enumerate(_BOUNDS.items()):
         if some := [op for op in ops if op.bound == bound]:
             sizes = [round(6 + 22 * (profile.share(op.time_us) or 0) ** 0.5) for op in some]
-            tips = ([f"{op.op_index} {op.op_type}", f"{text.percent(op.roof_share)} of its roof"] for op in some)
+            tips = ([_label(op), f"{text.percent(op.roof_share)} of its roof"] for op in some)
             data.append(
                 {
                     "name": name,

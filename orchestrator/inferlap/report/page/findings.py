@@ -69,9 +69,9 @@ def _differences(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
     clear += [(loss, "slower")] if (loss.row.ratio_low or 0) > 1 + _MARGIN else []
     chosen = f" As the clearest of {len(paired):,} ratios, it may owe something to chance." if paired[_FEW:] else ""
     for case, way in clear:
-        baseline, row = cases.by_key.get(case.baseline_key), case.row
+        row = case.row
         yield (
-            f"{cases.name(case)} is {way} than {cases.name(baseline) if baseline else 'its baseline'}: it takes "
+            f"{cases.name(case)} is {way} than {cases.baseline_name(case)}: it takes "
             f"{text.times(row.ratio)} the time (95% interval {text.ratio_range(row.ratio_low, row.ratio_high)})."
             f"{chosen}"
         )

@@ -37,7 +37,7 @@ def comparison_charts(cases: Cases) -> Iterator[Chart]:
             "xaxis": parts.log_axis(title, ratios, **look) if wide else parts.axis(title, **look),
             "shapes": [same],
         }
-        caption = "From paired turns, with 95% intervals. Left of the line is faster than the baseline."
+        caption = "From paired turns, with 95% intervals. Left of the line is faster. Hover for the baseline's name."
         yield Chart("Against the baseline", caption, data, layout, wide=True)
 
 
@@ -116,8 +116,11 @@ def _few(cases: Sequence[Case], key: str) -> bool:
 
 def _tip(cases: Cases, case: Case) -> list[str]:
     row = case.row
-    ratio = "" if is_base(case) else f"{text.times(row.ratio)} {text.ratio_range(row.ratio_low, row.ratio_high)}"
-    return [cases.name(case), latency_words(row), ratio]
+    lines = [cases.name(case), latency_words(row)]
+    if not is_base(case):
+        ratio = f"{text.times(row.ratio)} {text.ratio_range(row.ratio_low, row.ratio_high)}"
+        lines += [ratio, f"against {cases.baseline_name(case)}"]
+    return lines
 
 
 def latency_words(row: Summary) -> str:
