@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,16 @@ def models():
     if not folder or not Path(folder, "models.tsv").exists():
         missing("the real models: set INFERLAP_MODELS, or MODELS for make")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    """The environment in which tests/plugin, a third party's backend, is installed."""
+    folder = tmp_path_factory.mktemp("plugin")
+    source = shutil.copytree(Path(__file__).with_name("plugin"), folder / "source")
+    install = ["install", "--quiet", "--no-index", "--no-build-isolation", "--target", folder / "site", source]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return {"PYTHONPATH": str(folder / "site")}
 
 
 class Command:

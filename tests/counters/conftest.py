@@ -12,25 +12,23 @@ from inferlap.counters.probe import probe
 from support import missing, missing_hardware
 
 HERE = Path(__file__).parent
+CLOCK = "perf::TASK-CLOCK"
 
 
 @pytest.fixture(scope="session")
 def counting():
-    """The kernel lets this user count at all."""
-    if (
-        reason := probe([["perf::TASK-CLOCK"]], [], sorted(os.sched_getaffinity(0)), {})
-        .single.support["perf::TASK-CLOCK"]
-        .reason
-    ):
+    """What a probe of the task clock finds, where the kernel lets this user count at all."""
+    probed = probe([[CLOCK]], [], sorted(os.sched_getaffinity(0)), {})
+    if reason := probed.single.support[CLOCK].reason:
         missing_hardware(reason)
+    return probed
 
 
 @pytest.fixture(scope="session")
 def libpapi(counting):
-    probed = probe([["perf::TASK-CLOCK"]], [], sorted(os.sched_getaffinity(0)), {})
-    if not probed.papi_version:
+    if not counting.papi_version:
         missing("libpapi (libpapi-dev)")
-    if "papi" not in probed.single.support["perf::TASK-CLOCK"].providers:
+    if "papi" not in counting.single.support[CLOCK].providers:
         missing_hardware("a CPU that this PAPI knows")
 
 

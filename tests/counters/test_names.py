@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from inferlap.counters import names
 from inferlap.counters.ratios import ratios_among
 from inferlap.errors import ConfigError
-from support import missing
+from support import missing, missing_hardware
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_every_name_that_papi_lists_is_accepted():
     )
     listed = re.findall(r"^PAPI_\w+", presets, re.M) + re.findall(r"^\| (perf::[A-Z][A-Z0-9_-]+) ", natives, re.M)
     if not listed:
-        pytest.skip("PAPI is disabled on this CPU")
+        missing_hardware("a CPU that this PAPI knows")
     assert [names.check(name) for name in listed] == listed
 
 

@@ -1,24 +1,37 @@
 """A third party's backend. A model is a JSON file with a matrix; `backend.quirk=` makes it misbehave."""
 
 import json
+import mmap
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
 from inferlap.backend import Backend, Hooks, Metric, ModelError, Option, Ran, Session, Step
-from inferlap.graph import Format, InputSpec
+from inferlap.graph import Format, Graph, InputSpec, Operator
+
+
+def fault_in(pages):
+    if pages:
+        with mmap.mmap(-1, pages * mmap.PAGESIZE) as memory:
+            memory[:: mmap.PAGESIZE] = bytes(pages)
 
 
 class AffineHooks(Hooks):
-    steps = (Step("product", "MatMul", macs=4), Step("nap", "Sleep"))
+    """With a graph, operators 0 and 1 are fused, 2 is in no step, and the step of 3 never runs."""
 
-    def __init__(self, session):
+    def __init__(self, session, graph):
         self.session = session
+        self.steps = [Step("product", "MatMul", (0, 1) if graph else (), macs=4), Step("nap", "Sleep")]
+        if graph:
+            self.steps.append(Step("branch", "If", (3,)))
 
     def attach(self, read, record):
         def run():
+            if self.session.quirk == "crashing_hooks":
+                os._exit(9)
             for place, step in enumerate((self.session.multiply, self.session.nap)):
                 before = read()
                 step()
@@ -36,14 +49,17 @@ class AffineSession(Session):
         except ValueError as error:
             raise ModelError(f"{setup.path.name} is not JSON: {error}") from None
         self.quirk, self.nap_secs = setup.options["quirk"], setup.options["nap_us"] / 1e6
-        self.opened = time.monotonic()
+        self.pages = setup.options["pages"]
+        self.runs = 0
         if self.quirk == "wrong" or (self.quirk == "racy" and setup.threads > 1):
             self.matrix *= 1.01
         if self.quirk == "greedy":
             self.hoard = np.ones(200 * 2**20, np.uint8)
         if self.quirk == "slow_reset":
-            self.reset = lambda: time.sleep(0.02)
-        self.awake_siblings = 0
+            self.reset = lambda: (time.sleep(0.02), fault_in(10 * self.pages))
+        if self.quirk == "remote":
+            self.device_time_ns = lambda: 7000
+        self.siblings = self.awake_siblings = 0
 
     def inputs(self):
         return [InputSpec("x", "float32", ("batch", len(self.matrix)))]
@@ -53,20 +69,27 @@ class AffineSession(Session):
 
     def multiply(self):
         self.y = self.x @ self.matrix
+        fault_in(self.pages)
 
     def nap(self):
+        fault_in(3 * self.pages)
         if self.nap_secs:
-            time.sleep(self.nap_secs * (4 if self.quirk == "heats" and time.monotonic() > self.opened + 0.6 else 1))
+            time.sleep(self.nap_secs * (4 if self.quirk == "heats" and self.runs > 25 else 1))
 
     def run(self):
+        self.runs += 1
         self.multiply()
-        self.nap()
+        if self.quirk == "passing_thread":
+            thread = threading.Thread(target=self.nap)
+            thread.start()
+            thread.join()
+        else:
+            self.nap()
         if self.quirk == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
         elif self.quirk == "crashes":
             os.kill(os.getpid(), signal.SIGSEGV)
-        elif self.quirk == "stalls" and time.monotonic() > self.opened + 0.3:
-            self.quirk = "none"
+        elif self.quirk == "stalls" and self.runs == 10:
             time.sleep(0.4)
         elif self.quirk == "spies":
             parent = os.getppid()
@@ -80,19 +103,19 @@ class AffineSession(Session):
         return {"y": self.y}
 
     def ran(self):
-        return Ran("1.0", "numpy")
+        return Ran("1.0", "numpy", remote_host="board" if self.quirk == "remote" else None)
 
     def metrics(self):
         heavy = sum(name in sys.modules for name in ("hydra", "ray", "pyarrow", "scipy", "psutil", "pydantic"))
         return [
             Metric("rows", len(self.x), "rows", rate="rows_per_s"),
             Metric("heavy_modules", heavy, "modules"),
-            Metric("siblings", getattr(self, "siblings", 0), "processes"),
+            Metric("siblings", self.siblings, "processes"),
             Metric("awake_siblings", self.awake_siblings, "processes"),
         ]
 
     def hooks(self, graph):
-        return AffineHooks(self)
+        return AffineHooks(self, graph)
 
 
 class Affine(Backend):
@@ -100,6 +123,8 @@ class Affine(Backend):
     options = {  # noqa: RUF012
         "quirk": Option(str, "none", "How to misbehave."),
         "nap_us": Option(int, 0, "How long an inference sleeps."),
+        "pages": Option(int, 0, "How many pages the first step faults in. The second takes three times as many."),
+        "graph": Option(bool, False, "Whether the model has a static graph."),
     }
 
     def exclusive(self, device, options):
@@ -109,6 +134,10 @@ class Affine(Backend):
         if setup.options["quirk"] == "raises":
             raise KeyError("a bug in the descriptor")
         return {}
+
+    def graph(self, setup):
+        operators = tuple(Operator(name, name, (), (), 0, 0) for name in ("MatMul", "Relu", "Identity", "If"))
+        return Graph((), (), operators, (), ()) if setup.options["graph"] else None
 
     def open(self, setup):
         return AffineSession(setup)
