@@ -93,7 +93,7 @@ def _damaged_model(folder: Path, bundle: Bundle, words: tuple[str, ...]) -> Iter
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
     try:
         check(*sys.argv[1:])

@@ -3,13 +3,12 @@
 import json
 import os
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 
 from inferlap.counters import causes, system
 from inferlap.worker.passes import counters
+from inferlap.worker.passes.steps import NOT_RUN
 from support import missing_hardware
 
 pytestmark = pytest.mark.slow
@@ -150,22 +149,17 @@ class TestDram:
 
 
 @pytest.fixture(scope="module")
-def toy(module_inferlap, tmp_path_factory, counting):
-    """The sweep, and each quirk's case id."""
-    folder = tmp_path_factory.mktemp("toy")
-    shutil.copy(Path(__file__).with_name("toy_backend.py"), folder)
-    (folder / "toy-1.dist-info").mkdir()
-    (folder / "toy-1.dist-info/METADATA").write_text("Name: toy\nVersion: 1\n")
-    (folder / "toy-1.dist-info/entry_points.txt").write_text("[inferlap.backends]\ntoy = toy_backend:Toy\n")
-    quirks = "backend.quirk=plain,reset,passing_thread,crashing_hooks,remote"
-    swept = module_inferlap.sweep(
-        "model=mlp", "backend=toy", quirks, "counters=software", env={"PYTHONPATH": str(folder)}
-    )
+def toy(module_inferlap, plugin, counting):
+    """A sweep whose two steps fault in 10 and 30 pages, and each quirk's case id."""
+    (module_inferlap.folder / "m.affine").write_text("[[1]]")
+    quirks = "backend.quirk=plain,slow_reset,passing_thread,crashing_hooks,remote"
+    words = ("model=m.affine", "backend.pages=10", "backend.graph=true", quirks, "counters=software")
+    swept = module_inferlap.sweep(*words, env=plugin)
     assert {row["status"] for row in swept["summary"]} == {"ok"}
     return swept, {json.loads(row["axes"])["backend.quirk"]: row["case_id"] for row in swept["summary"]}
 
 
-@pytest.mark.parametrize("quirk", ["plain", "reset", "passing_thread", "crashing_hooks"])
+@pytest.mark.parametrize("quirk", ["plain", "slow_reset", "passing_thread", "crashing_hooks"])
 def test_known_work_is_counted_per_inference(toy, quirk):
     swept, ids = toy
     assert totals(swept, ids[quirk])[FAULTS]["value"] == pytest.approx(40, abs=6)
@@ -175,7 +169,7 @@ def test_steps_go_to_their_operators(toy):
     swept, ids = toy
     rows = by_operator(swept, FAULTS, ids["plain"])
     assert [rows[0]["value"], rows[max(rows)]["value"]] == pytest.approx([10, 30], abs=1)
-    assert [rows[1]["reason"], rows[2]["reason"]] == [counters.FUSED, counters.NOT_RUN]
+    assert [rows[index]["reason"] for index in (1, 2, 3)] == [counters.FUSED, NOT_RUN, NOT_RUN]
 
 
 def test_papi_gives_way_to_a_thread_that_it_missed(toy, libpapi, no_pmu):

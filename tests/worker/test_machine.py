@@ -92,6 +92,12 @@ def test_a_second_sweep_waits_for_shared_cores_only():
     assert events == ["waits", "released", "holds"]
 
 
+@pytest.mark.slow
+def test_a_folder_that_cannot_hold_locks_is_named_with_the_way_out(inferlap):
+    (inferlap.folder / "file").touch()
+    assert "Set INFERLAP_LOCK_DIR" in inferlap("doctor", env={"INFERLAP_LOCK_DIR": "file"}, status=1).stderr
+
+
 def test_a_noisy_run_keeps_the_cached_floor_until_it_expires():
     def run(*readings):
         floor = reference.Floor("an invented CPU", [0])

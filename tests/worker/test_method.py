@@ -44,7 +44,7 @@ def test_turns_alternate_and_never_overlap(swept):
     turns = sorted(swept["turns"], key=lambda turn: turn["start_ns"])
     assert len(turns) == 40
     assert all(a["start_ns"] + a["wall_ns"] <= b["start_ns"] for a, b in itertools.pairwise(turns))
-    pairs = [(a, b) for a, b in zip(turns[::2], turns[1::2], strict=True)]
+    pairs = list(zip(turns[::2], turns[1::2], strict=True))
     assert all(a["turn"] == b["turn"] and a["case_id"] != b["case_id"] for a, b in pairs)
     assert len({a["case_id"] for a, _ in pairs}) == 2, "the order is random"
 
@@ -186,10 +186,26 @@ def test_hooks_without_a_graph_give_operator_rows(affine):
     assert json.loads(swept.row["input_shapes"]) == {"x": [1, 2]}
 
 
+def test_a_step_that_never_ran_has_no_time(affine):
+    product, fused, removed, untaken, _ = affine("profile=true", "backend.graph=true")["ops"]
+    assert product["time_us"] > 0 and fused["fused_into"] == 0
+    assert all(row["time_us"] is None and "did not run" in row["reason"] for row in (removed, untaken))
+
+
+def test_a_boards_clock_is_not_taken_for_the_profiled_time(affine):
+    swept = affine("profile=true", "backend.quirk=remote")
+    assert (metric(swept, "ops_plain_us"), metric(swept, "ops_hooked_us")) == ([7], [None])
+
+
+def test_operators_that_a_resumed_sweep_adds_belong_to_the_board(affine, inferlap, plugin):
+    swept = affine("backend.quirk=remote")
+    inferlap("run", swept.out / "config.yaml", "profile=true", f"out={swept.out}", env=plugin)
+    assert {row["host"] for row in swept["ops"]} == {swept.row["host"]} == {"board"}
+
+
 def test_a_stall_is_the_maximum_even_where_samples_are_thinned(affine):
-    row = affine(
-        "protocol=sustained", "protocol.duration_secs=1", "protocol.max_samples=100", "backend.quirk=stalls"
-    ).row
+    words = ("protocol=sustained", "protocol.duration_secs=1", "protocol.max_samples=100", "protocol.warmup_ms=0")
+    row = affine(*words, "backend.quirk=stalls").row
     assert row["count"] <= 100 and "thinned" in row["stop_reason"]
     assert row["max_us"] >= 400_000 and row["ratio"] is None
 

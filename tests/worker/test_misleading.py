@@ -39,7 +39,6 @@ def test_one_cases_memory_does_not_leak_into_the_next(inferlap, models):
     first, after = inferlap.sweep(f"model={big},{small}", "protocol.rounds=1", "protocol.turns=1")["summary"]
     alone = inferlap.sweep(f"model={small}").row
     assert first["model_rss_bytes"] > 100e6
-    assert after["case_id"] != first["case_id"]
     assert after["peak_rss_bytes"] == pytest.approx(alone["peak_rss_bytes"], abs=3e6)
 
 

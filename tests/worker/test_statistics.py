@@ -71,6 +71,7 @@ def test_noise_that_both_share_leaves_the_ratio():
     assert (found.low, found.high) == pytest.approx((1.05, 1.05))
 
 
+@pytest.mark.slow
 def test_looking_again_and_again_keeps_the_error_rate():
     """The worst case: the truth is exactly the margin. A plain 95% interval, read after each round, errs far more."""
     rng = np.random.default_rng(3)
@@ -107,5 +108,6 @@ def test_interruptions_that_fall_on_a_different_step_each_time_stay_in_the_sum()
 @pytest.mark.parametrize("ratio", [1, 3])
 def test_more_turns_are_taken_for_noise_and_not_for_the_ratio(ratio):
     noise = np.random.default_rng(0).lognormal(0, 0.1, 200)
+    assert not steps.settled([ratio], [1])
     assert not steps.settled(ratio * noise[:16], [1] * 16)
     assert steps.settled(ratio * noise, [1] * 200)

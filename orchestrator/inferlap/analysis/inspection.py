@@ -1,11 +1,10 @@
 """All that a model's file tells without a run. These fields are the JSON of `inferlap inspect`."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inferlap.analysis.operators import static_metrics, static_rows
+from inferlap.analysis.operators import static_metrics, static_rows, uncounted_types
 from inferlap.graph import Graph, InputRequest, Shape, Use
 from inferlap.graph.guesses import shape_keys
 from inferlap.job import MemoryLevel, Model
@@ -69,7 +68,7 @@ class Inspection:
 def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[MemoryLevel]) -> Inspection:
     rows = static_rows(graph, levels)
     totals = {each.name: None if each.value is None else int(each.value) for each in static_metrics(graph)}
-    uncounted = Counter(operator.op_type for operator in graph.operators if operator.macs is None)
+    uncounted = uncounted_types(graph)
     traffic, guessed = [row.dram_bytes for row in rows], request.guessed(graph.input_specs)
     return Inspection(
         model=model.name,

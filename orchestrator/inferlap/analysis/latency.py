@@ -17,7 +17,8 @@ _OF_TURNS, _OF_PROCESSES = 160, 10
 """The run for which `WANTED` is set. A shorter one needs the same shares."""
 MARGIN = 0.03
 """Added in quadrature, for what all processes of a run share and a later run does not, such as the clock."""
-_BLOCKS = 5
+BLOCKS = 5
+"""The stretches of turns that stand in for processes, where there is only one."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _spread(values_ns: NDArray[np.float64], process: NDArray[np.int64]) -> float
     """The interval's factor. The unit is a process; where there is only one, a stretch of its turns."""
     units = [values_ns[process == each] for each in set(process.tolist())]
     if len(units) == 1:
-        units = np.array_split(values_ns, min(_BLOCKS, len(values_ns)))
+        units = np.array_split(values_ns, min(BLOCKS, len(values_ns)))
     if len(units) == 1:
         return None
     return math.exp(math.hypot(half_width([math.log(np.median(unit)) for unit in units]), MARGIN))

@@ -1,5 +1,6 @@
 """Each operator's memory, from the static graph alone, with the operators run one at a time in the file's order."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
@@ -51,6 +52,11 @@ def static_metrics(graph: Graph) -> list[Metric]:
             note=unknown if peak is None else partial if hidden else None,
         ),
     ]
+
+
+def uncounted_types(graph: Graph) -> Counter[str]:
+    """How many operators of each type have no count of MACs."""
+    return Counter(operator.op_type for operator in graph.operators if operator.macs is None)
 
 
 def weights(graph: Graph) -> set[int]:

@@ -28,6 +28,6 @@ def typical_ns(
 
 
 def settled(profiled_ns: Sequence[float], beside_ns: Sequence[float]) -> bool:
-    """Whether the ratio of paired turns is known well enough, whatever it is."""
+    """Whether the ratio of paired turns is known well enough, whatever it is. One pair tells nothing of that."""
     low, high = np.percentile(np.log(np.divide(profiled_ns, beside_ns)), [25, 75])
-    return bool(_MEDIAN_ERROR * (high - low) / np.sqrt(len(beside_ns)) <= _SETTLED)
+    return len(beside_ns) > 1 and bool(_MEDIAN_ERROR * (high - low) / np.sqrt(len(beside_ns)) <= _SETTLED)

@@ -3,7 +3,7 @@
 import math
 from statistics import NormalDist
 
-from inferlap.analysis.latency import _BLOCKS, MARGIN
+from inferlap.analysis.latency import BLOCKS, MARGIN
 from inferlap.analysis.ratio import Ratio
 from inferlap.analysis.student import ALPHA, critical_value
 from inferlap.store.tables import Summary
@@ -25,7 +25,7 @@ def _reaches(row: Summary, alpha: float) -> tuple[float, float] | None:
     """In logarithms, how far below and above the latency an interval with that error rate ends."""
     if not (row.latency_us and row.latency_low_us and row.latency_high_us):
         return None
-    units = row.rounds if row.rounds and row.rounds > 1 else _BLOCKS
+    units = row.rounds if row.rounds and row.rounds > 1 else BLOCKS
     down, up = math.log(row.latency_us / row.latency_low_us), math.log(row.latency_high_us / row.latency_us)
     return _widened(down, units - 1, alpha), _widened(up, units - 1, alpha)
 

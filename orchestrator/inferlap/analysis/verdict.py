@@ -2,8 +2,9 @@
 
 import math
 
+from inferlap.analysis.student import ALPHA
+
 PASS, REGRESSION, INCONCLUSIVE = "pass", "regression", "inconclusive"
-_ALPHA = 0.05
 _GROWTH = 1.5
 
 
@@ -25,7 +26,7 @@ def next_look(rounds: int, first: int) -> tuple[int, float]:
 
     Each look spends half of what is left, so however many there are, they err no more often than one 95% interval.
     """
-    at, alpha = first, _ALPHA / 2
+    at, alpha = first, ALPHA / 2
     while at < rounds:
         at, alpha = math.ceil(at * _GROWTH), alpha / 2
     return at, alpha

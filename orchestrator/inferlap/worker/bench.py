@@ -103,13 +103,3 @@ class Bench:
             raise
         finally:
             trial.end()
-
-    @contextmanager
-    def aside(self, factory: Callable[..., Any], *arguments: object) -> Iterator[Process[Any]]:
-        """A process that holds `factory(*arguments)`, loads no model and gets no row: for probing."""
-        process: Process[Any] = Process(self.server, self.case.protocol.timeout_secs)
-        try:
-            process.make(factory, *arguments)
-            yield process
-        finally:
-            process.end()

@@ -1,8 +1,8 @@
 """What a reader must know before trusting a case's figures, each under a short code."""
 
-from collections import Counter
 from collections.abc import Iterator
 
+from inferlap.analysis.operators import uncounted_types
 from inferlap.store.tables import Summary
 from inferlap.worker import machine
 from inferlap.worker.machine import Climate
@@ -52,13 +52,12 @@ def _of_machine(series: Series, climate_before: Climate, nice: int) -> Iterator[
 def _of_graph(series: Series) -> Iterator[tuple[str, str]]:
     if not (graph := series.bench.graph):
         return
-    operators = graph.operators
     if graph.empty_outputs:
         yield "empty", "Every output is empty, so this is not the time of a real inference. Give larger inputs."
-    if branching := sorted({operator.op_type for operator in operators if operator.control_flow}):
+    if branching := sorted({each.op_type for each in graph.operators if each.control_flow}):
         yield "control_flow", f"The model has control flow ({', '.join(branching)}): its time depends on the inputs."
     elif graph.sized_by_values:
         yield "control_flow", "The inputs' values decide the sizes of tensors, and so the time. Give real inputs."
-    if uncounted := Counter(operator.op_type for operator in operators if operator.macs is None):
+    if uncounted := uncounted_types(graph):
         listed = ", ".join(f"{op_type} ×{count}" for op_type, count in uncounted.most_common(5))
         yield "lower_bound", f"MACs and FLOPs are a lower bound: they leave out {listed}."

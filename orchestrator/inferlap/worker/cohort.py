@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import median
 
 from inferlap.job import BASELINE, COUNTERS, OPS, TIMING, Case, Cohort
 from inferlap.store.encoding import Commit
-from inferlap.store.tables import Host, Metric, Summary
+from inferlap.store.tables import Host, Summary
 from inferlap.worker import cautions, crowding, locks, machine, pairing, summary
 from inferlap.worker.bench import Bench, Found
 from inferlap.worker.events import CaseFailed, Notify, Progress
@@ -37,13 +36,7 @@ class Measurement:
         self._preparer.servers.settle(bench.server for bench in benches)
         cpus = [cpu for bench in benches for cpu in bench.order.cpus]
         with locks.cores_held(cpus, lambda: self._notify(Progress(0.0, "waiting for another sweep on these cores"))):
-            timed = [bench for bench in benches if self._wants(bench.case, TIMING)]
-            if timed and self._has_baseline and timed[0] is not benches[0]:
-                timed.insert(0, benches[0])
-            needs = [crowding.expected_bytes(bench.case, bench.graph) for bench in timed]
-            for number, places in enumerate(crowding.split(needs, machine.free_memory_bytes())):
-                paired = self._has_baseline and places[0] == 0
-                self._measure_part([timed[place] for place in places], paired, first=not number)
+            self._time_in_parts(benches)
             for bench in benches:
                 # Its row is stored already, and cannot carry the warning.
                 if not self._wants(bench.case, TIMING) and (why := self._other_passes(bench).get("ops")):
@@ -71,6 +64,17 @@ class Measurement:
         status, error = (fault.status, fault.error) if fault else ("ok", None)
         return summary.unmeasured(case, self._records.sweep_id, self._records.host, status, error)
 
+    def _time_in_parts(self, benches: Sequence[Bench]) -> None:
+        timed = [bench for bench in benches if self._wants(bench.case, TIMING)]
+        if timed and self._has_baseline and timed[0] is not benches[0]:
+            timed.insert(0, benches[0])
+        needs_bytes = [crowding.expected_bytes(bench.case, bench.graph) for bench in timed]
+        for number, places in enumerate(crowding.split(needs_bytes, machine.free_memory_bytes())):
+            paired = self._has_baseline and places[0] == 0
+            if number and not paired:  # Only a baseline is timed in more than one part.
+                places = [place for place in places if place]
+            self._measure_part([timed[place] for place in places], paired, first=not number)
+
     def _measure_part(self, benches: Sequence[Bench], paired: bool, *, first: bool) -> None:
         """`paired` tells that the first is the cohort's baseline. After the first part, it serves the ratios only."""
         if not first:
@@ -83,12 +87,17 @@ class Measurement:
         timing.run()
         for each in series:
             self._record_timing(each)
-        for each, climate in zip(series, climates, strict=True):
-            if each.kind == TIMING:
-                case = each.bench.case
-                row = summary.with_graph(self._row(case, each.fault), each)
-                row = row if each.fault else self._measured(row, each, timing, paired, climate)
-                self._records.add_summary(case, summary.budgeted(row, case.budget))
+        # Every row comes before the other passes, whose readings move the floor that the stored turns were judged by.
+        judged = [
+            (each, *self._timed_row(each, timing, paired, climate))
+            for each, climate in zip(series, climates, strict=True)
+            if each.kind == TIMING
+        ]
+        for each, row, warnings in judged:
+            if not each.fault:
+                warnings |= self._other_passes(each.bench)
+            row = replace(row, warnings=[f"{code}: {sentence}" for code, sentence in warnings.items()])
+            self._records.add_summary(each.bench.case, summary.budgeted(row, each.bench.case.budget))
 
     def _checks_outputs(self, bench: Bench, benches: Sequence[Bench]) -> bool:
         twins = sum(pairing.same_model(bench.case, other.case) for other in benches)
@@ -103,16 +112,21 @@ class Measurement:
 
     def _record_timing(self, series: Series) -> None:
         case = series.bench.case
-        if (end := series.trials[0].finished) and end.ran.remote_host:
-            self._records.on_board(case, end.ran.remote_host)
+        self._records.note_board(case, series.trials)
         for trial in series.trials:
             self._records.add_trial(case, trial, series)
         series.bench.timing_ns = series.spent_ns
         series.bench.trials.clear()
 
-    def _measured(self, row: Summary, series: Series, timing: Timing, paired: bool, climate: Climate) -> Summary:
+    def _timed_row(
+        self, series: Series, timing: Timing, paired: bool, climate: Climate
+    ) -> tuple[Summary, dict[str, str]]:
+        """The case's row, and the warnings that its timing gives."""
+        row = summary.with_graph(self._row(series.bench.case, series.fault), series)
+        if series.fault:
+            return row, {}
         row = summary.with_timing(row, series)
-        self._records.add(series.bench.case, _timing_metrics(series, row))
+        self._records.add(series.bench.case, summary.timing_metrics(series, row))
         warnings = cautions.of(series, row, climate)
         if series.bench.case.protocol.loop == "turns" and "unpaired" not in warnings:
             if paired and not timing.series[0].fault:
@@ -122,12 +136,12 @@ class Measurement:
             else:
                 warnings["unpaired"] = "There is no ratio, because the baseline, which is the first case, did not run."
         row, differing = pairing.with_outputs(row, series, timing)
-        warnings |= {**differing, **self._other_passes(series.bench)}
-        return replace(row, warnings=[f"{code}: {sentence}" for code, sentence in warnings.items()])
+        return row, warnings | differing
 
     def _other_passes(self, bench: Bench) -> dict[str, str]:
         warnings: dict[str, str] = {}
         for found in self._passes(bench):
+            self._records.note_board(bench.case, bench.trials)
             self._records.add(bench.case, found.rows)
             warnings |= found.warnings
         for trial in bench.trials:
@@ -147,17 +161,3 @@ class Measurement:
 
                 self._notify(Progress(_TIMING_SHARE, f"{counter_set.name} counters of {case.model.name}"))
                 yield counters.measure(bench, counter_set)
-
-
-def _timing_metrics(series: Series, row: Summary) -> Iterator[Metric]:
-    loads = [trial.loaded for trial in series.trials if trial.loaded]
-    grown_bytes = median(load.init_rss_bytes - load.base_rss_bytes for load in loads)
-    yield Metric(
-        kind=TIMING, name="init_rss_bytes", value=grown_bytes, unit="bytes", note="Before the first inference."
-    )
-    reported = [metric for trial in series.trials if trial.finished for metric in trial.finished.metrics]
-    for name, first in {metric.name: metric for metric in reported}.items():
-        value = float(median(metric.value for metric in reported if metric.name == name))
-        yield Metric(kind=TIMING, name=name, value=value, unit=first.unit)
-        if first.rate and row.latency_us:
-            yield Metric(kind=TIMING, name=first.rate, value=value / row.latency_us * 1e6, unit=f"{first.unit}/s")

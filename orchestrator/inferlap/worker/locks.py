@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from inferlap.errors import InferlapError
 from inferlap.worker.topology import SYSFS
 
 
@@ -18,9 +19,7 @@ def cores_held(cpus: Iterable[int], waiting: Callable[[], object]) -> Iterator[N
     root = Path(os.environ.get("INFERLAP_LOCK_DIR") or SYSFS)
     with ExitStack() as held:
         for cpu in sorted(set(cpus)):  # One order, so that two sweeps never wait for each other.
-            folder = root / f"cpu{cpu}"
-            folder.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(folder, os.O_RDONLY)
+            descriptor = _opened(root / f"cpu{cpu}")
             held.callback(os.close, descriptor)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -28,3 +27,12 @@ def cores_held(cpus: Iterable[int], waiting: Callable[[], object]) -> Iterator[N
                 waiting()
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
+
+
+def _opened(folder: Path) -> int:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        advice = "Set INFERLAP_LOCK_DIR to a folder that you can write."
+        raise InferlapError(f"The cores cannot be locked in {folder.parent}: {error.strerror}. {advice}") from None

@@ -123,9 +123,10 @@ def climate(cpus: Sequence[int]) -> Climate:
     clocks = psutil.cpu_freq(percpu=True)
     # Some kernels give one clock for each cluster of cores.
     ours = [clocks[cpu] for cpu in cpus] if len(clocks) == psutil.cpu_count() and max(cpus) < len(clocks) else clocks
+    mean_mhz = sum(clock.current for clock in ours) / len(ours) if ours else 0
     sensors = [sensor for group in psutil.sensors_temperatures().values() for sensor in group]
     return Climate(
-        cpu_mhz=sum(clock.current for clock in ours) / len(ours) or None if ours else None,
+        cpu_mhz=mean_mhz or None,
         limit_mhz=min((clock.max for clock in ours if clock.max), default=None),
         temperature_c=max((sensor.current for sensor in sensors), default=None),
         too_hot=any(sensor.high and sensor.current >= sensor.high for sensor in sensors),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from inferlap.job import Case
+from inferlap.job import TIMING, Case
 from inferlap.store import encoding, tables
 from inferlap.store.encoding import Commit
 from inferlap.store.tables import CaseRow, Host, Row, Summary
@@ -36,11 +36,12 @@ class Records:
         self._started_at = datetime.now(UTC)
         self._began_ns = time.perf_counter_ns()
 
-    def on_board(self, case: Case, board: str) -> None:
-        """The case's rows name that board as their host."""
-        if board not in self._boards.values():
-            self._rows.append(Host(sweep_id=self.sweep_id, host=board, host_kind=_board_kind(board)))
-        self._boards[case.case_id] = board
+    def note_board(self, case: Case, trials: Iterable[Trial[Any]]) -> None:
+        """If these trials ran on a remote board, the case's later rows name it as their host."""
+        if board := next((trial.finished.ran.remote_host for trial in trials if trial.finished), None):
+            if board not in self._boards.values():
+                self._rows.append(Host(sweep_id=self.sweep_id, host=board, host_kind=_board_kind(board)))
+            self._boards[case.case_id] = board
 
     def add(self, case: Case, rows: Iterable[CaseRow]) -> None:
         ids = self._ids(case)
@@ -53,7 +54,7 @@ class Records:
 
     def add_unstarted(self, case: Case, fault: Fault) -> None:
         """A case that failed before its first trial still has a log."""
-        self.add_trial(case, Trial("timing", fault=fault))
+        self.add_trial(case, Trial(TIMING, fault=fault))
 
     def add_trial(self, case: Case, trial: Trial[Any], series: Series | None = None) -> None:
         """With its series, a timing trial's turns and samples too."""

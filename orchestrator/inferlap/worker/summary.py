@@ -1,7 +1,7 @@
-"""A case's row in `summary`."""
+"""A case's row in `summary`, and the metrics of its timing."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from statistics import fmean, median
@@ -9,8 +9,9 @@ from statistics import fmean, median
 import numpy as np
 
 from inferlap import __version__
-from inferlap.job import ALL_THREADS, Case
-from inferlap.store.tables import FORMAT_VERSION, Host, Summary
+from inferlap.analysis.operators import uncounted_types
+from inferlap.job import ALL_THREADS, TIMING, Case
+from inferlap.store.tables import FORMAT_VERSION, Host, Metric, Summary
 from inferlap.worker.series import Series
 
 
@@ -54,8 +55,7 @@ def with_graph(row: Summary, series: Series) -> Summary:
     row = replace(row, threads=series.bench.order.setup.threads)
     if not (graph := series.bench.graph):
         return row
-    lower_bound = any(operator.macs is None for operator in graph.operators)
-    return replace(row, macs=graph.macs, flops=graph.flops, macs_lower_bound=lower_bound)
+    return replace(row, macs=graph.macs, flops=graph.flops, macs_lower_bound=bool(uncounted_types(graph)))
 
 
 def with_timing(row: Summary, series: Series) -> Summary:
@@ -99,3 +99,17 @@ def with_timing(row: Summary, series: Series) -> Summary:
         ),
         flops_per_s=row.flops / latency.ns * 1e9 if row.flops is not None else None,
     )
+
+
+def timing_metrics(series: Series, row: Summary) -> Iterator[Metric]:
+    loads = [trial.loaded for trial in series.trials if trial.loaded]
+    grown_bytes = median(load.init_rss_bytes - load.base_rss_bytes for load in loads)
+    yield Metric(
+        kind=TIMING, name="init_rss_bytes", value=grown_bytes, unit="bytes", note="Before the first inference."
+    )
+    reported = [metric for trial in series.trials if trial.finished for metric in trial.finished.metrics]
+    for name, first in {metric.name: metric for metric in reported}.items():
+        value = float(median(metric.value for metric in reported if metric.name == name))
+        yield Metric(kind=TIMING, name=name, value=value, unit=first.unit)
+        if first.rate and row.latency_us:
+            yield Metric(kind=TIMING, name=first.rate, value=value / row.latency_us * 1e6, unit=f"{first.unit}/s")

@@ -12,13 +12,12 @@ from inferlap.store.tables import Counter, Metric
 from inferlap.worker.bench import Bench, Found
 from inferlap.worker.passes import traffic
 from inferlap.worker.passes.rotations import Rotations
-from inferlap.worker.passes.steps import op_indices
+from inferlap.worker.passes.steps import NOT_RUN, op_indices
 from inferlap.worker.process import Process
 from inferlap.worker.trial.channel import Fault
 from inferlap.worker.trial.counting import CountingRunner, Hooked, Tally
 
 FUSED = "It runs as one step with another operator, which has the count: `fused_into` in the ops table names it."
-NOT_RUN = "It did not run: the runtime removed it, computed it at load, or took another branch."
 ON_ACCELERATOR = "The counts are of this node's CPU threads; they do not include the accelerator."
 
 

@@ -15,7 +15,7 @@ from inferlap.worker import roof, topology
 from inferlap.worker.bench import Bench, Found
 from inferlap.worker.passes import profiling
 from inferlap.worker.passes.profiling import Profiled
-from inferlap.worker.passes.steps import op_indices
+from inferlap.worker.passes.steps import NOT_RUN, op_indices
 from inferlap.worker.trial.channel import Fault
 from inferlap.worker.trial.ops_runner import OpsRunner
 
@@ -23,7 +23,6 @@ _AGREEMENT = 0.25
 """Beyond this share of the plain time, the operators' sum comes with a warning."""
 _CALL_NS = 10_000
 """A runtime may spend this much of every inference outside any operator."""
-_NOT_RUN = "It did not run: the runtime folded it into constants, or removed it."
 _NOT_TIED = "The runtime's steps could not be tied to operators; they are listed last."
 
 
@@ -43,7 +42,7 @@ def measure(bench: Bench) -> Found:
 
     profile = profiled.profile
     indices = op_indices(profile.steps, bench.graph)
-    rows = _timed_rows(rows, profile.steps, indices, profiled.steps_ns, profiled.first_ns)
+    rows = _timed_rows(rows, profiled, indices)
     rows = _under_roof(bench, rows, metrics)
     metrics += _costs(profiled)
     metrics += [_metric(each.name, each.value, each.unit) for each in profile.metrics]
@@ -52,23 +51,21 @@ def measure(bench: Bench) -> Found:
     return Found(found, warnings)
 
 
-def _timed_rows(
-    static: Sequence[Op],
-    steps: Sequence[Step],
-    indices: Sequence[int],
-    times_ns: NDArray[np.float64],
-    first_ns: NDArray[np.float64],
-) -> list[Op]:
-    absence = _NOT_RUN if any(step.operators for step in steps) else _NOT_TIED
+def _timed_rows(static: Sequence[Op], profiled: Profiled, indices: Sequence[int]) -> list[Op]:
+    steps = profiled.profile.steps
+    absence = NOT_RUN if any(step.operators for step in steps) else _NOT_TIED
     rows = {place: replace(row, reason=absence) for place, row in enumerate(static)}
-    for step, index, ns, first in zip(steps, indices, times_ns.tolist(), first_ns.tolist(), strict=True):
-        row = rows.get(index) or _own_row(step, index)
+    ran = {place for times_ns in profiled.profile.times_ns for place in times_ns}
+    for place, (step, index) in enumerate(zip(steps, indices, strict=True)):
+        row = rows.setdefault(index, _own_row(step, index))
+        if place not in ran:
+            continue
         rows[index] = replace(
             row,
             step=row.step if row.time_us is not None else step.name,
             ran_on=step.ran_on,
-            time_us=(row.time_us or 0) + ns / 1000,
-            first_us=(row.first_us or 0) + first / 1000,
+            time_us=(row.time_us or 0) + float(profiled.steps_ns[place]) / 1000,
+            first_us=(row.first_us or 0) + float(profiled.first_ns[place]) / 1000,
             scratch_bytes=row.scratch_bytes or step.scratch_bytes,
             fused_into=None,
             reason=None,
@@ -89,6 +86,7 @@ def _own_row(step: Step, index: int) -> Op:
         flops=step.flops,
         input_bytes=step.input_bytes,
         output_bytes=step.output_bytes,
+        reason=NOT_RUN,
     )
 
 
@@ -111,10 +109,14 @@ def _under_roof(bench: Bench, rows: list[Op], metrics: list[Metric]) -> list[Op]
 
 def _costs(profiled: Profiled) -> Iterator[Metric]:
     yield _metric("ops_plain_us", profiled.plain_ns / 1000, "us")
-    yield _metric("ops_hooked_us", profiled.hooked_ns / 1000, "us")
+    if profiled.hooked_ns is None:
+        yield Metric(name="ops_hooked_us", unit="us", note="The device's clock times only plain inferences.")
+    else:
+        yield _metric("ops_hooked_us", profiled.hooked_ns / 1000, "us")
     yield _metric("ops_sum_us", profiled.steps_ns.sum() / 1000, "us")
     if profiled.loop:
         yield from _distribution("ops_sum", profiled.loop.steps_ns.sum(axis=1) / 1000)
+    if profiled.loop and profiled.hooked_ns is not None:
         yield from _distribution("ops_hooked", np.array(profiled.loop.walls_ns) / 1000)
 
 

@@ -1,7 +1,7 @@
 """Takes the plain and profiled turns of the ops pass, and reduces them to a time for each step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import numpy as np
@@ -34,11 +34,17 @@ class Profiled:
     steps_ns: NDArray[np.float64]
     first_ns: NDArray[np.float64]
     plain_ns: float
-    hooked_ns: float
+    hooked_ns: float | None
+    """None on a device's clock, which times only `Session.run`."""
     loop: Loop | None = None
 
 
 def take(bench: Bench, process: Process[OpsRunner]) -> Profiled:
+    profiled = _take(bench, process)
+    return replace(profiled, hooked_ns=None) if process.call(OpsRunner.on_device_clock) else profiled
+
+
+def _take(bench: Bench, process: Process[OpsRunner]) -> Profiled:
     process.call(OpsRunner.attach)
     rotations = Rotations(bench, process, OpsRunner.plain_turn, OpsRunner.profiled_turn)
     if bench.case.protocol.by_rule:
@@ -57,7 +63,7 @@ def take(bench: Bench, process: Process[OpsRunner]) -> Profiled:
 def _by_pairs(profile: Profile, turns: Sequence[ProfiledTurn], beside_ns: Sequence[float], plain_ns: float) -> Profiled:
     kept = _recorded(profile, turns)
     steps_ns = steps.typical_ns(list(kept.values()), [beside_ns[place] for place in kept], plain_ns)
-    hooked_ns = plain_ns * median(turn.median_ns / ns for turn, ns in zip(turns, beside_ns, strict=True))
+    hooked_ns = plain_ns * median(turns[place].median_ns / beside_ns[place] for place in kept)
     return Profiled(profile, steps_ns, kept[min(kept)][0], plain_ns, hooked_ns)
 
 
@@ -69,12 +75,10 @@ def _by_mean(profile: Profile, turn: ProfiledTurn, plain_ns: float) -> Profiled:
 
 def _recorded(profile: Profile, turns: Sequence[ProfiledTurn]) -> dict[int, NDArray[np.float64]]:
     """By turn, inferences by steps. Inferences that the runtime's trace lost are left out."""
-    recorded = {}
+    recorded, step_places = {}, range(len(profile.steps))
     for place, turn in enumerate(turns):
         if kept := [each for each in profile.times_ns[turn.places] if each]:
-            recorded[place] = np.array(
-                [[each.get(step, 0) for step in range(len(profile.steps))] for each in kept], float
-            )
+            recorded[place] = np.array([[each.get(step, 0) for step in step_places] for each in kept], float)
     if not recorded:
         raise Fault("failed", "The runtime's profile is empty.")
     return recorded

@@ -6,6 +6,8 @@ from itertools import count
 from inferlap.backend import Step
 from inferlap.graph import Graph
 
+NOT_RUN = "It did not run: the runtime removed it, computed it at load, or took another branch."
+
 
 def op_indices(steps: Sequence[Step], graph: Graph | None) -> list[int]:
     """For each step: the operator with the most work among those that it stands for, or a new index after the last.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import median
 from time import perf_counter_ns
 
@@ -43,7 +42,7 @@ class ProfiledTurn:
     """Of its inferences in `Profile.times_ns`."""
     walls_ns: Sequence[int]
 
-    @cached_property
+    @property
     def median_ns(self) -> float:
         return median(self.walls_ns)
 
@@ -63,6 +62,9 @@ class OpsRunner(Runner):
             return self._run
 
         self.prepare(make)
+
+    def on_device_clock(self) -> bool:
+        return self.session.device_time_ns is not None
 
     def plain_turn(self) -> float:
         self.rewarm(self.session.run)
