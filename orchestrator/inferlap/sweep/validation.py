@@ -73,7 +73,7 @@ def _values(value: Any, setting: Setting, key: Key) -> list[Any]:
         if not listed or (parsed := grammar.parse(value, setting.origin)) == value:
             raise
     if _may_be_one_number(value, key):
-        raise setting.error(f"{setting.key}: {value} is ambiguous. Write a number without a comma, or [{value}].")
+        raise setting.error(f"{setting.key}: {value} is ambiguous. Write a number without a comma, or a [list].")
     return _values(parsed, setting, key)
 
 
