@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -244,6 +245,17 @@ def test_sweeps_of_one_second_get_their_own_folders():
     assert len({new_folder("same") for _ in range(3)}) == 3
 
 
+def test_a_default_folder_that_cannot_be_made_asks_for_out(tmp_path):
+    (tmp_path / "results").touch()
+    with pytest.raises(ConfigError, match="Choose another out="):
+        new_folder("any")
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name():
+    with pytest.raises(ConfigError, match="~nobody-here does not exist"):
+        load("~nobody-here")
+
+
 def test_a_newer_format_is_refused_by_name(tmp_path):
     write("out")
     (tmp_path / "out/sweep.json").write_text(json.dumps({"sweep_id": "s", "format_version": FORMAT_VERSION + 1}))
@@ -258,6 +270,23 @@ def test_a_column_that_an_older_file_lacks_is_null():
     write("out", rows_of("c2", "b"))
     assert load("out").summary.schema == schema("summary")
     assert column(load("out"), "summary", "verdict") == [None, None]
+
+
+def with_a_bad_page(path):
+    path.write_bytes(b"PAR1" + bytes(60) + path.read_bytes()[64:])
+
+
+def with_another_type(path):
+    pq.write_table(pa.table({"case_id": [1]}), path)
+
+
+@pytest.mark.parametrize("spoil", [with_a_bad_page, with_another_type])
+def test_a_table_that_cannot_be_read_is_named(tmp_path, spoil):
+    write("out", rows_of("c1", "a"))
+    spoil(tmp_path / "out/summary.parquet")
+    for use in (lambda: load("out").summary, lambda: write("out", rows_of("c2", "b"))):
+        with pytest.raises(ConfigError, match=r"summary\.parquet.*Restore it"):
+            use()
 
 
 def test_a_damaged_table_is_named_and_left_alone(tmp_path):

@@ -11,12 +11,10 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
 
 from inferlap.cache import cache_folder
 from inferlap.errors import ConfigError
@@ -38,7 +36,7 @@ def local_path(given: str | os.PathLike[str]) -> Path:
         raise ConfigError(
             f"{given} is a URI, and results are kept in a local folder. Give a path, and copy the folder."
         )
-    return Path(given).expanduser()
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def is_sweep(folder: Path) -> bool:
@@ -75,12 +73,14 @@ def new_folder(name: str) -> Path:
     """Makes `results/NAME-TIME`, with a number after it if another sweep began in the same second."""
     stem = re.sub(r"[^\w.-]+", "-", name)[:100].strip(".-") or "sweep"
     stem += datetime.now().strftime("-%Y%m%d-%H%M%S")
-    DEFAULT_PARENT.mkdir(exist_ok=True)
     for number in count(1):
         folder = DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
-        with suppress(FileExistsError):
-            folder.mkdir()
+        try:
+            folder.mkdir(parents=True)
             break
+        except OSError as error:
+            if not os.path.lexists(folder):
+                raise ConfigError(f"Cannot make {folder.absolute()}: {error.strerror}. Choose another out=.") from error
     return folder
 
 
@@ -104,27 +104,3 @@ def newest() -> Path:
     raise ConfigError(
         f"There is no sweep in {DEFAULT_PARENT.absolute()}. Name a results folder, or run `inferlap run`."
     )
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the path's place only once it is whole and on the disk."""
-    # Readers of a whole folder, such as pyarrow's, skip names that start with a dot.
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def sync(folder: Path) -> None:
-    """Makes the names in a folder survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -18,8 +18,9 @@ import pyarrow.parquet as pq
 
 from inferlap.errors import ConfigError
 from inferlap.store.attempts import COLUMNS, Key, without
+from inferlap.store.durable import replacing, sync
 from inferlap.store.encoding import schema
-from inferlap.store.folder import PENDING, check_format, replacing, sync, table_path
+from inferlap.store.folder import PENDING, check_format, table_path
 from inferlap.store.tables import TABLES
 
 _LAST_COMMIT = b"inferlap.last_commit"
@@ -47,7 +48,7 @@ def decode(table: str, content: bytes, columns: Sequence[str] | None = None) -> 
     return pq.ParquetFile(pa.BufferReader(content)).read(_declared(table, columns).names, use_threads=False)
 
 
-def joined(pieces: Sequence[pa.Table], declared: pa.Schema) -> pa.Table:
+def _joined(pieces: Sequence[pa.Table], declared: pa.Schema) -> pa.Table:
     """In the declared columns. One that an older piece lacks is null there."""
     empty = pa.Table.from_batches([], declared)
     return pa.concat_tables([empty, *pieces], promote_options="default").combine_chunks()
@@ -62,8 +63,20 @@ def _declared(table: str, columns: Sequence[str] | None) -> pa.Schema:
 def _naming_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowInvalid, zipfile.BadZipFile) as error:
-        raise ConfigError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    except (pa.ArrowInvalid, zipfile.BadZipFile, OSError) as error:
+        # Arrow reports a bad page as an `OSError` too, but only the system's have a number.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise ConfigError(f"{path} is damaged ({' '.join(str(error).split())}). Restore it from a copy.") from error
+
+
+def _check_types(path: Path, found: pa.Schema, declared: pa.Schema) -> None:
+    for each in found:
+        if each.name in declared.names and each.type not in (wanted := declared.field(each.name).type, pa.null()):
+            raise ConfigError(
+                f"Another program has written {path}: its column {each.name} is {each.type}, not {wanted}. "
+                "Restore it from a copy."
+            )
 
 
 class Journal:
@@ -78,7 +91,7 @@ class Journal:
 
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
         wanted = None if columns is None else [*columns, *COLUMNS]
-        rows = joined(list(self.groups(table, wanted)), _declared(table, wanted))
+        rows = _joined(list(self.groups(table, wanted)), _declared(table, wanted))
         return rows if columns is None else rows.select(columns)
 
     def groups(self, table: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
@@ -102,10 +115,11 @@ class Journal:
                 with replacing(table_path(self.folder, table)) as file:
                     self._write(table, last, file, places)
         sync(self.folder)
-        for path in [*self._commits.values(), *(self.folder / PENDING).glob(".*.partial")]:
+        pending = self.folder / PENDING
+        for path in [*self._commits.values(), *pending.glob(".*.partial")]:
             path.unlink()
-        if (self.folder / PENDING).exists() and not any((self.folder / PENDING).iterdir()):
-            (self.folder / PENDING).rmdir()
+        if pending.exists() and not any(pending.iterdir()):
+            pending.rmdir()
 
     def _write(self, table: str, last: int, file: BinaryIO, places: Mapping[str, int]) -> None:
         stamped = schema(table).with_metadata({**schema(table).metadata, _LAST_COMMIT: str(last)})
@@ -122,6 +136,7 @@ class Journal:
             file = pq.ParquetFile(pa.OSFile(bytes(path)), pre_buffer=False)
         stamps = file.metadata.metadata or {}
         check_format(int(stamps.get(_FORMAT, 0)), path)
+        _check_types(path, file.schema_arrow, schema(table))
         return file, int(stamps.get(_LAST_COMMIT, 0))
 
     @cached_property
@@ -164,7 +179,7 @@ def _grouped(pieces: Iterator[pa.Table], declared: pa.Schema) -> Iterator[pa.Tab
         group.append(piece)
         rows += piece.num_rows
         if rows >= _GROUP_ROWS or len(group) >= _GROUP_PIECES:
-            yield joined(group, declared)
+            yield _joined(group, declared)
             group, rows = [], 0
     if rows:
-        yield joined(group, declared)
+        yield _joined(group, declared)

@@ -3,12 +3,10 @@
 import fcntl
 import json
 import os
-import signal
-import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import Self, TextIO
 
@@ -17,8 +15,9 @@ import pyarrow as pa
 from inferlap.errors import ConfigError, InferlapError
 from inferlap.store import journal
 from inferlap.store.attempts import SUMMARY_ONLY, Attempt, attempts_in
+from inferlap.store.durable import replacing, uninterrupted
 from inferlap.store.encoding import Commit
-from inferlap.store.folder import CONFIG, MARKER, PENDING, local_path, read_marker, remember, replacing, table_path
+from inferlap.store.folder import CONFIG, MARKER, PENDING, local_path, read_marker, remember, table_path
 from inferlap.store.tables import FORMAT_VERSION, TABLES
 
 
@@ -52,9 +51,13 @@ class Writer:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        # On a full disk, the error that ended the run is the one to report.
-        with self._held, suppress(*[WriteError] if error_type else []), _uninterrupted(), self._explaining():
-            journal.Journal(self.folder).compact(self._case_ids)
+        try:
+            with self._held, uninterrupted(), self._explaining():
+                journal.Journal(self.folder).compact(self._case_ids)
+        except WriteError:
+            # On a full disk, the error that ended the run is the one to report.
+            if error_type is None:
+                raise
 
     def attempts(self, case_id: str) -> Sequence[Attempt]:
         """What the folder holds of a case."""
@@ -72,10 +75,12 @@ class Writer:
 
         added = attempts_in(read)
         replaced = {*retried, *(old for new in added for old in self.attempts(new.case_id) if _same_slot(old, new))}
+        # A new budget rewrites a summary row under its own cohort id, and the samples must stay.
         rewritten = {each.key for each in added if each.cohort_id}
         keys = [(old.cohort_id, old.case_id, SUMMARY_ONLY) if old.key in rewritten else old.key for old in replaced]
+        # Every cohort brings its node's row, and a long sweep need not store it each time.
         tables = {name: content for name, content in commit.tables.items() if content not in self._hosts_stored}
-        with _uninterrupted(), self._explaining():
+        with uninterrupted(), self._explaining():
             self._write_logs(commit)
             self._last_commit += 1
             journal.append(self.folder, self._last_commit, tables, keys)
@@ -117,8 +122,8 @@ class Writer:
         if path.exists():
             if (earlier := path.read_bytes()) == content:
                 return
-            free = next(each for n in count(1) if not (each := path.with_stem(f"{path.stem}-{n}")).exists())
-            with replacing(free) as file:
+            numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(1))
+            with replacing(next(each for each in numbered if not each.exists())) as file:
                 file.write(earlier)
         with replacing(path) as file:
             file.write(content)
@@ -150,18 +155,3 @@ def _write_marker(marker: TextIO) -> str:
     marker.flush()
     os.fsync(marker.fileno())
     return sweep_id
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C and SIGTERM back until the block ends. A signal mask would not: Arrow's threads take the signal."""
-    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    caught: list[int] = []
-    handlers = {stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in stops}
-    try:
-        yield
-    finally:
-        for stop, handler in handlers.items():
-            signal.signal(stop, handler)
-        if caught:
-            signal.raise_signal(caught[0])

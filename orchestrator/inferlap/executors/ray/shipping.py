@@ -11,7 +11,7 @@ from pathlib import Path
 from inferlap.cache import cache_folder
 from inferlap.errors import InferlapError
 from inferlap.job import Bundle, Cohort
-from inferlap.store.folder import replacing
+from inferlap.store.durable import replacing
 from inferlap.sweep.bundles import digest
 
 _PIECE_BYTES = 4 << 20
