@@ -3,6 +3,7 @@
 import fcntl
 import os
 import queue
+import socket
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -72,7 +73,8 @@ class Agent:
 
     def _measure(self, cohort: Cohort, sweep_id: str) -> Commit:
         """A node has one slot: sweeps that share it take turns by cohort, even on different cores."""
-        with (cache_folder() / "slot.lock").open("a") as slot:
+        # The nodes of a cluster often share a home folder, and so this cache.
+        with (cache_folder("slots") / socket.gethostname()).open("a") as slot:
             fcntl.flock(slot, fcntl.LOCK_EX)
             return self._node.measure(cohort, sweep_id, self._tell)
 
