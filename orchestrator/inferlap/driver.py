@@ -5,7 +5,6 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,10 +51,11 @@ def execute(
 
 
 def _connect(plan: Plan) -> AbstractContextManager[Executor]:
-    connected: AbstractContextManager[Executor] = import_module(f"inferlap.executors.{plan.executor.name}").connect(
-        plan
-    )
-    return connected
+    if plan.executor.name == "ray":
+        from inferlap.executors.ray import connect
+    else:
+        from inferlap.executors.local import connect
+    return connect(plan)
 
 
 @contextmanager

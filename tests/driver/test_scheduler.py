@@ -45,7 +45,8 @@ class Invented:
     def gather(self):
         return [Joined(worker) for worker in self.workers]
 
-    def start(self, worker, cohort, sweep_id):
+    def start(self, order):
+        worker, cohort = order.worker, order.cohort
         assert all(worker is not other for other, _ in self.running)
         self.running.append((worker, cohort))
         self.started.append((worker.name, "".join(each.case_id for each in cohort.cases)))
@@ -146,7 +147,7 @@ def test_retries_on_one_node_are_bounded(tmp_path, fate, tries):
 
 
 def test_work_does_not_wait_for_ever_for_a_lost_node(tmp_path, monkeypatch):
-    monkeypatch.setattr(placement, "RETURN_SECS", 0.05)
+    monkeypatch.setattr(placement, "RETURN_SECS", 0)
     rows = sweep(tmp_path, Invented(node("g", ("gpu",)), node("c"), fates=["gone"]), [case("a", "gpu")], [case("b")])
     assert rows == [("a", "g", "failed"), ("b", "c", "ok")]
 

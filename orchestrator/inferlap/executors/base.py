@@ -43,6 +43,15 @@ def refusals(node: "Node", cases: Iterable[Case]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
+class Order:
+    """A cohort for a worker to measure."""
+
+    worker: Worker
+    cohort: Cohort
+    sweep_id: str
+
+
+@dataclass(frozen=True)
 class Joined:
     worker: Worker
 
@@ -92,7 +101,8 @@ class Executor(Protocol):
     def gather(self) -> list[Event]:
         """What has happened by the time that each node which is there now has joined, or been refused."""
 
-    def start(self, worker: Worker, cohort: Cohort, sweep_id: str) -> None: ...
+    def start(self, order: Order) -> None:
+        """Returns at once. `Finished`, `Aborted` or `Lost` tells how it ended."""
 
     def wait(self, handle: Callable[[Event], None]) -> None:
         """Passes on what happens next, in the caller's thread. It may return with nothing."""

@@ -106,25 +106,26 @@ def remaining(
     additions: dict[str, list[Case]] = defaultdict(list)
     stored: set[tuple[str, str]] = set()
     for case in whole.cases:
-        timings = [each for each in attempts(case.case_id) if each.pass_name == TIMING]
-        done = {
-            str(timing.host): {
-                each.pass_name
-                for each in attempts(case.case_id)
-                if each.host == timing.host and (each.ok or not retry_failed)
-            }
-            for timing in timings
-            if timing.ok
-        }
-        if any(passes.issuperset(case.passes) for passes in done.values()) or (timings and not (done or retry_failed)):
+        found = attempts(case.case_id)
+        done = _passes_by_host(found, retry_failed)
+        complete = any(passes.issuperset(case.passes) for passes in done.values())
+        failed = not done and any(each.pass_name == TIMING for each in found)
+        if complete or (failed and not retry_failed):
             continue
         if host := next((each for each in done if each in hosts), None):
             additions[host].append(case)
             stored.update((case.case_id, name) for name in done[host])
         else:
             untimed.append(case)
-            retried += [] if done else attempts(case.case_id)
+            retried += [] if done else found
     if untimed:
         yield replace(whole, retried=tuple(retried)).only(untimed)
     for host, cases in additions.items():
         yield Job(Cohort(tuple(cases), frozenset(stored)), Target("host", host))
+
+
+def _passes_by_host(attempts: Sequence[Attempt], retry_failed: bool) -> dict[str, set[str]]:
+    """For each host that has timed a case, the passes that need no other attempt there."""
+    hosts = [each.host for each in attempts if each.pass_name == TIMING and each.ok]
+    settled = [each for each in attempts if each.ok or not retry_failed]
+    return {str(host): {each.pass_name for each in settled if each.host == host} for host in hosts}

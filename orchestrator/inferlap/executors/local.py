@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from inferlap.executors.base import Event, Executor, Finished, Joined, Told, Worker, one_per_need, refusals
-from inferlap.job import Case, Cohort, Plan
+from inferlap.executors.base import Event, Executor, Finished, Joined, Order, Told, Worker, one_per_need, refusals
+from inferlap.job import Case, Plan
 from inferlap.worker.node import Node
 
 
@@ -13,17 +13,18 @@ class LocalExecutor:
 
     def __init__(self, node: Node, cases: list[Case]) -> None:
         self._node, self._cases = node, cases
-        self._started: list[tuple[Worker, Cohort, str]] = []
+        self._started: list[Order] = []
 
     def gather(self) -> list[Event]:
         return [Joined(Worker(self._node.host, {}, refusals(self._node, self._cases)))]
 
-    def start(self, worker: Worker, cohort: Cohort, sweep_id: str) -> None:
-        self._started.append((worker, cohort, sweep_id))
+    def start(self, order: Order) -> None:
+        self._started.append(order)
 
     def wait(self, handle: Callable[[Event], None]) -> None:
-        worker, cohort, sweep_id = self._started.pop()
-        handle(Finished(worker, self._node.measure(cohort, sweep_id, lambda news: handle(Told(worker, news)))))
+        order = self._started.pop()
+        commit = self._node.measure(order.cohort, order.sweep_id, lambda news: handle(Told(order.worker, news)))
+        handle(Finished(order.worker, commit))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from inferlap.executors.base import Aborted, Event, Executor, Finished, Joined, Lost, Notice, Told, Worker, needs
+from inferlap.executors.base import Aborted, Event, Executor, Finished, Joined, Lost, Notice, Order, Told, Worker, needs
 from inferlap.executors.jobs import Job, Target, remaining
 from inferlap.executors.placement import Queue
 from inferlap.job import Case, Plan
@@ -67,11 +67,11 @@ class Scheduler:
         match event:
             case Told(worker, Progress(share, doing)):
                 self._running[worker].share = share
-                self._show(f"{label(self._running[worker].job.cases[0])}: {doing}")
+                self._show(f"{self._running[worker].job.cases[0].label}: {doing}")
             case Told(worker, CaseFailed() as failure):
                 self._running[worker].failures.append(failure)
                 case = next(each for each in self._running[worker].job.cohort.cases if each.case_id == failure.case_id)
-                self._meter.say(f"{label(case)} on {worker.name}: {failure.status}: {failure.error}")
+                self._meter.say(f"{case.label} on {worker.name}: {failure.status}: {failure.error}")
             case Finished(worker, commit):
                 self._finish(worker, commit)
             case Joined(worker):
@@ -123,7 +123,7 @@ class Scheduler:
             refused = [case for case in job.cases if needs(case) in worker.refusals]
             taken = job.only([case for case in job.cases if case not in refused]) if refused else job
             self._running[worker] = _Running(taken)
-            self._executor.start(worker, taken.cohort, self._writer.sweep_id)
+            self._executor.start(Order(worker, taken.cohort, self._writer.sweep_id))
             if refused:
                 self._queue.put_back(job.only(refused))
                 self._dispatch(self._queue.workers)
@@ -133,7 +133,7 @@ class Scheduler:
         if self._may_be_the_nodes_fault(ran, worker) and self._retry(ran.job, worker):
             self._dispatch(self._queue.workers)
             return
-        self._commit(ran.job, commit, f"{label(ran.job.cases[0])}{_more(ran.job.cases)} on {worker.name}")
+        self._commit(ran.job, commit, f"{_title(ran.job)} on {worker.name}")
         self._dispatch([worker])
 
     def _may_be_the_nodes_fault(self, ran: _Running, worker: Worker) -> bool:
@@ -145,15 +145,14 @@ class Scheduler:
     def _recover(self, worker: Worker, fault: str) -> None:
         self._meter.warn(fault)
         if (ran := self._running.pop(worker, None)) and not self._retry(ran.job, worker):
-            self._fail(
-                ran.job, worker.host, f"{fault} The cohort was tried {counted(len(ran.job.lost_on) + 1, 'time')}."
-            )
+            tries = counted(len(ran.job.lost_on) + 1, "time")
+            self._fail(ran.job, worker.host, f"{fault} The cohort was tried {tries}.")
         self._dispatch(self._queue.workers)
 
     def _retry(self, job: Job, worker: Worker) -> bool:
         if len(job.lost_on) >= self._executor.retries:
             return False
-        self._meter.say(f"Trying {label(job.cases[0])}{_more(job.cases)} again.")
+        self._meter.say(f"Trying {_title(job)} again.")
         self._queue.put_back(replace(job, lost_on=(*job.lost_on, worker.name)))
         return True
 
@@ -180,7 +179,7 @@ class Scheduler:
         """Gives its cases rows without a measurement. One that is timed already keeps its row, and lacks a pass."""
         sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
         for case in job.cases:
-            self._meter.say(f"{label(case)}: {status}: {errors[case.case_id]}")
+            self._meter.say(f"{case.label}: {status}: {errors[case.case_id]}")
         rows = [
             replace(unmeasured(case, sweep_id, host, status, errors[case.case_id]), cohort_id=cohort_id)
             for case in job.cases
@@ -200,9 +199,6 @@ class Scheduler:
         self._meter.show(under_way, doing, milestone=milestone)
 
 
-def label(case: Case) -> str:
-    return " ".join([case.model.name, *(f"{key}={value}" for key, value in case.axes.items() if key != "model")])
-
-
-def _more(cases: Sequence[Case]) -> str:
-    return f" and {len(cases) - 1} more" if len(cases) > 1 else ""
+def _title(job: Job) -> str:
+    first, *others = job.cases
+    return f"{first.label} and {len(others)} more" if others else first.label

@@ -10,9 +10,9 @@ from typing import Any, Self
 import ray
 
 from inferlap.errors import InferlapError
-from inferlap.executors.base import Event, Finished, Notice, Worker, one_per_need
+from inferlap.executors.base import Event, Finished, Notice, Order, one_per_need
 from inferlap.executors.ray.link import Errand, Link
-from inferlap.job import Cohort, Plan
+from inferlap.job import Plan
 
 _LOOK_EVERY_SECS = 3.0
 _HEAD_SILENCE_SECS = 40.0
@@ -59,10 +59,10 @@ class Cluster:
             link.settled.wait(max(0, deadline - time.monotonic()))
         return [self._events.get() for _ in range(self._events.qsize())]
 
-    def start(self, worker: Worker, cohort: Cohort, sweep_id: str) -> None:
+    def start(self, order: Order) -> None:
         for link in list(self._links.values()):
-            if link.worker is worker:
-                link.measure(worker, cohort, sweep_id)
+            if link.worker is order.worker:
+                link.measure(order)
 
     def wait(self, handle: Callable[[Event], None]) -> None:
         try:

@@ -12,13 +12,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import inferlap
 from inferlap.errors import InferlapError
-from inferlap.executors.base import Aborted, Event, Finished, Joined, Lost, Notice, Told, Worker
+from inferlap.executors.base import Aborted, Event, Finished, Joined, Lost, Notice, Order, Told, Worker
 from inferlap.executors.ray import settings, shipping
 from inferlap.executors.ray.agent import POLL_SECS, Agent
-from inferlap.job import Case, Cohort
+from inferlap.job import Case
 from inferlap.store.encoding import Commit
 
-SILENCE_SECS = 4 * POLL_SECS
+_SILENCE_SECS = 4 * POLL_SECS
 """Ray can take minutes to notice a partition, and never notices a stopped worker."""
 _START_SECS = 90.0
 _FAILED_STARTS = 3
@@ -46,13 +46,13 @@ class Link(threading.Thread):
         self.settled = threading.Event()
         """Set once the node has first joined, or been refused."""
         self._node_id, self._labels, self._errand, self._post = node_id, dict(labels), errand, post
-        self._inbox: queue.SimpleQueue[tuple[Worker, Cohort, str] | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
         self._actor: Any = None
         self._busy = False
         self._closing = False
 
-    def measure(self, worker: Worker, cohort: Cohort, sweep_id: str) -> None:
-        self._inbox.put((worker, cohort, sweep_id))
+    def measure(self, order: Order) -> None:
+        self._inbox.put(order)
 
     def close(self) -> None:
         """Has the thread end. Killing the actor ends its trials, and any call that waits for it."""
@@ -108,11 +108,11 @@ class Link(threading.Thread):
             self._ask("version")
             return
         # An order for this node's earlier worker has been counted as lost.
-        if order is None or order[0] is not worker:
+        if order is None or order.worker is not worker:
             return
         self._busy = True
         try:
-            outcome: Event = Finished(worker, self._measure(*order))
+            outcome: Event = Finished(worker, self._measure(order))
         except ray.exceptions.RayTaskError as error:
             outcome = Aborted(worker, _cause(error))
         except InferlapError as error:
@@ -120,23 +120,24 @@ class Link(threading.Thread):
         self._busy = False
         self._post(outcome)
 
-    def _measure(self, worker: Worker, cohort: Cohort, sweep_id: str) -> Commit:
+    def _measure(self, order: Order) -> Commit:
         if self._errand.ships:
-            for bundle in self._ask("lacks", shipping.bundles(cohort)):
+            for bundle in self._ask("lacks", shipping.bundles(order.cohort)):
                 for piece in shipping.pieces(bundle):
                     self._ask("receive", bundle, *piece)
                 ray.get(self._actor.keep.remote(bundle), timeout=_START_SECS)
-        self._ask("start", cohort, sweep_id, self._errand.ships)
+        self._ask("start", order.cohort, order.sweep_id, self._errand.ships)
         while not isinstance(news := self._ask("news"), Commit):
             if news:
-                self._post(Told(worker, news))
+                self._post(Told(order.worker, news))
         return news
 
     def _ask(self, method: str, *args: object) -> Any:
-        return ray.get(getattr(self._actor, method).remote(*args), timeout=SILENCE_SECS)
+        return ray.get(getattr(self._actor, method).remote(*args), timeout=_SILENCE_SECS)
 
     def _kill(self) -> None:
-        if self._actor:
+        # This thread can outlive the session, and then `ray.kill` would start a new Ray with its default settings.
+        if self._actor and ray.is_initialized():
             with suppress(ray.exceptions.RayError):
                 ray.kill(self._actor)
 

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import secrets
 import signal
 import socket
 import subprocess
@@ -16,10 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from platformdirs import user_config_path
 
 from inferlap.errors import ConfigError, InferlapError
-from inferlap.executors.ray import settings
+from inferlap.executors.ray import settings, tokens
 from inferlap.executors.ray.session import reach, scratch_folder
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -40,10 +38,10 @@ class Traits:
 def serve_head(traits: Traits, port: int, dashboard: bool, say: Callable[[str], None]) -> None:
     ip = traits.ip or _own_address()
     _check_free(ip, port)
-    token, export = _head_token()
+    token, export = tokens.for_head()
     words = ["--head", f"--port={port}", f"--include-dashboard={dashboard}", "--no-monitor"]
     with scratch_folder() as home:
-        variables = {"RAY_AUTH_TOKEN": token, **settings.own_home(Path(home))}
+        variables = tokens.variables(token) | settings.own_home(Path(home))
         with _ray_node(ip, [*words, *_ray_words(traits)], variables) as ended:
             say(
                 f"The head is up at {ip}:{port}. Ctrl-C or SIGTERM stops it.\n"
@@ -56,11 +54,11 @@ def serve_head(traits: Traits, port: int, dashboard: bool, say: Callable[[str], 
 
 def serve_worker(traits: Traits, address: str, say: Callable[[str], None]) -> None:
     """Joins again whenever Ray gives the node up, as it does after a partition."""
-    if not settings.given_token():
+    if not (token := tokens.given()):
         raise ConfigError(
             "A node needs its cluster's token. Copy the file that the head names, and set RAY_AUTH_TOKEN_PATH to it."
         )
-    variables = {"RAY_AUTH_TOKEN": _given_token()}
+    variables = tokens.variables(token)
     words = [f"--address={address}", *_ray_words(traits)]
     joined = False
     while True:
@@ -100,7 +98,7 @@ def _ray_node(ip: str, words: Sequence[str], variables: Mapping[str, str]) -> It
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
     ray = subprocess.Popen(
         [sys.executable, "-u", "-P", "-m", f"{__package__}.internals", ip, "--block", "--log-style=pretty", *words],
-        env={**os.environ, **settings.NODE, "RAY_AUTH_MODE": "token", **variables},
+        env={**os.environ, **settings.NODE, **variables},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -149,30 +147,6 @@ def _stop(ray: subprocess.Popen[str]) -> None:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             psutil.wait_procs(left, timeout=1)
-
-
-def _given_token() -> str:
-    if token := os.environ.get("RAY_AUTH_TOKEN"):
-        return token
-    path = os.environ["RAY_AUTH_TOKEN_PATH"]
-    try:
-        token = Path(path).read_text().strip()
-    except OSError as error:
-        raise ConfigError(f"RAY_AUTH_TOKEN_PATH names {path}, which cannot be read: {error.strerror}.") from error
-    if not token:
-        raise ConfigError(f"RAY_AUTH_TOKEN_PATH names {path}, which is empty.")
-    return token
-
-
-def _head_token() -> tuple[str, str]:
-    """With how to hand it on. It lasts over restarts, so that nodes can join again."""
-    if settings.given_token():
-        return _given_token(), "the one in this command's environment"
-    path = user_config_path("inferlap", ensure_exists=True) / "token"
-    if not path.exists() or not path.read_text().strip():
-        path.touch(mode=0o600)
-        path.write_text(secrets.token_hex(32))
-    return path.read_text().strip(), f"export RAY_AUTH_TOKEN_PATH={path}"
 
 
 def _own_address() -> str:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 import signal
 import socket
 import sys
@@ -10,13 +9,12 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from inferlap.errors import ConfigError
-from inferlap.executors.ray import settings
+from inferlap.executors.ray import settings, tokens
 
 _ANSWER_SECS = 10.0
 _LONGEST_TEMP_DIR = 20
@@ -65,15 +63,9 @@ def reach(address: str) -> str:
         ) from error
 
 
-@cache
-def _local_token() -> str:
-    """One for the process, because Ray keeps the first that it reads."""
-    return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
-
-
 def _start_local(stack: ExitStack) -> None:
     scratch = stack.enter_context(scratch_folder())
-    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _local_token()}
+    token = tokens.variables(tokens.for_local_instance())
     stack.enter_context(settings.exported(settings.NODE | settings.NO_ROUTE_LOOKUP | token))
     with settings.exported(settings.own_home(Path(scratch))):
         _init(
@@ -91,16 +83,17 @@ def _join(stack: ExitStack, address: str) -> None:
     variables = settings.PRIVATE | settings.NO_ROUTE_LOOKUP
     if address != "auto":
         reach(address)
-    if settings.given_token():
-        variables["RAY_AUTH_MODE"] = "token"
+    if token := tokens.given():
+        variables |= tokens.variables(token)
     stack.enter_context(settings.exported(variables))
     import ray
 
     try:
         _init(stack, address=address)
     except (ray.exceptions.RayError, RuntimeError, ConnectionError, ValueError) as error:
+        first_line = str(error).strip().partition("\n")[0]
         raise ConfigError(
-            f"Cannot use the Ray cluster at {address}: {str(error).strip().partition(chr(10))[0]}\n"
+            f"Cannot use the Ray cluster at {address}: {first_line}\n"
             "Run this on one of the cluster's nodes, with its token in RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH, "
             "and with its versions of Python and Ray."
         ) from error
