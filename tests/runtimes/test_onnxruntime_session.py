@@ -9,15 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graph.building import onnx_text
 from inferlap.backend import ModelError, Unsupported
 from inferlap.graph import InputRequest
 from inferlap_backends.onnxruntime.profiling.events import inferences
 from inferlap_backends.onnxruntime.profiling.overhead import Overhead
-
-
-def saved(folder, text):
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20, "my" : 1]> {text}'), folder / "m.onnx")
-    return folder / "m.onnx"
 
 
 def profile(session, graph, runs=2):
@@ -54,6 +50,14 @@ def test_nodes_without_names_map_back_too(opened, models, tmp_path, name):
     assert_products_have_steps_of_their_own(profile(session, graph), graph)
 
 
+def test_float16_convolutions_map_back_too(opened, models, tmp_path):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(models / "tiny_vww_fp32.onnx")), tmp_path / "half.onnx")
+    session, graph = opened(tmp_path / "half.onnx")
+    assert_products_have_steps_of_their_own(profile(session, graph), graph)
+
+
 def test_an_activation_goes_with_the_product_before_it(opened, builtin):
     session, graph = opened(builtin("mlp.onnx"))
     types = [[graph.operators[place].op_type for place in step.operators] for step in profile(session, graph).steps]
@@ -73,7 +77,7 @@ def test_the_body_of_a_loop_counts_inside_it(opened, models, inter_op_threads):
 def test_markers_give_each_node_its_own_time(opened, tmp_path):
     text = """g (float[300, 300] x) => (int64[2] s, float[300, 300] y, float n) {
         s = Shape(x) a = MatMul(x, x) z = Size(a) n = Cast<to=1>(z) y = MatMul(a, a) }"""
-    found = profile(*opened(saved(tmp_path, text), optimization="none"), runs=5)
+    found = profile(*opened(onnx_text(tmp_path, text), optimization="none"), runs=5)
     least_ns = [min(times[place] for times in found.times_ns) for place in range(len(found.steps))]
     slowest = {found.steps[place].operators for place in np.argsort(least_ns)[-2:]}
     assert (slowest, found.warnings) == ({(1,), (4,)}, {})
@@ -81,19 +85,19 @@ def test_markers_give_each_node_its_own_time(opened, tmp_path):
 
 def test_a_model_without_inputs_takes_markers(opened, tmp_path):
     text = "g () => (float[2] y) { r = RandomNormal<shape=[2]>() y = Abs(r) }"
-    found = profile(*opened(saved(tmp_path, text)))
+    found = profile(*opened(onnx_text(tmp_path, text)))
     assert ([step.operators for step in found.steps], found.warnings) == ([(0,), (1,)], {})
 
 
 @pytest.mark.parametrize("text", ["g (float x) => (float x) {}", "g () => (float y) <float c = {1}> { y = Abs(c) }"])
 def test_a_model_that_leaves_no_node_to_run_says_so(opened, tmp_path, text):
     with pytest.raises(Unsupported, match="runs no node"):
-        profile(*opened(saved(tmp_path, text)))
+        profile(*opened(onnx_text(tmp_path, text)))
 
 
 def test_a_graph_that_takes_no_markers_is_read_from_the_runtimes_profile(opened, tmp_path):
     text = "g (float[2] x) => (float[2] y) <int64 at = {0}> { s = SequenceConstruct(x) y = SequenceAt(s, at) }"
-    found = profile(*opened(saved(tmp_path, text)))
+    found = profile(*opened(onnx_text(tmp_path, text)))
     assert [step.operators for step in found.steps] == [(0,), (1,)]
     assert "writes the type seq(tensor(float))" in found.warnings["ops_estimated"]
 
@@ -131,13 +135,13 @@ def test_a_profile_that_is_slower_on_all_sides_leaves_the_times_alone(work_us, g
 
 def test_strings_and_sequences_run_without_binding(opened, tmp_path):
     text = "g (string[2] x) => (string[2] y, seq(string[2]) s) { y = StringConcat(x, x) s = SequenceConstruct(x) }"
-    session, _ = opened(saved(tmp_path, text), arrays={"x": np.array([b"a", "é".encode()])})
+    session, _ = opened(onnx_text(tmp_path, text), arrays={"x": np.array([b"a", "é".encode()])})
     assert {name: list(array) for name, array in session.outputs().items()} == {"y": ["aa", "éé"], "s[0]": ["a", "é"]}
 
 
 def test_outputs_may_change_their_shape_between_inferences(opened, tmp_path):
     text = "g (float[99] x) => (int64[1, K] y) { r = RandomUniformLike<seed=1.0>(x) g = Greater(r, x) y = NonZero(g) }"
-    session, graph = opened(saved(tmp_path, text))
+    session, graph = opened(onnx_text(tmp_path, text))
     shapes = set()
     for _ in range(10):
         session.run()
@@ -147,36 +151,46 @@ def test_outputs_may_change_their_shape_between_inferences(opened, tmp_path):
 
 
 def test_every_node_of_an_inlined_function_counts_for_its_call(opened, tmp_path):
-    text = """g (float[8, 8] x) => (float[8, 8] y) { a = my.F(x) y = my.F(a) }
-        <domain: "my", opset_import: ["" : 20]> F (i) => (o) { t = MatMul(i, i) o = Tanh(t) }"""
-    steps = profile(*opened(saved(tmp_path, text))).steps
+    text = """g (float[8, 8] x) => (float[8, 8] y) { a = local.F(x) y = local.F(a) }
+        <domain: "local", opset_import: ["" : 21]> F (i) => (o) { t = MatMul(i, i) o = Tanh(t) }"""
+    steps = profile(*opened(onnx_text(tmp_path, text))).steps
     assert [step.operators for step in steps] == [(0,), (0,), (1,), (1,)]
+
+
+def test_a_function_keeps_its_nodes_when_its_last_is_fused_into_a_product(opened, tmp_path):
+    text = """g (float[8, 8] x) => (float[8, 8] y) { a = local.F(x) y = MatMul(a, x) }
+        <domain: "local", opset_import: ["" : 21]>
+        F (i) => (o) { t = Tanh(i) half = Constant<value_float=0.5>() o = Mul(t, half) }"""
+    steps = profile(*opened(onnx_text(tmp_path, text))).steps
+    assert [step.operators for step in steps] == [(0,), (0, 1)]
 
 
 def test_float16_operators_that_the_runtime_widens_and_expands_keep_their_own_nodes(opened, tmp_path):
     text = "g (float16[8, 8] x) => (float16[8, 8] y) { a = MatMul(x, x) b = Softmax(a) c = Erf(b) y = Mish(c) }"
-    steps = profile(*opened(saved(tmp_path, text))).steps
+    steps = profile(*opened(onnx_text(tmp_path, text))).steps
     assert {step.operators for step in steps if step.op_type != "Cast"} == {(0,), (1,), (2,), (3,)}
     assert not any(step.operators for step in steps if step.op_type == "Cast")
 
 
 def test_only_the_named_outputs_are_fetched(opened, tmp_path):
-    path = saved(tmp_path, "g (float[2] x) => (float[2] up, float[2] down) { up = Abs(x) down = Neg(x) }")
+    path = onnx_text(tmp_path, "g (float[2] x) => (float[2] up, float[2] down) { up = Abs(x) down = Neg(x) }")
     assert list(opened(path, InputRequest(outputs=("down",)))[0].outputs()) == ["down"]
     with pytest.raises(ModelError, match="Did you mean down"):
         opened(path, InputRequest(outputs=("dawn",)))
 
 
 def test_a_batch_that_breaks_an_inner_reshape_names_the_shape(opened, tmp_path):
-    path = saved(tmp_path, "g (float[N, 4] x) => (float[1, 4] y) <int64[2] to = {1, 4}> { [flat] y = Reshape(x, to) }")
+    path = onnx_text(
+        tmp_path, "g (float[N, 4] x) => (float[1, 4] y) <int64[2] to = {1, 4}> { [flat] y = Reshape(x, to) }"
+    )
     with pytest.raises(ModelError, match=r"shapes x \[3, 4\]: the Reshape node flat failed: ") as raised:
         opened(path, InputRequest(batch=3))
     assert "onnxruntime::" not in str(raised.value)
 
 
 def test_a_custom_operator_is_named(opened, tmp_path):
-    with pytest.raises(ModelError, match=r"lacks an operator of m\.onnx.*Special"):
-        opened(saved(tmp_path, "g (float[2] x) => (float[2] y) { y = my.Special(x) }"))
+    with pytest.raises(ModelError, match=r"lacks an operator of model\.onnx.*Special"):
+        opened(onnx_text(tmp_path, "g (float[2] x) => (float[2] y) { y = local.Special(x) }"))
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ class Node:
 
 def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> list[tuple[int, ...]]:
     """For each node, in the order that they ran, the operators that it stands for."""
-    nodes = [_with_own_tensors(node) for node in nodes]
+    nodes = [_with_own_names(node) for node in nodes]
     matcher = _Matcher(nodes, {name.removeprefix(_WIDENED) for name in constants}, graph)
     matcher.match_survivors()
     matcher.match_names()
@@ -43,24 +43,27 @@ def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> li
     operators: list[list[int]] = [[] for _ in nodes]
     for operator, node in sorted(matcher.node_of.items()):
         operators[node].append(operator)
-    _share_with_inlined(nodes, operators)
+    _share_with_inlined(nodes, operators, graph)
     return [tuple(each) for each in operators]
 
 
-def _with_own_tensors(node: Node) -> Node:
-    """Under the names that the model gives them. An added Cast has none, so it stands for no operator."""
+def _with_own_names(node: Node) -> Node:
+    """Under the names that the model gives its tensors. An added Cast has none, so it stands for no operator."""
     if node.op_type == "Cast" and node.name.startswith(_WIDENED):
         return replace(node, inputs=(), outputs=())
     inputs, outputs = (tuple(name.removeprefix(_WIDENED) for name in side) for side in (node.inputs, node.outputs))
-    return replace(node, inputs=inputs, outputs=outputs)
+    return replace(node, name=node.name.removeprefix(_WIDENED), inputs=inputs, outputs=outputs)
 
 
-def _share_with_inlined(nodes: Sequence[Node], operators: list[list[int]]) -> None:
+def _share_with_inlined(nodes: Sequence[Node], operators: list[list[int]], graph: Graph) -> None:
     """A call of a function became several nodes, and only the last writes a tensor of the model's."""
     reader: dict[str, int] = {}
     for place, node in reversed(list(enumerate(nodes))):
         if inner := [name for name in node.outputs if name.startswith("_inlfunc_") and name in reader]:
-            operators[place] = operators[place] or operators[reader[inner[0]]]
+            later = operators[reader[inner[0]]]
+            # The last node may be fused into the next operator, which is no part of the call.
+            calls = [each for each in later if inner[0].startswith(f"_inlfunc_{graph.operators[each].op_type}_")]
+            operators[place] = operators[place] or calls or later
         reader.update(dict.fromkeys(node.inputs, place))
 
 
