@@ -1,10 +1,22 @@
 """Small model files, made with each format's own library."""
 
 import numpy as np
+import pytest
+
+SCALE, ZERO = np.array(0.5, np.float32), np.array(0, np.uint8)
 
 
 def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
+
+
+def packed(*shape):
+    return ones(*shape, dtype=np.uint8)
+
+
+def case(op_type, inputs, macs=0, **attributes):
+    """The arguments of `onnx_node`, and the node's MACs."""
+    return pytest.param(op_type, inputs, attributes, macs, id=op_type)
 
 
 def value_info(name, dtype=None, shape=None):

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from graph.building import TFLiteFile, onnx_node
+from support import need_backend
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +47,14 @@ def test_a_total_that_leaves_work_out_is_called_a_lower_bound(inferlap, models):
     assert "lower bound: they leave out If ×1" in shown
     assert "control flow" in shown
     assert "model.inputs.input.shape=" in shown
+
+
+def test_a_recording_that_is_made_for_an_input_is_left_out_of_the_json(inferlap, models):
+    need_backend("tensorflow")
+
+    (audio,) = inferlap.json("inspect", models / "kws_ds_cnn_s.pb")["inputs"]
+
+    assert (audio["use"]["role"], audio["use"]["value"]) == ("audio", None)
 
 
 def test_an_image_that_shrinks_to_nothing_is_called_out_and_the_advice_mends_it(inferlap):

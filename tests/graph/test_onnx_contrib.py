@@ -3,21 +3,12 @@
 import numpy as np
 import pytest
 
-from graph.building import ones, onnx_node
+from graph.building import SCALE, ZERO, case, ones, onnx_node, packed
 from graph.runtimes import onnx_mismatches
 from inferlap.graph import ONNX, InputRequest
 
-SCALE, ZERO = np.array(0.5, np.float32), np.array(0, np.uint8)
 QUANTISED = [SCALE, ZERO]
 TOKENS, IMAGE, IDS = ("float32", (2, 3, 8)), ("uint8", (1, 3, 8, 8)), ("int32", (2, 3))
-
-
-def octets(*shape):
-    return ones(*shape, dtype=np.uint8)
-
-
-def case(op_type, inputs, macs=0, **attributes):
-    return pytest.param(op_type, inputs, attributes, macs, id=op_type)
 
 
 @pytest.mark.parametrize(
@@ -26,17 +17,17 @@ def case(op_type, inputs, macs=0, **attributes):
         case("FusedGemm", [("float32", (2, 5)), ones(5, 7), ones(7)], 70, activation="Relu"),
         case("TransposeMatMul", [TOKENS, ones(5, 8)], 6 * 8 * 5, transB=1),
         case("MatMulInteger16", [("int16", (2, 5)), ones(5, 7, dtype=np.int16)], 70),
-        case("MatMulBnb4", [("float32", (3, 32)), octets(128), ones(16)], 768, K=32, N=8, block_size=16, quant_type=1),
+        case("MatMulBnb4", [("float32", (3, 32)), packed(128), ones(16)], 768, K=32, N=8, block_size=16, quant_type=1),
         case(
             "DynamicQuantizeLSTM",
-            [TOKENS, octets(1, 8, 16), octets(1, 4, 16), *[None] * 5, *[ones(1), octets(1)] * 2],
+            [TOKENS, packed(1, 8, 16), packed(1, 4, 16), *[None] * 5, *[ones(1), packed(1)] * 2],
             6 * 16 * (8 + 4),
             outputs=3,
             hidden_size=4,
         ),
         case(
             "QAttention",
-            [("uint8", (2, 3, 8)), octets(8, 24), ones(24), SCALE, SCALE],
+            [("uint8", (2, 3, 8)), packed(8, 24), ones(24), SCALE, SCALE],
             6 * 8 * 24 + 6 * 3 * 16,
             num_heads=2,
         ),
@@ -51,10 +42,10 @@ def case(op_type, inputs, macs=0, **attributes):
         case("EmbedLayerNormalization", [IDS, IDS, ones(9, 8), ones(5, 8), ones(2, 8), ones(8), ones(8)], outputs=2),
         case(
             "QEmbedLayerNormalization",
-            [IDS, IDS, octets(9, 8), octets(5, 8), octets(2, 8), octets(8), octets(8), None, *[SCALE] * 5, *[ZERO] * 5],
+            [IDS, IDS, packed(9, 8), packed(5, 8), packed(2, 8), packed(8), packed(8), None, *[SCALE] * 5, *[ZERO] * 5],
             outputs=2,
         ),
-        case("GatherBlockQuantized", [octets(9, 16), IDS, ones(9, 2)], block_size=16),
+        case("GatherBlockQuantized", [packed(9, 16), IDS, ones(9, 2)], block_size=16),
         case("SkipLayerNormalization", [TOKENS, TOKENS, ones(8)]),
         case("SkipSimplifiedLayerNormalization", [TOKENS, TOKENS, ones(8)]),
         case("RotaryEmbedding", [TOKENS, ("int64", (2, 3)), ones(5, 2), ones(5, 2)]),

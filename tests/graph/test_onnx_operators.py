@@ -7,14 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graph.building import ones, onnx_node, onnx_text
+from graph.building import SCALE, ZERO, case, ones, onnx_node, onnx_text, packed
 from graph.runtimes import onnx_mismatches
 from inferlap.analysis.operators import static_metrics
 from inferlap.errors import ModelError
 from inferlap.graph import ONNX, InputRequest, InputSetting, formulas
 
 MS = "com.microsoft:"
-SCALE, ZERO = np.array(0.5, np.float32), np.array(0, np.uint8)
 
 
 def floats(*shape):
@@ -23,14 +22,6 @@ def floats(*shape):
 
 def octets(*shape):
     return "uint8", shape
-
-
-def packed(*shape):
-    return ones(*shape, dtype=np.uint8)
-
-
-def case(op_type, inputs, macs, **attributes):
-    return pytest.param(op_type, inputs, attributes, macs, id=op_type)
 
 
 @pytest.mark.parametrize(

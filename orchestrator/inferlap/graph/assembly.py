@@ -47,9 +47,8 @@ def _sequence_length(specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) ->
 
 def _fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Array | None:
     """The values that the trials will feed, for an input on which shapes can depend."""
-    setting = request.setting(spec)
-    value = setting.value
-    if setting == type(setting)(shape=setting.shape) and spec.use and spec.use.role in uses.SHAPING_ROLES:
+    value = request.setting(spec).value
+    if not request.fills(spec) and spec.use and spec.use.role in uses.SHAPING_ROLES:
         value = spec.use.value
     if value is not None and spec.dtype in NUMPY_DTYPES and is_small(shape):
         # A value that does not fit is reported where the inputs are made.
