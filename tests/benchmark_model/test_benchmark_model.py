@@ -13,8 +13,7 @@ from inferlap.benchmark_model.lines import abbreviated
 from inferlap.benchmark_model.request import request
 from inferlap.errors import ConfigError
 from inferlap.graph import InputSetting
-from inferlap.plugins import missing_runtime
-from support import missing
+from support import need_backend
 
 SHORT = ("--min_secs=0", "--warmup_min_secs=0")
 STATS = re.compile(r"^count=(\d+) first=\d+ curr=\d+ min=\d+ max=\d+ avg=(\S+) std=\d+", re.MULTILINE)
@@ -30,8 +29,7 @@ def planned(*overrides, **flags):
 
 @pytest.fixture
 def tensorflow():
-    if reason := missing_runtime("tensorflow"):
-        missing(reason)
+    need_backend("tensorflow")
     return "backend=tensorflow"
 
 

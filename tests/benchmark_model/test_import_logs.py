@@ -1,6 +1,7 @@
 """`inferlap import`, and the parser behind it."""
 
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -93,15 +94,15 @@ PREFIXES = [
 
 
 def rows(text):
-    return [imported.rows(run, imported.Labels("host", imported.model_name(run)), "sweep") for run in runs_in(text)]
+    return list(imported.rows([runs_in(text)], imported.Labels("host"), "sweep"))
 
 
 def summaries(text):
-    return [each[0] for each in rows(text)]
+    return [row for row in rows(text) if row.table == "summary"]
 
 
-def figures(text):
-    return [[vars(row) | {"cohort_id": None} for row in each] for each in rows(text)]
+def figures(text, *left_out):
+    return [vars(row) | dict.fromkeys(("cohort_id", *left_out)) for row in rows(text)]
 
 
 def test_todays_tflite_log():
@@ -120,7 +121,7 @@ def test_todays_tflite_log():
 
 
 def test_the_latency_of_a_frozen_graph_is_its_untraced_loops():
-    ((row, op, *_),) = rows(FROZEN)
+    row, op, *_ = rows(FROZEN)
     assert (row.model, row.backend, row.threads, row.device) == ("speech.pb", "tensorflow", None, None)
     assert (row.latency_us, row.count, row.init_us, row.flops) == (2801.73, 3570, 250_000, 5_310_000)
     assert (op.name, op.op_type, op.time_us, op.output_bytes) == ("conv/Conv2D", "Conv2D", 3000, 32768)
@@ -141,7 +142,7 @@ def test_the_closing_line_of_each_era(line):
 
 
 def test_only_the_measured_runs_table_becomes_operators():
-    ((row, *others),) = rows(TFLITE + PROFILE)
+    row, *others = rows(TFLITE + PROFILE)
     ops = [(op.op_type, op.name, op.time_us) for op in others if op.table == "ops"]
     assert ops == [("Convolution (NHWC, F32) IGEMM", "Delegate/Conv:0", 1500), ("SOFTMAX", "[a, b]:1", 500)]
     assert row.latency_us == 2003450
@@ -157,7 +158,9 @@ def test_prefixes_and_line_ends_change_nothing(log, prefix, end):
 
 @given(st.lists(st.sampled_from([TFLITE, TFLITE + PROFILE, FROZEN]), min_size=2, max_size=4))
 def test_runs_in_one_file_read_as_they_do_alone(logs):
-    assert figures("$ ./benchmark_model\n".join(logs)) == [run for log in logs for run in figures(log)]
+    together = "$ ./benchmark_model\n".join(logs)
+    assert figures(together, "case_id") == [row for log in logs for row in figures(log, "case_id")]
+    assert len({row.case_id for row in rows(together)}) == len(logs)
 
 
 def test_a_log_copied_from_a_web_page():
@@ -184,6 +187,8 @@ def test_a_log_cut_anywhere_gives_the_right_figure_or_none(log):
             assert (row.status == "ok") == (row.latency_us is not None)
             for name in ("latency_us", "count", "std_us", "p50_us", "warmup_us", "first_us", "init_us", "flops"):
                 assert getattr(row, name) in (None, getattr(whole, name)), log[:end]
+            for name in ("model_bytes", "model_rss_bytes"):
+                assert getattr(row, name) in (None, getattr(whole, name)) or warning(vars(row), "log"), log[:end]
     assert seen == {"ok", "failed"}
 
 
@@ -203,6 +208,28 @@ def test_a_cut_run_takes_nothing_from_the_next():
     first, second = summaries(cut + FROZEN)
     assert (first.status, first.latency_us, second.latency_us) == ("failed", None, 2801.73)
     assert "Benchmarking failed" in first.error
+
+
+def test_a_run_whose_measured_inferences_failed_has_no_latency():
+    failed, after = summaries(TFLITE + "ERROR: Benchmarking failed.\n" + TFLITE + "ERROR: Failed to unload.\n")
+    assert (failed.status, failed.latency_us, after.status, after.latency_us) == ("failed", None, "ok", 2003450)
+    assert "Benchmarking failed" in failed.error
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "GPU acceleration is unsupported on this platform.",
+        "Though GPU delegate is explicitly applied, the model graph will not be executed by the delegate.",
+    ],
+)
+def test_a_device_that_was_asked_for_and_did_nothing_is_called_out(remark):
+    (row,) = summaries(re.sub("VERBOSE.*\n.*", remark, TFLITE))
+    assert "GPU delegate took no operator" in warning(vars(row), "delegate")
+
+
+def test_a_case_id_outlives_an_upgrade():
+    assert summaries(TFLITE)[0].case_id == "48940e6124acc51a"
 
 
 @given(st.lists(st.sampled_from((TFLITE + PROFILE + FROZEN).splitlines()) | st.text(max_size=30), max_size=40))
@@ -274,7 +301,7 @@ def test_the_same_log_doubles_nothing_however_it_was_saved(inferlap):
 @pytest.mark.slow
 def test_model_names_the_runs_that_lack_a_name_and_a_cut_run_is_a_failed_row(inferlap):
     text = FROZEN.split("\n", 1)[1] + TFLITE[: TFLITE.index("INFO: count=30")]
-    command = [inferlap.program, "import", "-", "out=out", "model=speech"]
+    command = [inferlap.program, "import", "-", "-", "out=out", "model=speech"]
     assert subprocess.run(command, input=text.encode(), cwd=inferlap.folder, capture_output=True).returncode == 1
     assert {row["model"]: row["status"] for row in table(inferlap)} == {"speech": "ok", "pose.tflite": "failed"}
 
@@ -285,6 +312,8 @@ def test_model_names_the_runs_that_lack_a_name_and_a_cut_run_is_a_failed_row(inf
         ("notes.txt", "holds no run"),
         ("absent.log", "No such file"),
         ("huge.log", "over 64 MiB"),
+        ("~nobody-here.log", "No such file"),
+        ("host=caf\udce9", "printable UTF-8"),
         ("hots=a", "Did you mean host"),
     ],
 )
@@ -303,8 +332,17 @@ def test_a_folder_stands_for_its_logs(inferlap):
     folder.mkdir()
     (folder / "notes.md").write_text("No log.")
     assert "holds no .log file" in inferlap("import", "logs", status=2).stderr
-    (folder / "a.log").write_text(
+    (folder / "a.LOG").write_text(
         "Inference timings in us: Init: 5, First inference: 4, Warmup (avg): 3, Inference (avg): 2"
     )
     inferlap("import", "logs", "out=out")
     assert [row["latency_us"] for row in table(inferlap)] == [2]
+
+
+@pytest.mark.slow
+def test_a_folders_own_config_stays_as_it_is_in_any_locale(inferlap):
+    (inferlap.folder / "a.log").write_text(TFLITE)
+    inferlap("import", "a.log", "out=out")
+    (config := inferlap.folder / "out" / "config.yaml").write_bytes(content := "name: café\r\n".encode())
+    inferlap("import", "a.log", "out=out", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert config.read_bytes() == content

@@ -1,9 +1,11 @@
-"""A logged run as rows of a results folder."""
+"""Logged runs as rows of a results folder."""
 
 import hashlib
 import json
+import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isclose
 from pathlib import PureWindowsPath
@@ -31,10 +33,9 @@ class Labels:
     """What a log cannot tell about a run."""
 
     host: str
-    model: str | None
+    model: str | None = None
+    """For the runs that name none. If all name the same one, it renames them."""
     tags: Mapping[str, str] = field(default_factory=dict)
-    repeat: int = 0
-    """How many equal runs came before it in its log."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Timing:
     doubt: str | None = None
 
 
-def timing(run: LoggedRun) -> Timing:
+def _timing(run: LoggedRun) -> Timing:
     """A statistics line does not say which loop it is from. The closing line tells, or else the order of the loops."""
     plain = [loop.stats for loop in run.loops if not loop.traced]
     if run.tool == "tensorflow" and len(plain) == 3:
@@ -72,41 +73,55 @@ def timing(run: LoggedRun) -> Timing:
     return Timing(mean_us, warmup=warmup)
 
 
-def model_name(run: LoggedRun) -> str | None:
+def _model_name(run: LoggedRun) -> str | None:
     # Windows' paths take both kinds of slash.
     return PureWindowsPath(run.parameters.get("graph", "")).name or None
 
 
-def fingerprint(run: LoggedRun) -> str:
-    """Equal for one run however its log was saved or named. A log holds no other identity, so the figures are in it."""
-    return repr((run.tool, sorted(run.parameters.items()), timing(run).mean_us, [loop.stats for loop in run.loops]))
+def model_names(logs: Sequence[Sequence[LoggedRun]]) -> set[str | None]:
+    return {_model_name(run) for runs in logs for run in runs}
 
 
-def rows(run: LoggedRun, labels: Labels, sweep_id: str) -> list[Row]:
-    case_id = hashlib.sha256(repr((fingerprint(run), labels.repeat)).encode()).hexdigest()[:16]
-    ids: dict[str, Any] = {"sweep_id": sweep_id, "host": labels.host, "case_id": case_id}
-    ids["cohort_id"] = uuid.uuid4().hex[:16]
-    found = timing(run)
-    return [replace(row, **ids) for row in (_summary(run, found, labels), *_ops(run), *_metrics(run, found))]
+def _identified(runs: Sequence[LoggedRun]) -> Iterator[tuple[str, LoggedRun]]:
+    """Each of a log's runs with its `case_id`, which is the same however the log was saved or named.
+
+    A log holds no other identity, so the figures are in it, with the number of equal runs that came before.
+    """
+    seen: Counter[str] = Counter()
+    for run in runs:
+        key = repr((run.tool, sorted(run.parameters.items()), _timing(run).mean_us, [loop.stats for loop in run.loops]))
+        yield hashlib.sha256(repr((key, seen[key])).encode()).hexdigest()[:16], run
+        seen[key] += 1
 
 
-def _summary(run: LoggedRun, found: Timing, labels: Labels) -> Summary:
-    threads = run.parameters.get("num_threads", "")
+def rows(logs: Sequence[Sequence[LoggedRun]], labels: Labels, sweep_id: str) -> Iterator[Row]:
+    """A run that several logs hold counts once."""
+    renames = labels.model and len(model_names(logs)) == 1
+    for case_id, run in dict(each for runs in logs for each in _identified(runs)).items():
+        model = labels.model if renames else _model_name(run) or labels.model
+        found, cohort_id = _timing(run), uuid.uuid4().hex[:16]
+        details: list[Op | Metric] = [] if run.failed else [*_ops(run), *_metrics(run, found)]
+        summary = _summary(run, found, model, labels.tags)
+        for row in (summary, *details):
+            yield replace(row, sweep_id=sweep_id, host=labels.host, case_id=case_id, cohort_id=cohort_id)
+
+
+def _summary(run: LoggedRun, found: Timing, model: str | None, tags: Mapping[str, str]) -> Summary:
     whole: dict[str, Any] = {
         name: int(run.figures[name])
         for name in ("model_bytes", "model_rss_bytes", "peak_rss_bytes", "flops")
         if name in run.figures
     }
     row = Summary(
-        model=labels.model,
+        model=model,
         backend=_BACKENDS[run.tool],
         device=_device(run),
         ran_on=", ".join(dict.fromkeys(run.delegates)) or None,
         delegated_share=run.figures.get("delegated_share"),
-        threads=int(threads) or None if threads.isdecimal() and len(threads) < 10 else None,
+        threads=_threads(run),
         settings=json.dumps({"tool": run.tool, "flags": run.parameters}, sort_keys=True),
         axes="{}",
-        tags=json.dumps(labels.tags, sort_keys=True),
+        tags=json.dumps(tags, sort_keys=True),
         source="imported",
         inferlap_version=__version__,
         format_version=FORMAT_VERSION,
@@ -119,6 +134,8 @@ def _summary(run: LoggedRun, found: Timing, labels: Labels) -> Summary:
     if found.mean_us is None:
         cause = run.failure or "The log is cut short, or the tool was stopped"
         return replace(row, status="failed", error=f"The run from line {run.line} has no measured loop. {cause}")
+    if run.failed:
+        return replace(row, status="failed", error=f"The tool failed in the run from line {run.line}. {run.failure}")
     row = replace(
         row,
         latency_us=found.mean_us,
@@ -133,6 +150,12 @@ def _summary(run: LoggedRun, found: Timing, labels: Labels) -> Summary:
     return replace(row, count=stats.count, min_us=stats.low, max_us=stats.high, std_us=stats.std, p50_us=median_us)
 
 
+def _threads(run: LoggedRun) -> int | None:
+    """0 and -1 leave the count to the runtime."""
+    text = run.parameters.get("num_threads", "")
+    return int(text) if re.fullmatch(r"[1-9]\d{0,8}", text) else None
+
+
 def _device(run: LoggedRun) -> str | None:
     """The tool for frozen graphs leaves the device to TensorFlow, and does not print it."""
     asked = [device for flag, device in _DEVICE_FLAGS.items() if run.parameters.get(flag, "") not in ("", "0")]
@@ -142,6 +165,8 @@ def _device(run: LoggedRun) -> str | None:
 def _warnings(run: LoggedRun, found: Timing) -> Iterator[str]:
     if found.doubt:
         yield f"log: {found.doubt}"
+    if run.figure_may_be_cut:
+        yield "log: The log ends right after a size, with no line end: check that it is whole."
     if run.unused_delegate:
         yield f"delegate: The {run.unused_delegate} delegate took no operator, so this is the CPU's time."
     profiled = run.nodes or run.parameters.get("enable_op_profiling") == "1"
@@ -169,4 +194,6 @@ def _metrics(run: LoggedRun, found: Timing) -> Iterator[Metric]:
         (profile, "ops_hooked_us", run.timings_us.get("traced"), "us"),
         (profile, "ops_sum_us", run.node_sum.mean if run.node_sum else None, "us"),
     ]
-    yield from (Metric(kind=k, name=name, value=value, unit=u) for k, name, value, u in figures if value is not None)
+    for kind, name, value, unit in figures:
+        if value is not None:
+            yield Metric(kind=kind, name=name, value=value, unit=unit)

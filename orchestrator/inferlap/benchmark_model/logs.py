@@ -19,7 +19,7 @@ _LONGEST_LINE = 4096
 _ESCAPE = re.compile(r"\x00|\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*\x07|\(B)")
 _TELLING = re.compile(
     r":\s*\[|count=|%[\s,]|=====|STARTING!|Running bench|timings in|Timings \(|[Dd]elegate|Initialized session|FLOPs"
-    r"|\(MB\)|nodes [eo]|node type|[Ff]ailed|Profiling Info|Subgraph \("
+    r"|\(MB\)|nodes [eo]|node type|[Ff]ailed|Profiling Info|Subgraph \(|acceleration is"
 )
 """Every line that is read below holds one of these. Most of a whole logcat does not."""
 # logcat's `threadtime` and `brief` formats, and Android Studio's.
@@ -49,7 +49,10 @@ _FIGURES = {
 _FLOPS = re.compile(r"FLOPs( estimate|/second): (\d{1,4}\.\d\d(?=[kMBT])|\d{1,3}(?![\d.]))([kMBT]?)")
 _DELEGATED = re.compile(r"Replacing (\d{1,9}) out of (\d{1,9}) node\(s\) with delegate")
 _APPLIED = re.compile(r"[Aa]pplied (\w+) delegate|Created TensorFlow Lite (XNNPACK) delegate")
-_UNUSED = re.compile(r"Though (\w+) delegate is explicitly applied, the model graph will not be executed")
+_UNUSED = re.compile(
+    r"Though (\w+) delegate is explicitly applied, the model graph will not be executed"
+    r"|\b(\w+) acceleration is unsupported on this platform"
+)
 _FAILURE = re.compile(r"(?:Benchmarking failed|Failed (?:to|on run)|Timing failed with)\b.*")
 _NODE_COUNT = re.compile(r"Number of nodes executed: (\d{1,9})|\b(\d{1,9}) nodes observed")
 _SHARES = re.compile(
@@ -87,9 +90,13 @@ class LoggedRun:
     """From the closing line: `mean`, and some of `warmup`, `init`, `first` and `traced`."""
     timings_may_be_cut: bool = False
     figures: dict[str, float] = field(default_factory=dict)
+    figure_may_be_cut: bool = False
     delegates: list[str] = field(default_factory=list)
     unused_delegate: str | None = None
     failure: str | None = None
+    """The first complaint, which the tool may have got over."""
+    failed: bool = False
+    """The tool's own verdict. Where a measured inference fails, it comes after all the figures."""
     nodes: list[LoggedNode] = field(default_factory=list)
     node_count: int | None = None
     node_sum: Stats | None = None
@@ -107,15 +114,15 @@ class _Process:
         self.runs.append(self.run)
         self._in_run_order = self._in_other_profile = self._has_start_column = False
 
-    def _begin(self, number: int, *, anew: object) -> LoggedRun:
+    def _begin(self, number: int, *, anew: bool) -> LoggedRun:
         if anew:
             self._open(number)
         self.run.line = self.run.line or number
         return self.run
 
     def read(self, number: int, line: str, *, whole: bool) -> None:
-        ended = self.run.timings_us
-        begun = ended or self.run.loops or "init_us" in self.run.figures
+        ended = bool(self.run.timings_us)
+        begun = ended or bool(self.run.loops) or "init_us" in self.run.figures
         if "STARTING!" in line:
             self._begin(number, anew=True).tool = "tflite"
         elif match := _PARAMETER.search(line):
@@ -147,7 +154,7 @@ class _Process:
         found = [each for each in _TIMING.finditer(text) if (each[1] or "") in _TIMING_NAMES]
         run.timings_us = {_TIMING_NAMES[each[1] or ""]: float(each[2]) for each in found}
         if not whole and found and found[-1].end() == len(text):
-            # Only the .tflite tool ends this line with the mean, and `timing` checks it against the statistics line.
+            # Only the .tflite tool ends this line with the mean, and the import checks it against the statistics line.
             last = _TIMING_NAMES[found[-1][1] or ""]
             run.timings_may_be_cut = last == "mean" and "init" in run.timings_us
             if not run.timings_may_be_cut:
@@ -177,16 +184,18 @@ class _Process:
         for name, (pattern, unit) in _FIGURES.items():
             if match := pattern.search(line):
                 run.figures[name] = round(float(match[1]) * unit)
+                run.figure_may_be_cut = not whole and " " not in line[match.end() :]
         if (match := _FLOPS.search(line)) and (whole or match[3]):
             run.figures["flops_per_s" if "/" in match[1] else "flops"] = round(float(match[2]) * MULTIPLES[match[3]])
         elif (match := _DELEGATED.search(line)) and int(match[2]):
             run.figures.setdefault("delegated_share", int(match[1]) / int(match[2]))
         elif match := _UNUSED.search(line):
-            run.unused_delegate = match[1]
+            run.unused_delegate = match[1] or match[2]
         elif match := _APPLIED.search(line):
             run.delegates.append(match[1] or match[2])
         elif match := _FAILURE.search(line):
             run.failure = run.failure or match[0]
+            run.failed |= "Benchmarking failed" in line
 
 
 def _node(line: str, has_start_column: bool) -> LoggedNode | None:
@@ -220,6 +229,5 @@ def runs_in(text: str) -> list[LoggedRun]:
             processes[key] = _Process()
         processes[key].read(number, line, whole=whole)
     runs = [run for process in processes.values() for run in process.runs]
-    return sorted(
-        (run for run in runs if run.loops or run.timings_us or "graph" in run.parameters), key=lambda r: r.line
-    )
+    real = [run for run in runs if run.loops or run.timings_us or "graph" in run.parameters]
+    return sorted(real, key=lambda run: run.line)

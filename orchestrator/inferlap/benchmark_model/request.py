@@ -1,14 +1,16 @@
 """From a tool's flags to a plan of one case."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from inferlap.benchmark_model import Tool, layers
 from inferlap.benchmark_model.flags import values
 from inferlap.errors import ConfigError
-from inferlap.graph import Graph, InputSetting
+from inferlap.graph import Graph, InputSetting, InputSpec
 from inferlap.job import ALL_THREADS, Case, Plan
 from inferlap.sweep.interpolation import escape
 from inferlap.sweep.models import format_named
@@ -44,8 +46,9 @@ class Request:
         return bool(self.flags["profiling_output_csv_file"]) or self.flags["op_profiling_output_mode"] == "csv"
 
     @property
-    def profile_file(self) -> str:
-        return str(self.flags.get("profiling_output_csv_file") or self.flags.get("op_profiling_output_file", ""))
+    def profile_file(self) -> Path | None:
+        given = self.flags.get("profiling_output_csv_file") or self.flags.get("op_profiling_output_file")
+        return Path(os.path.expanduser(given)) if given else None  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 class _Planner:
@@ -134,22 +137,25 @@ def _delegate_options(flags: Mapping[str, Any]) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
-def _add_tflite_inputs(planner: _Planner, flags: Mapping[str, Any]) -> None:
+def _real_names(names: Sequence[str], specs: Sequence[InputSpec]) -> dict[str, str]:
     """The tool takes the inputs in order, whatever `--input_layer` calls them."""
+    own = [spec.name for spec in specs]
+    if {name for spec in specs for name in (spec.name, *spec.aliases)}.issuperset(names):
+        return {name: name for name in names or own}
+    if len(names) != len(own):
+        raise ConfigError(f"--input_layer: the model's inputs are {', '.join(own)}.")
+    for name, real in zip(names, own, strict=True):
+        if name != real:
+            print(f"--input_layer: {name} stands for the model's input in that place, {real}.", file=sys.stderr)
+    return dict(zip(names, own, strict=True))
+
+
+def _add_tflite_inputs(planner: _Planner, flags: Mapping[str, Any]) -> None:
     if flags["signature_to_run_for"]:
         planner.model["signature"] = flags["signature_to_run_for"]
     names = layers.listed(flags["input_layer"])
-    if names or flags["input_layer_shape"]:
-        specs = planner.graph().input_specs
-        known = {name for spec in specs for name in (spec.name, *spec.aliases)}
-        names = names or [spec.name for spec in specs]
-        if not known.issuperset(names) and len(names) != len(specs):
-            raise ConfigError(f"--input_layer: the model's inputs are {', '.join(spec.name for spec in specs)}.")
-        real = dict(zip(names, names if known.issuperset(names) else [spec.name for spec in specs], strict=True))
-    else:
-        real = {}
-    for name in (name for name in real if real[name] != name):
-        print(f"--input_layer: {name} stands for the model's input in that place, {real[name]}.", file=sys.stderr)
+    real = _real_names(names, planner.graph().input_specs) if names or flags["input_layer_shape"] else {}
+    names = names or list(real)
     # A file outranks a range.
     contents = layers.ranges(flags["input_layer_value_range"]) | layers.files(flags["input_layer_value_files"])
     for inputs in (layers.shaped(flags, names), contents):

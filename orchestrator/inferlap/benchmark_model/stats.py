@@ -20,7 +20,7 @@ _PERCENTILES = re.compile(rf"\sp5=({NUMBER})\s+median=({NUMBER})\s+p95=({NUMBER}
 
 @dataclass(frozen=True)
 class Stats:
-    """In microseconds, or in bytes on the memory line."""
+    """In microseconds, or in bytes on the memory line. Its `repr` goes into an imported run's `case_id`."""
 
     count: int
     first: float

@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> int:
     if not argv or {"-h", "--help"} & set(argv):
         print(_help())
         return OK if argv else WRONG_USE
-    given, overrides = _sorted(argv)
+    given, overrides = _split(argv)
 
     from inferlap.benchmark_model import lines
     from inferlap.benchmark_model.request import request
@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
     if asked.tool == "tflite" and found.traced("ops_sum"):
         profile = "\n".join(lines.tflite_profile(asked, found))
         if asked.profile_file:
-            Path(asked.profile_file).expanduser().write_text(profile + "\n")
+            asked.profile_file.write_text(profile + "\n", encoding="utf-8")
         else:
             print(profile)
     sys.stdout.flush()
@@ -70,7 +70,7 @@ def _help() -> str:
     )
 
 
-def _sorted(argv: Sequence[str]) -> tuple[dict[str, str | None], list[str]]:
+def _split(argv: Sequence[str]) -> tuple[dict[str, str | None], list[str]]:
     """The tool's flags with their text, and inferlap's own settings."""
     given: dict[str, str | None] = {}
     overrides, words = [], list(argv)
@@ -98,7 +98,7 @@ def _is_value(name: str, word: str) -> bool:
 def _check_destinations(asked: "Request") -> None:
     from inferlap.store.folder import is_sweep, local_path
 
-    if asked.profile_file and not (folder := Path(asked.profile_file).expanduser().parent).is_dir():
+    if asked.profile_file and not (folder := asked.profile_file.parent).is_dir():
         raise ConfigError(f"Cannot write the profile to {asked.profile_file}: there is no folder {folder}.")
     if asked.plan.out and is_sweep(local_path(asked.plan.out)):
         from inferlap.store.reading import load

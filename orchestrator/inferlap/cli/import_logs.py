@@ -1,8 +1,8 @@
 """`inferlap import`: logs of the benchmark_model tools into a results folder."""
 
 import json
+import os
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
     parser.usage = "%(prog)s LOG... [out=DIR] [host=NAME] [model=NAME] [tags.NAME=VALUE]..."
     parser.epilog = f"A log may hold several runs, and up to {LIMIT_BYTES // MIB} MiB."
     request = _request(parser.parse_args(argv).words)
-    return _store(request, [_runs(log) for log in request.logs])
+    return _store(request, [_runs(log) for log in dict.fromkeys(request.logs)])
 
 
 def _request(words: Sequence[str]) -> Request:
@@ -46,6 +46,8 @@ def _request(words: Sequence[str]) -> Request:
             request.tags[key.removeprefix("tags.")] = value
         elif key == "tags":
             request.tags |= _tags(value)
+        elif key in ("host", "model") and not value.isprintable():
+            raise ConfigError(f"{key}= takes a name in printable UTF-8, not {value!a}.")
         elif key in _KEYS:
             request.settings[key] = value
         else:
@@ -56,10 +58,10 @@ def _request(words: Sequence[str]) -> Request:
 
 
 def _logs(word: str) -> list[str]:
-    path = Path(word).expanduser()
-    if word == "-" or not path.is_dir():
-        return [word]
-    if not (logs := sorted(map(str, path.glob("*.log")))):
+    path = os.path.expanduser(word)  # noqa: PTH111 (Path's raises for an unknown user)
+    if word == "-" or not Path(path).is_dir():
+        return [path]
+    if not (logs := sorted(map(str, Path(path).glob("*.[lL][oO][gG]")))):
         raise ConfigError(f"The folder {word} holds no .log file. Name the logs themselves.")
     return logs
 
@@ -74,7 +76,7 @@ def _tags(text: str) -> dict[str, str]:
 
 def _runs(log: str) -> list[LoggedRun]:
     try:
-        with sys.stdin.buffer if log == "-" else Path(log).expanduser().open("rb") as file:
+        with sys.stdin.buffer if log == "-" else Path(log).open("rb") as file:
             data = file.read(LIMIT_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read the log {log}: {error.strerror}.") from None
@@ -98,30 +100,25 @@ def _store(request: Request, logs: Sequence[Sequence[LoggedRun]]) -> int:
     from inferlap.store.encoding import encode
     from inferlap.store.folder import CONFIG, local_path, new_folder
     from inferlap.store.reading import load
-    from inferlap.store.tables import Host, Row, Summary
+    from inferlap.store.tables import Host, Summary
     from inferlap.store.writing import Writer
 
-    host, model = request.settings.get("host", UNKNOWN_HOST), request.settings.get("model")
-    names = {imported.model_name(run) for runs in logs for run in runs}
-    if model and len(names) > 1 and None not in names:
-        print(f"The logs name {len(names)} models, so each keeps its own name, not {model}.", file=sys.stderr)
+    labels = imported.Labels(request.settings.get("host", UNKNOWN_HOST), request.settings.get("model"), request.tags)
+    names = imported.model_names(logs)
+    if labels.model and len(names) > 1 and None not in names:
+        print(f"The logs name {len(names)} models, so each keeps its own name, not {labels.model}.", file=sys.stderr)
     folder = local_path(request.settings["out"]) if "out" in request.settings else new_folder("imported")
     # A measured sweep's config stays, so that it can still be resumed from it.
-    kept = folder / CONFIG
-    config = kept.read_text() if kept.is_file() else yaml.safe_dump({"imported": request.logs, "tags": request.tags})
+    if (folder / CONFIG).is_file():
+        config = (folder / CONFIG).read_bytes().decode(errors="replace")
+    else:
+        config = yaml.safe_dump({"imported": request.logs, "tags": request.tags})
     with Writer(folder, config) as writer:
-        found: dict[tuple[str, int], list[Row]] = {}
-        for runs in logs:
-            seen: Counter[str] = Counter()
-            for run in runs:
-                name = (model if len(names) == 1 else None) or imported.model_name(run) or model
-                key = imported.fingerprint(run)
-                labels = imported.Labels(host, name, request.tags, seen[key])
-                found[key, seen[key]] = imported.rows(run, labels, writer.sweep_id)
-                seen[key] += 1
-        rows = [row for each in found.values() for row in each]
-        known = load(folder).hosts["host"].to_pylist()
-        writer.commit(encode([*rows, *([] if host in known else [Host(sweep_id=writer.sweep_id, host=host)])]))
+        rows = list(imported.rows(logs, labels, writer.sweep_id))
+        if labels.host not in load(folder).hosts["host"].to_pylist():
+            rows.append(Host(sweep_id=writer.sweep_id, host=labels.host))
+        writer.commit(encode(rows))
     print_summary(load(folder))
-    print(f"Imported {len(found)} run{'s' * (len(found) != 1)} into {folder}", file=sys.stderr)
-    return FAILED if any(isinstance(row, Summary) and row.status != "ok" for row in rows) else OK
+    statuses = [row.status for row in rows if isinstance(row, Summary)]
+    print(f"Imported {len(statuses)} run{'s' * (len(statuses) != 1)} into {folder}", file=sys.stderr)
+    return FAILED if "failed" in statuses else OK
