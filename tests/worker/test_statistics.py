@@ -65,6 +65,11 @@ def test_swapping_the_baseline_inverts_the_ratio(rounds):
     assert there.low <= there.value <= there.high
 
 
+def test_two_rounds_among_a_thousand_comparisons_give_no_interval():
+    found = ratio.paired({0: [1.0], 1: [1.0]}, {0: [0.8], 1: [1.25]}, student.ALPHA / 1000)
+    assert (found.value, found.low, found.high) == (pytest.approx(1), None, None)
+
+
 def test_noise_that_both_share_leaves_the_ratio():
     noise = np.random.default_rng(2).uniform(1, 2, (10, 16))
     found = ratio.paired(dict(enumerate((300 * noise).tolist())), dict(enumerate((315 * noise).tolist())))

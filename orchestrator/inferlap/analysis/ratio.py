@@ -10,6 +10,9 @@ from inferlap.analysis.student import ALPHA, half_width
 Rounds = Mapping[int, Sequence[float]]
 """For each round, the median time of each turn in order."""
 
+_WIDEST = 500
+"""A logarithm that a float still holds the power of. Two rounds can pass it when many comparisons share `alpha`."""
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -28,7 +31,6 @@ def paired(baseline: Rounds, other: Rounds, alpha: float = ALPHA) -> Ratio | Non
     if not logs:
         return None
     mean = fmean(logs)
-    if len(logs) == 1:
+    if len(logs) == 1 or (half := half_width(logs, alpha)) > _WIDEST:
         return Ratio(math.exp(mean), None, None)
-    half = half_width(logs, alpha)
     return Ratio(math.exp(mean), math.exp(mean - half), math.exp(mean + half))
