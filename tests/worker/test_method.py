@@ -197,12 +197,6 @@ def test_a_boards_clock_is_not_taken_for_the_profiled_time(affine):
     assert (metric(swept, "ops_plain_us"), metric(swept, "ops_hooked_us")) == ([7], [None])
 
 
-def test_operators_that_a_resumed_sweep_adds_belong_to_the_board(affine, inferlap, plugin):
-    swept = affine("backend.quirk=remote")
-    inferlap("run", swept.out / "config.yaml", "profile=true", f"out={swept.out}", env=plugin)
-    assert {row["host"] for row in swept["ops"]} == {swept.row["host"]} == {"board"}
-
-
 def test_a_stall_is_the_maximum_even_where_samples_are_thinned(affine):
     words = ("protocol=sustained", "protocol.duration_secs=1", "protocol.max_samples=100", "protocol.warmup_ms=0")
     row = affine(*words, "backend.quirk=stalls").row

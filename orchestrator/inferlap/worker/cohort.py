@@ -112,7 +112,8 @@ class Measurement:
 
     def _record_timing(self, series: Series) -> None:
         case = series.bench.case
-        self._records.note_board(case, series.trials)
+        if (end := series.trials[0].finished) and end.ran.remote_host:
+            self._records.on_board(case, end.ran.remote_host)
         for trial in series.trials:
             self._records.add_trial(case, trial, series)
         series.bench.timing_ns = series.spent_ns
@@ -141,7 +142,6 @@ class Measurement:
     def _other_passes(self, bench: Bench) -> dict[str, str]:
         warnings: dict[str, str] = {}
         for found in self._passes(bench):
-            self._records.note_board(bench.case, bench.trials)
             self._records.add(bench.case, found.rows)
             warnings |= found.warnings
         for trial in bench.trials:

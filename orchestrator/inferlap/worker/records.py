@@ -36,12 +36,11 @@ class Records:
         self._started_at = datetime.now(UTC)
         self._began_ns = time.perf_counter_ns()
 
-    def note_board(self, case: Case, trials: Iterable[Trial[Any]]) -> None:
-        """If these trials ran on a remote board, the case's later rows name it as their host."""
-        if board := next((trial.finished.ran.remote_host for trial in trials if trial.finished), None):
-            if board not in self._boards.values():
-                self._rows.append(Host(sweep_id=self.sweep_id, host=board, host_kind=_board_kind(board)))
-            self._boards[case.case_id] = board
+    def on_board(self, case: Case, board: str) -> None:
+        """The case's rows name that board as their host."""
+        if board not in self._boards.values():
+            self._rows.append(Host(sweep_id=self.sweep_id, host=board, host_kind=_board_kind(board)))
+        self._boards[case.case_id] = board
 
     def add(self, case: Case, rows: Iterable[CaseRow]) -> None:
         ids = self._ids(case)
