@@ -9,12 +9,15 @@ from inferlap.report.cases import read_cases
 from inferlap.report.page.findings import findings
 from inferlap.report.page.history import BY_TIME, histories
 from inferlap.report.page.timeline import read_timelines
-from report.invented import against, case, write
+from inferlap.report.profiles import read_profiles
+from inferlap.store.tables import Op
+from report.invented import against, case, ids, write
 
 
 def said(folder):
-    cases = read_cases(load(folder))
-    return " ".join(findings(cases, [], histories(cases, BY_TIME)))
+    results = load(folder)
+    cases = read_cases(results)
+    return " ".join(findings(cases, read_profiles(results, cases.shown), histories(cases, BY_TIME)))
 
 
 @pytest.mark.parametrize(
@@ -52,6 +55,13 @@ def test_a_change_over_time_needs_the_same_case_and_hardware_and_intervals_apart
     write(tmp_path / "b", [case()])
     write(tmp_path / "a", [case(started_at=case().started_at + timedelta(days=1), **later)])
     assert (f"went from 300 µs to {later['latency_us']:.0f} µs" in said(tmp_path)) == moved
+
+
+def test_a_partitions_time_is_not_laid_to_one_operator(tmp_path):
+    holder = Op(**ids(case()), op_index=0, op_type="CONV_2D", time_us=300.0)
+    fused = [Op(**ids(case()), op_index=index, op_type="ADD", fused_into=0) for index in (1, 2)]
+    words = said(write(tmp_path / "partition", [case()], holder, *fused))
+    assert words.count("with 2 operators fused into it, takes 100%") == 2
 
 
 def test_thinning_spans_the_run_and_keeps_each_samples_mark(tmp_path):

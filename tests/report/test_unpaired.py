@@ -30,9 +30,10 @@ def test_each_latency_gets_the_interval_that_its_share_of_the_error_rate_would_h
     assert astuple(ratio) == pytest.approx((1.5, 1.5 / both, 1.5 * both))
 
 
-def test_a_latency_without_an_interval_gives_a_ratio_without_one():
+def test_a_latency_without_a_useful_interval_gives_a_ratio_without_one():
     bare = case(latency_us=600.0, latency_low_us=None, latency_high_us=None)
     assert astuple(unpaired(case(), bare)) == (2, None, None)
+    assert astuple(unpaired(measured(100, 2), measured(200, 2), 10_000)) == (2, None, None)
     assert unpaired(case(), case(latency_us=None)) is None
 
 

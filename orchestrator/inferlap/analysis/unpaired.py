@@ -8,6 +8,9 @@ from inferlap.analysis.ratio import Ratio
 from inferlap.analysis.student import ALPHA, critical_value
 from inferlap.store.tables import Summary
 
+_WIDEST = math.log(1e9)
+"""Many comparisons of two rounds each reach past what a float holds. Such an interval says nothing, and is left out."""
+
 
 def unpaired(baseline: Summary, other: Summary, comparisons: int = 1) -> Ratio | None:
     """The interval spans the far ends of the two latencies' own. The comparisons share one rate of false alarms."""
@@ -18,7 +21,10 @@ def unpaired(baseline: Summary, other: Summary, comparisons: int = 1) -> Ratio |
     if not (before and after):
         return Ratio(value, None, None)
     (before_down, before_up), (after_down, after_up) = before, after
-    return Ratio(value, value / math.exp(after_down + before_up), value * math.exp(after_up + before_down))
+    down, up = after_down + before_up, after_up + before_down
+    if max(down, up) > _WIDEST:
+        return Ratio(value, None, None)
+    return Ratio(value, value / math.exp(down), value * math.exp(up))
 
 
 def _reaches(row: Summary, alpha: float) -> tuple[float, float] | None:

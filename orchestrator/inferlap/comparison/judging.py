@@ -78,7 +78,7 @@ class Judge:
     def _unpaired(self, baseline: Summary, row: Summary, why: str) -> _Finding:
         ratio = unpaired(baseline, row, self.comparisons)
         if ratio is None or ratio.low is None:
-            reason = f"Unpaired, since {why}, and one side's latency has no interval."
+            reason = f"Unpaired, since {why}, and one side's latency has no useful interval."
             return _Finding(INCONCLUSIVE, reason, ratio.value if ratio else None)
         verdict, reason = judge(ratio.low, ratio.high, self.margin)
         return _Finding(verdict, f"Unpaired, since {why}. {reason}", ratio.value, ratio.low, ratio.high)

@@ -48,15 +48,14 @@ def _why_empty(profile: Profile) -> str:
 
 
 def _slowest(profile: Profile, top: int | None) -> Grid:
-    hosted = Counter(op.fused_into for op in profile.ops)
     shown = profile.slowest[:top]
     rows = [
         [
             text.number(op.op_index),
-            f"{op.op_type} +{hosted[op.op_index]}" if op.op_index in hosted else op.op_type or "",
+            profile.type_of(op),
             text.duration(op.time_us),
             text.percent(profile.share(op.time_us)),
-            text.quantity(macs_of(profile.steps[op.op_index])),
+            text.quantity(macs_of(profile.step_of(op))),
             text.percent(op.roof_share),
             op.bound or "",
             text.shortened(op.name or "", _NAME_LENGTH),
@@ -64,7 +63,7 @@ def _slowest(profile: Profile, top: int | None) -> Grid:
         for op in shown
     ]
     notes = [_sum_note(profile), *_untimed_notes(profile.ops)]
-    if any(op.op_index in hosted for op in shown):
+    if any(len(profile.step_of(op)) > 1 for op in shown):
         notes.append("+N: the time and the MACs include N more operators that the runtime fused into this one.")
     flops_per_s, bytes_per_s = profile.metric("roof_flops_per_s"), profile.metric("roof_bytes_per_s")
     if flops_per_s and bytes_per_s and any(op.roof_share is not None for op in shown):

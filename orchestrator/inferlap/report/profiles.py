@@ -28,10 +28,18 @@ class Profile:
         """The operators that have a time of their own."""
         return sorted((op for op in self.ops if op.time_us is not None), key=lambda op: -(op.time_us or 0))
 
+    def step_of(self, op: Op) -> list[Op]:
+        """All that the operator's time covers: itself, and those that were fused into it."""
+        return [op, *self._fused.get(op.op_index, ())]
+
+    def type_of(self, op: Op) -> str:
+        """Such as `Conv +2`, where its time covers two more operators."""
+        more = len(self.step_of(op)) - 1
+        return f"{op.op_type} +{more}" if more else op.op_type or ""
+
     @cached_property
-    def steps(self) -> dict[int | None, list[Op]]:
-        """By its index, each operator that ran on its own, with those that were fused into it."""
-        return grouped(self.ops, lambda op: op.op_index if op.fused_into is None else op.fused_into)
+    def _fused(self) -> dict[int | None, list[Op]]:
+        return grouped((op for op in self.ops if op.fused_into is not None), lambda op: op.fused_into)
 
     @cached_property
     def sum_us(self) -> float:

@@ -68,12 +68,15 @@ def _samples(timeline: Timeline, latency_us: float | None) -> Chart:
 
 
 def _operators(profile: Profile) -> Chart:
-    bars = [(_label(op), op.time_us or 0, op.name or "") for op in profile.slowest]
-    return _bars("Operators by time", "With each one's share of the operators' sum.", bars, profile.sum_us)
+    bars = [(_label(profile, op), op.time_us or 0, op.name or "") for op in profile.slowest]
+    caption = "With each one's share of the operators' sum."
+    if any(op.fused_into is not None for op in profile.ops):
+        caption += " +N: with N more that were fused into it."
+    return _bars("Operators by time", caption, bars, profile.sum_us)
 
 
-def _label(op: Op) -> str:
-    return f"#{op.op_index} {op.op_type}"
+def _label(profile: Profile, op: Op) -> str:
+    return f"#{op.op_index} {profile.type_of(op)}"
 
 
 def _types(profile: Profile) -> Chart:
@@ -142,8 +145,7 @@ def _memory(profile: Profile) -> Chart:
 
 
 def _roofline(profile: Profile, ops: Sequence[Op], flops_per_s: float, bytes_per_s: float) -> Chart:
-    steps = profile.steps
-    speeds = {op.op_index: sum(each.flops or 0 for each in steps[op.op_index]) * 1e6 / (op.time_us or 1) for op in ops}
+    speeds = {op.op_index: sum(each.flops or 0 for each in profile.step_of(op)) * 1e6 / (op.time_us or 1) for op in ops}
     ridge = flops_per_s / bytes_per_s
     intensities = [ridge, *(op.intensity or ridge for op in ops)]
     corners = [min(intensities) / 2, ridge, max(intensities) * 2]
@@ -153,7 +155,7 @@ def _roofline(profile: Profile, ops: Sequence[Op], flops_per_s: float, bytes_per
     for series, (bound, name) in enumerate(_BOUNDS.items()):
         if some := [op for op in ops if op.bound == bound]:
             sizes = [round(6 + 22 * (profile.share(op.time_us) or 0) ** 0.5) for op in some]
-            tips = ([_label(op), f"{text.percent(op.roof_share)} of its roof"] for op in some)
+            tips = ([_label(profile, op), f"{text.percent(op.roof_share)} of its roof"] for op in some)
             data.append(
                 {
                     "name": name,

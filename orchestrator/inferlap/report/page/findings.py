@@ -13,6 +13,7 @@ from inferlap.report.page.history import History
 from inferlap.report.page.overview import latency_words
 from inferlap.report.profiles import Profile, time_of
 from inferlap.report.summary import is_base
+from inferlap.store.tables import Op
 
 _NAMED = 2
 _FEW = 8
@@ -112,11 +113,18 @@ def _costs(cases: Cases, profiles: Sequence[Profile]) -> Iterator[str]:
     profile = max(profiled, key=lambda each: each.sum_us)
     (kind, ops), top = next(iter(profile.by_type.items())), profile.slowest[0]
     sentence = (
-        f"In {cases.name(profile.case)}, {kind} takes {profile.share(time_of(ops)):.0%} of the operators' time. "
-        f"The slowest operator, number {top.op_index} ({top.op_type}), takes {profile.share(top.time_us):.0%}"
+        f"In {cases.name(profile.case)}, {kind}{_with_fused(profile, ops)} takes {profile.share(time_of(ops)):.0%} "
+        f"of the operators' time. The slowest operator, number {top.op_index} ({top.op_type})"
+        f"{_with_fused(profile, [top]) or ','} takes {profile.share(top.time_us):.0%}"
     )
     roof = f", and reaches {top.roof_share:.0%} of its {top.bound} roof" if top.roof_share and top.bound else ""
     yield f"{sentence}{roof}."
+
+
+def _with_fused(profile: Profile, ops: Sequence[Op]) -> str:
+    """A delegate's whole partition can count as one convolution."""
+    count = sum(len(profile.step_of(op)) - 1 for op in ops)
+    return f", with {text.counted(count, 'operator')} fused into it," if count else ""
 
 
 def _noise(shown: Sequence[Case]) -> Iterator[str]:
