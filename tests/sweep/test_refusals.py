@@ -44,8 +44,6 @@ def refusal(*words):
         ("model=a.tflit", "Did you mean a.tflite?"),
         ("model=", "model= is empty"),
         ("model=''", "path is empty"),
-        ("out=''", "out cannot be empty"),
-        ("out=$NO_SUCH_VARIABLE/r", "$NO_SUCH_VARIABLE, which is not set"),
         ("counters=true", "Choose from: basic"),
         ("protocol.warmup_ms=1,000", "1,000 is ambiguous"),
         ("model.inputs.x.range=[0,nan]", "finite"),

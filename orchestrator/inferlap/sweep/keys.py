@@ -79,8 +79,6 @@ def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
 
 
 def _local(value: Any) -> Any:
-    if value == "":
-        raise ValueError("Give a folder, or leave the key out")
     if "://" in str(value):
         raise ValueError("Give a local folder, and copy it elsewhere afterwards")
     return str(value) if isinstance(value, int | float) else value

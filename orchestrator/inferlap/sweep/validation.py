@@ -1,7 +1,6 @@
 """A setting's values, checked against its key's type."""
 
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
@@ -157,10 +156,7 @@ def takes_lists(kind: Any) -> bool:
 
 def _absolute(value: Any, setting: Setting) -> Any:
     if isinstance(value, Path):
-        path = setting.origin.path(value)
-        if (unset := re.search(r"\$[A-Za-z_]\w*", os.path.expandvars(value))) and not os.path.lexists(path):
-            raise setting.error(f"{setting.key} uses the variable {unset[0]}, which is not set.")
-        return path
+        return setting.origin.path(value)
     if isinstance(value, list | tuple):
         return type(value)(_absolute(each, setting) for each in value)
     return {name: _absolute(each, setting) for name, each in value.items()} if isinstance(value, dict) else value
