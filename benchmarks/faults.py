@@ -16,18 +16,18 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import lab as labs
 import naps
 import psutil
 import pyarrow.parquet as pq
-from lab import ADDRESS, Lab, Machine, send, until
+from lab import ADDRESS, PATIENCE_SECS, Lab, Machine, send, until
 
 import inferlap
 from inferlap.store.tables import TABLES
 
 CASES_EACH, ROUNDS, TURNS = 3, 2, 3
-PATIENCE_SECS = 300
 
 # The command itself, which dies at a given step of its writing once the trigger file names the step.
 DRIVER = """
@@ -73,7 +73,7 @@ class Sweep:
             before = log.tell()
             command = [sys.executable, "-c", DRIVER, self.out, self.trigger, *self.words, *flags]
             self.driver = self.lab.head.start(*command, stdout=subprocess.DEVNULL, stderr=log)
-        until(lambda: not self.running or b" more on " in self.log.read_bytes()[before:], PATIENCE_SECS)
+        until(lambda: not self.running or b" more on " in self.log.read_bytes()[before:])
 
     @property
     def running(self) -> bool:
@@ -220,31 +220,29 @@ def fill_disk(sweep: Sweep) -> bool:
     return sweep.resume(1)
 
 
-# Each kind, with how many of it go into sweeps on Ray and on the local executor.
-KINDS: dict[str, tuple[Callable[[Sweep], bool], int, int]] = {
-    "killed-trial": (signal_to(Machine.trials, signal.SIGKILL), 14, 0),
-    "killed-worker": (signal_to(actors, signal.SIGKILL), 9, 0),
-    "killed-raylet": (signal_to(lambda machine: machine.named("raylet/raylet"), signal.SIGKILL), 3, 0),
-    "killed-node": (power_cut, 3, 0),
-    "partition": (partition, 4, 0),
-    "hung-trial": (hang_trial, 5, 0),
-    "hung-worker": (signal_to(actors, signal.SIGSTOP), 3, 0),
-    "out-of-memory": (signal_to(first_to_go, signal.SIGKILL), 6, 0),
-    "killed-driver": (kill_driver, 3, 8),
-    "interrupt": (interrupt, 2, 5),
-    "killed-in-commit": (kill_in_commit, 4, 16),
-    "killed-in-compaction": (kill_in_compaction, 1, 8),
-    "full-disk": (fill_disk, 2, 6),
+class Kind(NamedTuple):
+    """A fault, and how many of it go into the sweeps on each executor."""
+
+    strike: Callable[[Sweep], bool]
+    ray: int
+    local: int
+
+
+KINDS = {
+    "killed-trial": Kind(signal_to(Machine.trials, signal.SIGKILL), ray=14, local=0),
+    "killed-worker": Kind(signal_to(actors, signal.SIGKILL), ray=9, local=0),
+    "killed-raylet": Kind(signal_to(lambda machine: machine.named("raylet/raylet"), signal.SIGKILL), ray=3, local=0),
+    "killed-node": Kind(power_cut, ray=3, local=0),
+    "partition": Kind(partition, ray=4, local=0),
+    "hung-trial": Kind(hang_trial, ray=5, local=0),
+    "hung-worker": Kind(signal_to(actors, signal.SIGSTOP), ray=3, local=0),
+    "out-of-memory": Kind(signal_to(first_to_go, signal.SIGKILL), ray=6, local=0),
+    "killed-driver": Kind(kill_driver, ray=3, local=8),
+    "interrupt": Kind(interrupt, ray=2, local=5),
+    "killed-in-commit": Kind(kill_in_commit, ray=4, local=16),
+    "killed-in-compaction": Kind(kill_in_compaction, ray=1, local=8),
+    "full-disk": Kind(fill_disk, ray=2, local=6),
 }
-
-
-def start_cluster(lab: Lab) -> None:
-    lab.head.start_node("--head", "--no-measure")
-    lab.head.wait_for_node()
-    for name in ("alpha", "beta"):
-        lab.add(name).start_node("--address", ADDRESS)
-    for worker in lab.workers:
-        worker.wait_for_node()
 
 
 def inject(lab: Lab, waiting: dict[str, list[str]], rng: random.Random, cohorts: int) -> tuple[Counter[str], int, int]:
@@ -261,7 +259,7 @@ def inject(lab: Lab, waiting: dict[str, list[str]], rng: random.Random, cohorts:
             while kinds and sweep.running:
                 time.sleep(rng.uniform(0, 1.5 if executor == "ray" else 0.4))
                 sweep.remember_commits()
-                if sweep.running and KINDS[kinds[-1]][0](sweep):
+                if sweep.running and KINDS[kinds[-1]].strike(sweep):
                     here.append(kinds.pop())
             problems = sweep.check()
             print(f"sweep {sweeps} ({executor}): {' '.join(here)}: {'; '.join(problems) or 'ok'}", flush=True)
@@ -284,15 +282,14 @@ def main() -> int:
     args = parser.parse_args()
     if not labs.possible():
         parser.error("this needs root, unshare, nsenter and ip")
-    columns = {"ray": 1, "local": 2}
     waiting = {
-        executor: [kind for kind in args.kind for _ in range(KINDS[kind][columns[executor]])[: args.each]]
+        executor: [kind for kind in args.kind for _ in range(getattr(KINDS[kind], executor))[: args.each]]
         for executor in args.executor
     }
     began = time.monotonic()
     with labs.lab(naps.ENV) as lab:
         if waiting.get("ray"):
-            start_cluster(lab)
+            lab.start_cluster("--no-measure", alpha=[], beta=[])
         struck, sweeps, wrong = inject(lab, waiting, random.Random(args.seed), args.cohorts)
     for kind, count in sorted(struck.items()):
         print(f"{count:4} {kind}")

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -21,7 +21,10 @@ import psutil
 INFERLAP = str(Path(sys.executable).with_name("inferlap"))
 HEAD_IP = "10.99.0.1"
 ADDRESS = f"{HEAD_IP}:6379"
+PATIENCE_SECS = 300
+"""For what must happen, however busy the machine is."""
 FORK_SERVER = "worker/trial/boot.py"
+NODE_IS_UP = "SIGTERM stops it"
 
 
 def possible() -> bool:
@@ -31,7 +34,7 @@ def possible() -> bool:
     )
 
 
-def until(condition: Callable[[], object], secs: float) -> bool:
+def until(condition: Callable[[], object], secs: float = PATIENCE_SECS) -> bool:
     deadline = time.monotonic() + secs
     while not condition():
         if time.monotonic() > deadline:
@@ -48,8 +51,8 @@ def send(process: psutil.Process, number: int = signal.SIGKILL) -> bool:
 
 
 class Machine:
-    def __init__(self, name: str, root: Path, env: Mapping[str, str]) -> None:
-        self.name, self.folder, self.work = name, root / name, root / "work"
+    def __init__(self, name: str, ip: str, root: Path, env: Mapping[str, str]) -> None:
+        self.name, self.ip, self.folder, self.work = name, ip, root / name, root / "work"
         self.folder.mkdir()
         self.log = self.folder / "node.log"
         self.node: subprocess.Popen[bytes] | None = None
@@ -92,17 +95,13 @@ class Machine:
         with self.log.open("wb") as log:
             self.node = self.start(INFERLAP, "node", *words, env=env, stdout=log, stderr=log)
 
-    def starts(self) -> int:
-        """How often its Ray node has come up."""
-        return self.log.read_text().count("SIGTERM stops it")
-
     def wait_for_node(self) -> None:
-        until(lambda: self.starts() or self.node.poll() is not None, 180)
-        assert self.starts(), self.log.read_text()
+        until(lambda: NODE_IS_UP in self.log.read_text() or self.node.poll() is not None)
+        assert NODE_IS_UP in self.log.read_text(), self.log.read_text()
 
     def stop_node(self) -> int:
         self.node.terminate()
-        return self.node.wait(60)
+        return self.node.wait(PATIENCE_SECS)
 
     def processes(self) -> list[psutil.Process]:
         found = []
@@ -152,13 +151,22 @@ class Lab:
         self._root, self._stack = root, stack
         self._env = {"RAY_AUTH_TOKEN": secrets.token_hex(16), **env}
         self.workers: list[Machine] = []
-        self.head = self._machine("head")
+        self.head = self._machine("head", HEAD_IP)
         self.head.shell(f"ip link add lan type bridge; ip address add {HEAD_IP}/24 dev lan; ip link set lan up")
 
+    def start_cluster(self, *head_words: str, **workers: Sequence[str]) -> None:
+        """The words are flags of `inferlap node`: the head's, and each worker's by its name."""
+        self.head.start_node("--head", *head_words)
+        self.head.wait_for_node()
+        for name, words in workers.items():
+            self.add(name).start_node("--address", ADDRESS, *words)
+        for worker in self.workers:
+            worker.wait_for_node()
+
     def add(self, name: str) -> Machine:
-        self.workers.append(worker := self._machine(name))
+        self.workers.append(worker := self._machine(name, f"10.99.0.{len(self.workers) + 2}"))
         self.head.shell(f"ip link add {name} up master lan type veth peer name eth0 netns {worker.pid}")
-        worker.shell(f"ip address add 10.99.0.{len(self.workers) + 1}/24 dev eth0; ip link set eth0 up")
+        worker.shell(f"ip address add {worker.ip}/24 dev eth0; ip link set eth0 up")
         worker.shell(f"mount -t tmpfs empty {self.work}")
         return worker
 
@@ -169,11 +177,11 @@ class Lab:
     def strays(self) -> list[str]:
         """What is left of a sweep, after the time that Ray needs to end a hung actor."""
         machines = [self.head, *self.workers]
-        until(lambda: not any(machine.measuring() for machine in machines), 30)
+        until(lambda: not any(machine.measuring() for machine in machines))
         return [f"{machine.name}: {command_line(each)}" for machine in machines for each in machine.measuring()]
 
-    def _machine(self, name: str) -> Machine:
-        machine = Machine(name, self._root, self._env)
+    def _machine(self, name: str, ip: str) -> Machine:
+        machine = Machine(name, ip, self._root, self._env)
         self._stack.callback(machine.close)
         return machine
 

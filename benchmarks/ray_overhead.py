@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from itertools import cycle, islice
 
 from lab import INFERLAP
 
@@ -33,10 +34,8 @@ def main() -> int:
     parser.add_argument("--pairs", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=5, help="of each run")
     args = parser.parse_args()
-    pairs = [
-        {executor: measure(args.models, executor, args.rounds) for executor in ("local", "ray")[:: 1 if n % 2 else -1]}
-        for n in range(args.pairs)
-    ]
+    orders = islice(cycle([("ray", "local"), ("local", "ray")]), args.pairs)
+    pairs = [{executor: measure(args.models, executor, args.rounds) for executor in order} for order in orders]
     missed = False
     for model in pairs[0]["local"]:
         rows = [(pair["local"][model], pair["ray"][model]) for pair in pairs]

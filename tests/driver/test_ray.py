@@ -11,10 +11,12 @@ from pathlib import Path
 import duckdb
 import lab as labs
 import naps
+import psutil
 import pyarrow.parquet as pq
 import pytest
-from lab import ADDRESS, HEAD_IP, INFERLAP, until
+from lab import ADDRESS, HEAD_IP, INFERLAP, PATIENCE_SECS, until
 
+from inferlap.executors.ray import settings
 from inferlap.store.tables import TABLES
 from support import missing
 
@@ -23,6 +25,8 @@ pytestmark = pytest.mark.slow
 SHORT = ["protocol.rounds=2", "protocol.turns=2"]
 ON_CLUSTER = ["executor=ray", f"executor.address={ADDRESS}"]
 RAY = str(Path(INFERLAP).with_name("ray"))
+QUIET = settings.PRIVATE | settings.NO_ROUTE_LOOKUP
+"""Keeps Ray's own commands from calling out."""
 LOOPBACK = {"127.0.0.1", "::1"}
 
 
@@ -37,12 +41,7 @@ def alone(namespaces):
 @pytest.fixture(scope="module")
 def cluster(namespaces):
     with labs.lab(naps.ENV) as lab:
-        lab.head.start_node("--head", "--no-measure", "--dashboard")
-        lab.head.wait_for_node()
-        lab.add("alpha").start_node("--address", ADDRESS, "--label", "board=pi")
-        lab.add("beta").start_node("--address", ADDRESS, "--name", "second")
-        for worker in lab.workers:
-            worker.wait_for_node()
+        lab.start_cluster("--no-measure", "--dashboard", alpha=["--label", "board=pi"], beta=["--name", "second"])
         yield lab
         for machine in [*lab.workers[:2], lab.head]:
             assert (machine.stop_node(), machine.processes()) == (0, [])
@@ -52,6 +51,11 @@ def run(lab, *words, status=0, env=None, prefix=()):
     done = lab.head.run(*prefix, INFERLAP, "run", *words, "--json", env=env)
     assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
     return json.loads(done.stdout or "[]"), done.stderr
+
+
+def ray_start(machine):
+    """Joins with Ray's default settings, but for its look for a route to a public DNS server."""
+    return [sys.executable, "-m", "inferlap.executors.ray.internals", machine.ip, f"--address={ADDRESS}"]
 
 
 def strace(trace):
@@ -83,8 +87,8 @@ def test_three_real_models_give_six_rows_that_plain_readers_open(alone, models, 
         assert count == len(table(alone, "out", name))
         assert count or name == "kernels"
     assert {row["case_id"] for row in table(alone, "out", "counters")} == {row["case_id"] for row in rows}
-    assert max(row["nice"] for row in table(alone, "out", "trials")) <= max(labs.psutil.Process().nice(), 0)
-    assert until(lambda: not alone.head.processes(), 10)
+    assert max(row["nice"] for row in table(alone, "out", "trials")) <= max(psutil.Process().nice(), 0)
+    assert until(lambda: not alone.head.processes())
 
 
 def test_a_local_instance_connects_and_listens_on_loopback_only(alone):
@@ -99,16 +103,14 @@ def test_sigterm_stops_a_local_instance_and_prints_how_to_resume(alone):
     (alone.work / "models/m00001.nap").write_text("600000000")
     with alone.head.start(INFERLAP, "run", *words, stderr=subprocess.PIPE, text=True) as driver:
         assert any(line.startswith("[2/4]") for line in driver.stderr)
-        stranger = alone.head.run(
-            sys.executable, "-c", CONNECTS, gcs_address(alone), env={"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        )
-        assert until(alone.head.trials, 20)
+        stranger = alone.head.run(sys.executable, "-c", CONNECTS, gcs_address(alone), env=QUIET)
+        assert until(alone.head.trials)
         driver.send_signal(signal.SIGTERM)
         said = driver.stderr.read()
     assert (driver.returncode, len(table(alone, "out", "summary"))) == (130, 2)
     assert said.endswith(f"executor=ray out={alone.work}/out\n")
     assert "authentication" in stranger.stderr.lower()
-    assert until(lambda: not alone.head.processes(), 10)
+    assert until(lambda: not alone.head.processes())
 
 
 CONNECTS = "import ray, sys; ray.init(sys.argv[1])"
@@ -159,14 +161,13 @@ def test_without_the_token_nothing_joins_or_runs(cluster):
     for token, said in (("", "needs its cluster's token"), ("wrong", "refuses this node's token")):
         done = stranger.run(INFERLAP, "node", "--address", ADDRESS, env={"RAY_AUTH_TOKEN": token})
         assert (done.returncode, said in done.stderr) == (2, True), done.stderr
-    plain = stranger.run(
-        RAY, "start", f"--address={ADDRESS}", env={"RAY_AUTH_TOKEN": "", "RAY_USAGE_STATS_ENABLED": "0"}
-    )
+    plain = stranger.run(*ray_start(stranger), env=settings.PRIVATE | {"RAY_AUTH_TOKEN": ""})
     assert (plain.returncode, stranger.processes()) == (1, [])
+    assert "authentication" in (plain.stdout + plain.stderr).lower()
     _, said = run(cluster, "model=mlp", *ON_CLUSTER, env={"RAY_AUTH_TOKEN": ""}, status=2)
     assert "RAY_AUTH_TOKEN" in said
     job = cluster.head.run(
-        RAY, "job", "submit", "--address=http://127.0.0.1:8265", "--", "true", env={"RAY_AUTH_TOKEN": ""}
+        RAY, "job", "submit", "--address=http://127.0.0.1:8265", "--", "true", env=QUIET | {"RAY_AUTH_TOKEN": ""}
     )
     assert (job.returncode, "uthentication" in job.stderr) == (1, True)
 
@@ -179,7 +180,7 @@ def test_ray_job_submit_uses_the_cluster_that_it_runs_on(cluster):
         f"out={cluster.work}/submitted",
     ]
     submit = [RAY, "job", "submit", "--address=http://127.0.0.1:8265", "--"]
-    done = cluster.head.run(*submit, INFERLAP, "run", *words, env={"RAY_AUTH_MODE": "token"})
+    done = cluster.head.run(*submit, INFERLAP, "run", *words, env=QUIET | {"RAY_AUTH_MODE": "token"})
     assert done.returncode == 0, done.stdout + done.stderr
     assert {row["host"] for row in table(cluster, "submitted", "summary")} == {"alpha", "second"}
 
@@ -190,12 +191,12 @@ def test_late_nodes_get_work_an_unfit_one_is_corrected_and_another_version_is_re
     words = [*naps.sweep(cluster.work / "late", 3000, 2), *ON_CLUSTER, "out=late-out"]
     log = tmp_path / "log"
     with log.open("w") as file, cluster.head.start(INFERLAP, "run", *words, stderr=file) as driver:
-        assert until(lambda: " more on " in log.read_text(), 90)
+        assert until(lambda: " more on " in log.read_text())
         old.start_node("--address", ADDRESS, env={"PYTHONPATH": f"{tmp_path}:{naps.ENV['PYTHONPATH']}"})
         # Without CAP_SYS_NICE, a worker cannot undo Ray's nice 15 by itself.
-        plain = ["setpriv", "--bounding-set=-sys_nice", RAY, "start", f"--address={ADDRESS}", "--num-cpus=1"]
-        unfit.start(*plain, "--block", env={"RAY_AUTH_MODE": "token"}, stdout=subprocess.DEVNULL)
-        until(lambda: "more on unfit" in log.read_text() and "old is refused" in log.read_text(), 120)
+        plain = ["setpriv", "--bounding-set=-sys_nice", *ray_start(unfit), "--num-cpus=1"]
+        unfit.start(*plain, "--block", env=settings.PRIVATE | {"RAY_AUTH_MODE": "token"}, stdout=subprocess.DEVNULL)
+        until(lambda: "more on unfit" in log.read_text() and "old is refused" in log.read_text())
         driver.terminate()
     strays = cluster.strays()
     for machine in (unfit, old):
@@ -203,7 +204,7 @@ def test_late_nodes_get_work_an_unfit_one_is_corrected_and_another_version_is_re
     assert "old is refused: it has inferlap 0.0.1" in log.read_text()
     trials = table(cluster, "late-out", "trials")
     assert {row["host"] for row in trials} == {"alpha", "second", "unfit"}
-    assert max(row["nice"] for row in trials) <= max(labs.psutil.Process().nice(), 0)
+    assert max(row["nice"] for row in trials) <= max(psutil.Process().nice(), 0)
     assert strays == []
 
 
@@ -229,6 +230,21 @@ def test_a_head_connects_to_itself_only(alone, flags):
     assert addresses(trace) - LOOPBACK == {HEAD_IP}
 
 
+def test_nodes_that_share_a_home_folder_measure_at_the_same_time(namespaces):
+    with labs.lab(naps.ENV) as lab:
+        worker = lab.add("other")
+        worker.env["XDG_CACHE_HOME"] = lab.head.env["XDG_CACHE_HOME"]
+        lab.head.start_node("--head")
+        lab.head.wait_for_node()
+        worker.start_node("--address", ADDRESS)
+        worker.wait_for_node()
+        endless = [*naps.sweep(lab.work / "models", 2, 2, nap_us=600_000_000), "protocol.timeout_secs=600"]
+        with lab.head.start(INFERLAP, "run", *endless, *ON_CLUSTER) as driver:
+            together = until(lambda: lab.head.trials() and worker.trials())
+            driver.terminate()
+    assert together
+
+
 def test_a_wrong_address_is_refused_at_once(alone):
     for address, said in (
         (f"{HEAD_IP}:1", "No Ray head answers"),
@@ -241,8 +257,7 @@ def test_a_wrong_address_is_refused_at_once(alone):
 
 def test_a_run_whose_head_dies_stops_and_says_how_to_resume(alone):
     alone.head.env["RAY_AUTH_TOKEN"] = "shared"
-    alone.head.start_node("--head")
-    alone.head.wait_for_node()
+    alone.start_cluster()
     words = [*naps.sweep(alone.work / "models", 2, 2), *ON_CLUSTER, "out=out"]
     (alone.work / "models/m00001.nap").write_text("600000000")
     with alone.head.start(INFERLAP, "run", *words, stderr=subprocess.PIPE, text=True) as driver:
@@ -251,13 +266,12 @@ def test_a_run_whose_head_dies_stops_and_says_how_to_resume(alone):
         said = driver.stderr.read()
     assert (driver.returncode, "To resume" in said) == (1, True), said
     assert [row["status"] for row in table(alone, "out", "summary")] == ["ok", "ok"]
-    assert alone.head.node.wait(60) == 1
-    assert until(lambda: not alone.head.processes(), 10)
+    assert alone.head.node.wait(PATIENCE_SECS) == 1
+    assert until(lambda: not alone.head.processes())
 
 
 def test_a_head_makes_a_private_token_and_takes_its_processes_with_it_when_killed(alone):
-    alone.head.start_node("--head")
-    alone.head.wait_for_node()
+    alone.start_cluster()
     path = Path(re.search(r"RAY_AUTH_TOKEN_PATH=(\S+)", alone.head.log.read_text())[1])
     assert path.stat().st_mode & 0o777 == 0o600
     assert path.read_text() not in alone.head.log.read_text()
@@ -268,4 +282,4 @@ def test_a_head_makes_a_private_token_and_takes_its_processes_with_it_when_kille
     )
     assert (row["host"], row["status"]) == ("head", "ok")
     alone.head.node.kill()
-    assert until(lambda: not alone.head.processes(), 40)
+    assert until(lambda: not alone.head.processes())

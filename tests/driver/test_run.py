@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import naps
 import psutil
@@ -42,11 +43,14 @@ def test_a_terminal_gets_a_bar_and_failures_as_plain_text(inferlap, tmp_path):
     (tmp_path / "models/m00001.nap").rename(tmp_path / "models/[red]bad\x1b[2J.nap")
     screen, terminal = pty.openpty()
     env = os.environ | naps.ENV | {"TRIVIAL_BROKEN": "bad", "TERM": "xterm", "COLUMNS": "200"}
-    done = subprocess.run(
-        [inferlap.program, "run", *words], cwd=tmp_path, env=env, stdout=subprocess.PIPE, stderr=terminal
-    )
-    drawn = os.read(screen, 1 << 20).decode()
-    assert done.returncode == 1
+    command, shown = [inferlap.program, "run", *words], b""
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.DEVNULL, stderr=terminal) as run:
+        os.close(terminal)
+        with os.fdopen(screen, "rb", buffering=0) as reader, suppress(OSError):  # A terminal ends with an error.
+            while piece := reader.read(4096):
+                shown += piece
+    drawn = shown.decode()
+    assert run.returncode == 1
     assert "━" in drawn
     assert "[red]bad\\x1b[2J.nap" in drawn
     assert "\x1b[2J" not in drawn
@@ -110,7 +114,7 @@ def test_the_exit_status_is_about_the_plans_rows_and_its_budget(inferlap, tmp_pa
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_run_keeps_its_cohorts_and_prints_how_to_resume(inferlap, tmp_path, stop):
-    words = [*naps.sweep(tmp_path / "it's here", 2, 2), "name=a b"]
+    words = [*naps.sweep(tmp_path / "it's here", 2, 2), "name=a b", "protocol.timeout_secs=600"]
     slow = tmp_path / "it's here/m00001.nap"
     slow.write_text("600000000")
     with subprocess.Popen(
@@ -120,11 +124,12 @@ def test_a_stopped_run_keeps_its_cohorts_and_prints_how_to_resume(inferlap, tmp_
         (folder,) = tmp_path.glob("results/*")
         shown = inferlap.json("show")
         assert "Another inferlap is writing" in inferlap("run", *words, f"out={folder}", env=naps.ENV, status=2).stderr
+        assert until(lambda: len(psutil.Process(run.pid).children(recursive=True)) > 1)
         children = psutil.Process(run.pid).children(recursive=True)
         run.send_signal(stop)
         said = run.stderr.read()
-    assert (run.returncode, len(shown), len(children) > 1) == (130, 2, True)
-    assert until(lambda: not any(each.is_running() and each.status() != "zombie" for each in children), 5)
+    assert (run.returncode, len(shown)) == (130, 2)
+    assert until(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
     assert pq.read_table(folder / "summary.parquet").num_rows == 2
 
     slow.write_text("0 quick")
