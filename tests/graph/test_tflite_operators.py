@@ -119,6 +119,13 @@ def test_stablehlo_arithmetic(tmp_path, op_type):
     assert TFLITE.read(file.save(tmp_path), InputRequest()).flops == BATCH * WIDTH
 
 
+def test_a_squared_difference_is_two_operations(tmp_path):
+    file = TFLiteFile()
+    file.operator("SQUARED_DIFFERENCE", [file.input(BATCH, 1), (WIDTH,)])
+
+    assert TFLITE.read(file.save(tmp_path), InputRequest()).flops == 2 * BATCH * WIDTH
+
+
 def test_a_pools_fused_activation_is_counted(tmp_path):
     file, window = TFLiteFile(), {"filterHeight": 2, "filterWidth": 2, "strideH": 2, "strideW": 2}
     file.operator("MAX_POOL_2D", [file.input(1, 4, 4, WIDTH)], "Pool2DOptions", fusedActivationFunction=1, **window)

@@ -1,6 +1,7 @@
 """The rule for each TensorFlow Lite operator. Those that ONNX has too are in `common`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -117,8 +118,9 @@ _ARITHMETIC = {
     "FLOOR_MOD": pointwise(np.mod, uses=rules.DIVIDES),
     # Its condition may hold one value for each row, which does not broadcast.
     "SELECT": Rule(lambda call: call.fold(call.shape(1), np.where), per_output(), origins=rules.carried(1, 2)),
-    """PRELU SQUARED_DIFFERENCE ATAN2 BITWISE_XOR RIGHT_SHIFT STABLEHLO_AND STABLEHLO_OR STABLEHLO_REMAINDER
-    STABLEHLO_COMPARE STABLEHLO_CLAMP STABLEHLO_SHIFT_LEFT""": pointwise(),
+    """PRELU ATAN2 BITWISE_XOR RIGHT_SHIFT STABLEHLO_AND STABLEHLO_OR STABLEHLO_REMAINDER STABLEHLO_COMPARE
+    STABLEHLO_CLAMP STABLEHLO_SHIFT_LEFT""": pointwise(),
+    "SQUARED_DIFFERENCE": replace(pointwise(), cost=per_output(2)),
     """RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU ELU GELU HARD_SWISH LOGISTIC TANH EXP SIN COS SQUARE CUMSUM REAL
     IMAG COMPLEX_ABS BUCKETIZE STABLEHLO_LOGISTIC STABLEHLO_COSINE STABLEHLO_EXPONENTIAL STABLEHLO_TANH
     STABLEHLO_CBRT""": unary(),
