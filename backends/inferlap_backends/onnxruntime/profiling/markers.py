@@ -5,6 +5,7 @@ around it, and rounds to whole ones.
 """
 
 import re
+from array import array
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,7 +42,7 @@ class MarkerProfiler(Profiler):
             raise Unsupported("its nodes run in parallel")
         self._graph = graph
         self._readings_ns: list[int] = []
-        self._ends: list[int] = []
+        self._inferences_ns: list[array[int]] = []
         with TemporaryDirectory(prefix="inferlap-profile-") as folder:
             path = Path(folder) / "optimised.onnx"
             try:
@@ -76,14 +77,15 @@ class MarkerProfiler(Profiler):
 
     def run(self) -> None:
         self._run()
-        self._ends.append(len(self._readings_ns))
+        # The last ones, since an inference that fails for its outputs' shapes is run again.
+        self._inferences_ns.append(array("q", self._readings_ns[-1 - len(self._plan.nodes) - _IDLE_MARKERS :]))
+        # The next readings reuse this memory. Fresh pages would be faulted in on the nodes' time.
+        self._readings_ns.clear()
 
     def finish(self) -> Profile:
         count = len(self._plan.nodes)
-        # Counted back from each end, since an inference that fails for its outputs' shapes is run again.
-        places = np.array(self._ends, int)[:, None] + np.arange(-1 - count - _IDLE_MARKERS, 0)
-        gaps_ns = np.diff(np.array(self._readings_ns)[places])
-        idle_ns = gaps_ns[:, count:].min(axis=1, keepdims=True)
+        gaps_ns = np.diff(self._inferences_ns)
+        idle_ns = np.median(gaps_ns[:, count:], axis=1, keepdims=True)
         times_ns = np.maximum(gaps_ns[:, :count] - idle_ns, _LEAST_NS)
         removed = Metric("profiler_overhead_us", float(np.median(idle_ns)) * count / 1000, "us")
         by_step = [dict(enumerate(each)) for each in times_ns.tolist()]
