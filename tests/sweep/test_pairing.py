@@ -90,6 +90,15 @@ def test_a_profile_taken_at_a_noisy_moment_blames_only_the_operator_that_changed
     assert (change.name, change.change_us) == ("conv2", pytest.approx(40))
 
 
+@pytest.mark.parametrize(("old", "new", "ratio"), [("dense", "gemm", 1.5), ("gemm", "dense", 1 / 1.5)])
+def test_an_operator_that_replaces_another_is_shown_with_it(old, new, ratio):
+    times_us = {"dense": 90, "gemm": 140}
+    before, after = (profile(1, softmax=10, **{name: times_us[name]}) for name in (old, new))
+    found = changes(before, after, baseline_us=10 + times_us[old], ratio=ratio)
+    assert [each.op_type for each in found] == ["gemm", "dense"]
+    assert sum(each.change_us for each in found) == pytest.approx(times_us[new] - times_us[old])
+
+
 def test_unlike_graphs_are_compared_by_type():
     (change,) = changes(profile(1, conv1=40, conv2=40, add1=20), profile(1, conv7=30, add7=20), 100, ratio=0.5)
     assert (change.name, change.op_type, change.change_us) == (None, "conv", pytest.approx(-50))

@@ -13,7 +13,7 @@ _Shares = Mapping[tuple[str | None, str], float]
 
 
 def changes(baseline: Sequence[Op], candidate: Sequence[Op], baseline_us: float, ratio: float) -> list[OperatorChange]:
-    """The largest changes in the ratio's direction.
+    """The largest changes in the ratio's direction, then the operators of one side alone that offset them.
 
     The two profiles were not taken together, so only each operator's share of its own profile is trusted. The shares
     are applied to the paired times, and all changes then sum to the paired difference.
@@ -29,7 +29,14 @@ def changes(baseline: Sequence[Op], candidate: Sequence[Op], baseline_us: float,
         for key in {**before, **after}
     ]
     found.sort(key=lambda each: -each.change_us / difference_us)
-    return [each for each in found[:_MOST] if each.change_us / difference_us >= _LEAST_SHARE]
+    causes = [each for each in found if each.change_us / difference_us >= _LEAST_SHARE]
+    # Without what it took the place of, an operator would be blamed for all of its time.
+    replaced = [
+        each
+        for each in reversed(found)
+        if each.change_us / difference_us <= -_LEAST_SHARE and not (each.baseline_us and each.time_us)
+    ]
+    return causes[:_MOST] + replaced[:_MOST]
 
 
 def _shares(ops: Sequence[Op], by_name: bool) -> _Shares:
