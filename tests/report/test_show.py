@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from inferlap.cli import main
 from inferlap.report.text import plain
-from inferlap.store.tables import Op, Trial
+from inferlap.store.tables import Metric, Op, Trial
 from report.invented import HOSTILE, against, case, extras, ids, operators, write
 
 NOISY = "noisy: the machine was busy."
@@ -183,6 +183,16 @@ def test_operators_are_ranked_and_set_against_the_plain_time(show, sweep):
     assert line_with(output, "cpu ", "1 ADD")
     for expected in ("Estimates, not measurements", "1,234 tokens/s", "OpenCL kernels", "this machine has no PMU"):
         assert expected in output
+
+
+def test_an_operator_past_the_roof_is_explained(show, tmp_path):
+    op = Op(**ids(case()), op_index=0, op_type="Conv", time_us=250.0, roof_share=1.6)
+    peak = Metric(**ids(case()), name="roof_flops_per_s", value=60e9, note="These kernels are old.")
+    roof = [peak, replace(peak, name="roof_bytes_per_s", note=None)]
+    past = show(write(tmp_path / "past", [case()], op, *roof), "--ops")
+    under = show(write(tmp_path / "under", [case()], replace(op, roof_share=0.6, bound="compute"), *roof), "--ops")
+    assert ["past the roof" in each for each in (past, under)] == [True, False]
+    assert peak.note in past
 
 
 def test_a_fused_step_has_the_macs_of_all_that_its_time_covers(show, tmp_path):

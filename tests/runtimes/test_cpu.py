@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from collections import defaultdict
 
 import pytest
@@ -83,6 +84,12 @@ def test_the_profile_is_of_the_kernels_that_were_timed(every_model):
     assert every_model.rows["mobilenet_v1_0.25_224_fp32.tflite"]["delegated_share"] == pytest.approx(share)
     (custom,) = [op for op in ops["mediapipe_selfie_seg.tflite"] if "TransposeBias" in op["op_type"]]
     assert custom["ran_on"] == "XNNPACK"
+
+
+def test_a_roof_from_chosen_blas_kernels_says_so(every_model):
+    (peak,) = [row for row in by_model(every_model, "metrics")["dtln_1_lstm.onnx"] if row["name"] == "roof_flops_per_s"]
+    assert peak["value"] > 0
+    assert ("OPENBLAS_CORETYPE" in (peak["note"] or "")) == bool(os.environ.get("OPENBLAS_CORETYPE"))
 
 
 def test_the_profilers_cost_is_shown_apart_from_the_latency(every_model):

@@ -72,6 +72,9 @@ def _slowest(profile: Profile, top: int | None) -> Grid:
             f"the time taken. Main memory gives {text.quantity(bytes_per_s, 'B/s')}, and the caches more. "
             "Float operators only."
         )
+        if any(op.roof_share and not op.bound for op in shown):
+            notes.append("A share with no bound is past the roof: less work was done than counted, or the roof is low.")
+        notes += profile.roof_notes
     headers = ["op", "type", "time", "share", "MACs", "roof", "bound", "name"]
     title = f"Slowest operators, {len(shown)} of {len(profile.slowest)}"
     return Grid(title, headers, rows, keys=2, tail=True, elastic="name", notes=notes).without_empty_columns()

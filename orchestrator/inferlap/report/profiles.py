@@ -23,6 +23,10 @@ class Profile:
     def metric(self, name: str) -> float | None:
         return next((each.value for each in self.metrics if each.name == name), None)
 
+    @property
+    def roof_notes(self) -> list[str]:
+        return [each.note for each in self.metrics if each.name == "roof_flops_per_s" and each.note]
+
     @cached_property
     def slowest(self) -> list[Op]:
         """The operators that have a time of their own."""

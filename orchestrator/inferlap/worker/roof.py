@@ -54,6 +54,13 @@ def measure(cpus: Sequence[int], *, doubted: bool = False) -> Roof:
     return best
 
 
+def caveat() -> str | None:
+    """The variable stays as it is: some machines need it for BLAS to work at all."""
+    if kernels := os.environ.get("OPENBLAS_CORETYPE"):
+        return f"OPENBLAS_CORETYPE={kernels} picks the kernels that measure the roof, so it may be below the real peak."
+    return None
+
+
 def _measure_apart(cpus: Sequence[int]) -> Roof:
     """In a fresh process, whose BLAS has no pool of its own."""
     command = [sys.executable, "-P", "-m", __name__, *map(str, cpus)]
@@ -70,7 +77,7 @@ def _machine_key(cpus: Sequence[int]) -> str:
     """Nodes may share a home folder, and a virtual machine may move to another processor."""
     described = Path("/proc/cpuinfo").read_text().splitlines()
     models = sorted({line for line in described if line.startswith(("model name", "CPU part"))})
-    return hashlib.sha256(repr((platform.node(), models, cpus)).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr((platform.node(), models, cpus, caveat())).encode()).hexdigest()[:16]
 
 
 def _parsed(text: str) -> Roof:

@@ -172,4 +172,4 @@ def _roofline(profile: Profile, ops: Sequence[Op], flops_per_s: float, bytes_per
         "The slowest float operators; larger marks take more of the time. "
         "The slope is main memory's, and data that stays in a cache can pass it."
     )
-    return Chart("Roofline", caption, data, layout)
+    return Chart("Roofline", " ".join([caption, *profile.roof_notes]), data, layout)

@@ -102,7 +102,7 @@ def _under_roof(bench: Bench, rows: list[Op], metrics: list[Metric]) -> list[Op]
     except Unsupported as error:
         metrics.append(Metric(name="roof_flops_per_s", unit="FLOP/s", note=str(error)))
         return rows
-    metrics.append(_metric("roof_flops_per_s", found.flops_per_s, "FLOP/s"))
+    metrics.append(Metric(name="roof_flops_per_s", value=found.flops_per_s, unit="FLOP/s", note=roof.caveat()))
     metrics.append(_metric("roof_bytes_per_s", found.bytes_per_s, "bytes/s"))
     return roofline.place(rows, bench.graph, found)
 
