@@ -1,8 +1,11 @@
 """What several of the built-in backends need. No part of the plugin contract."""
 
 import os
+import shlex
+import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 from inferlap.backend import ModelError, Setup, nearest
@@ -40,6 +43,16 @@ def few_operators(delegate: str, taken: int, total: int, in_bodies: int = 0) -> 
         "delegation": f"{delegate} took {taken} of the model's {total} operators{inside}; "
         "the rest ran on the CPU without it."
     }
+
+
+def c_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or "cc")
+
+
+def build_library(source: Path, library: Path, *flags: str) -> None:
+    """Raises `FileNotFoundError` without a compiler, and `CalledProcessError` with its complaint."""
+    command = [*c_compiler(), "-shared", "-fPIC", "-O2", *flags, str(source), "-o", str(library)]
+    subprocess.run(command, check=True, capture_output=True, errors="replace")
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 """ONNX Runtime's session and profile, in this process."""
 
+import ctypes
 import json
+import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +15,10 @@ from hypothesis import strategies as st
 from graph.building import onnx_text
 from inferlap.backend import ModelError, Unsupported
 from inferlap.graph import InputRequest
+from inferlap_backends.onnxruntime.profiling.clocks import best_clock
 from inferlap_backends.onnxruntime.profiling.events import inferences
 from inferlap_backends.onnxruntime.profiling.overhead import Overhead
+from support import missing
 
 
 def profile(session, graph, runs=2):
@@ -74,7 +79,28 @@ def test_the_body_of_a_loop_counts_inside_it(opened, models, inter_op_threads):
     assert [list(times) for times in found.times_ns] == [[0]] * 3
 
 
-def test_markers_give_each_node_its_own_time(opened, tmp_path):
+@pytest.fixture(params=["cc", "no-such-cc", "false"])
+def compiler(request, monkeypatch):
+    """One that works, none, and one that fails."""
+    if request.param == "cc" and not shutil.which("cc"):
+        missing("a C compiler")
+    monkeypatch.setenv("CC", request.param)
+    return request.param
+
+
+def test_a_clock_keeps_the_readings_of_the_last_whole_inference(compiler, tmp_path):
+    clock = best_clock(3, tmp_path)
+    assert callable(clock.mark) == (compiler != "cc")
+    mark = clock.mark if callable(clock.mark) else ctypes.CFUNCTYPE(None, ctypes.c_void_p)(clock.mark)
+    arguments = () if callable(clock.mark) else (clock.state,)
+    for count in (2, 3):  # An inference that fails part way, and its rerun.
+        began_ns = time.perf_counter_ns()
+        for _ in range(count):
+            mark(*arguments)
+    assert [began_ns <= each <= time.perf_counter_ns() for each in clock.take()] == [True] * 3
+
+
+def test_markers_give_each_node_its_own_time(opened, tmp_path, compiler):
     text = """g (float[300, 300] x) => (int64[2] s, float[300, 300] y, float n) {
         s = Shape(x) a = MatMul(x, x) z = Size(a) n = Cast<to=1>(z) y = MatMul(a, a) }"""
     found = profile(*opened(onnx_text(tmp_path, text), optimization="none"), runs=5)

@@ -1,4 +1,4 @@
-"""Every reach into the runtime's private parts: an operator written in Python, which its Python API cannot register.
+"""Every reach into the runtime's private parts: an operator of our own, which its Python API cannot register.
 
 The wheel holds the same build twice, as the Python module and as a library with the C API (`onnxruntime_c_api.h`).
 The library adds the operator to the C object inside the module's `SessionOptions`.
@@ -73,10 +73,13 @@ def _native(options: Any) -> c_void_p:
     return native
 
 
-def add_marker(options: Any, compute: Callable[[], object]) -> None:
-    """Lets sessions with these options run `OP_TYPE`, which may read a tensor, writes none, and calls `compute`."""
+def add_marker(options: Any, compute: Callable[[], object] | int, state: int) -> None:
+    """Lets sessions with these options run `OP_TYPE`, which may read a tensor, writes none, and calls `compute`.
+
+    That is a Python function, or the address of a C function that takes `state`.
+    """
     answers = {
-        "create_kernel": 1,
+        "create_kernel": state,
         "name": ctypes.addressof(_NAME),
         "provider": 0,
         "input_type": _ANY_TENSOR,

@@ -3,16 +3,16 @@
 import hashlib
 import os
 import platform
-import shlex
 import subprocess
 import tempfile
 from pathlib import Path
 
 from inferlap.backend import Unsupported, cache_folder
+from inferlap_backends.common import build_library, c_compiler
 
 SOURCE = Path(__file__).with_name("layer.c")
 # Drivers may call back after the loader has closed its layers, so the library must never be unloaded.
-_FLAGS = ("-shared", "-fPIC", "-O2", "-Wl,-z,nodelete")
+_STAY_LOADED = "-Wl,-z,nodelete"
 _NEEDS = "It needs a C compiler (CC, or cc) and the OpenCL headers: on Debian, apt install gcc opencl-c-headers."
 
 
@@ -23,7 +23,7 @@ def traced_environment(trace_file: Path) -> dict[str, str]:
 
 
 def _library() -> Path:
-    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS]
+    command = c_compiler()
     key = hashlib.sha256(repr((command, platform.machine(), SOURCE.read_bytes())).encode()).hexdigest()[:16]
     library = cache_folder("opencl") / f"layer-{key}.so"
     if library.exists():
@@ -31,7 +31,7 @@ def _library() -> Path:
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
         built = Path(scratch, library.name)
         try:
-            subprocess.run([*command, SOURCE, "-o", built], check=True, capture_output=True, errors="replace")
+            build_library(SOURCE, built, _STAY_LOADED)
         except FileNotFoundError:
             raise Unsupported(f"cannot build the OpenCL layer: there is no {command[0]}. {_NEEDS}") from None
         except subprocess.CalledProcessError as error:

@@ -5,11 +5,9 @@ around it, and rounds to whole ones.
 """
 
 import re
-from array import array
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -22,6 +20,7 @@ from inferlap.graph.onnx.wire import encoded
 from inferlap_backends.onnxruntime.failures import cause
 from inferlap_backends.onnxruntime.internals import DOMAIN, OP_TYPE, add_marker
 from inferlap_backends.onnxruntime.loading import bind, load
+from inferlap_backends.onnxruntime.profiling.clocks import best_clock
 from inferlap_backends.onnxruntime.profiling.plan import Plan
 from inferlap_backends.onnxruntime.profiling.reloading import Loader, end_profile
 from inferlap_backends.onnxruntime.providers import CPU
@@ -41,12 +40,12 @@ class MarkerProfiler(Profiler):
         if loader.setup.options["inter_op_threads"] > 1:
             raise Unsupported("its nodes run in parallel")
         self._graph = graph
-        self._readings_ns: list[int] = []
-        self._inferences_ns: list[array[int]] = []
+        self._readings_ns: list[Sequence[int]] = []
         with TemporaryDirectory(prefix="inferlap-profile-") as folder:
             path = Path(folder) / "optimised.onnx"
             try:
                 self._plan = _optimise(loader, path)
+                self._clock = best_clock(1 + len(self._plan.nodes) + _IDLE_MARKERS, path.parent)
                 session = self._marked(loader, path)
             except Unsupported:
                 raise
@@ -63,8 +62,7 @@ class MarkerProfiler(Profiler):
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Otherwise each reader of a DequantizeLinear, a marker too, gets a copy of that node.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-        # Built from C functions alone, so that a marker makes no Python frame.
-        add_marker(options, map(self._readings_ns.append, iter(perf_counter_ns, None)).__next__)
+        add_marker(options, self._clock.mark, self._clock.state)
         session = load(path, options, loader.providers)
         loader.bind(session).run()
         (spans,) = end_profile(session)
@@ -77,14 +75,11 @@ class MarkerProfiler(Profiler):
 
     def run(self) -> None:
         self._run()
-        # The last ones, since an inference that fails for its outputs' shapes is run again.
-        self._inferences_ns.append(array("q", self._readings_ns[-1 - len(self._plan.nodes) - _IDLE_MARKERS :]))
-        # The next readings reuse this memory. Fresh pages would be faulted in on the nodes' time.
-        self._readings_ns.clear()
+        self._readings_ns.append(self._clock.take())
 
     def finish(self) -> Profile:
         count = len(self._plan.nodes)
-        gaps_ns = np.diff(self._inferences_ns)
+        gaps_ns = np.diff(np.sort(self._readings_ns))
         idle_ns = np.median(gaps_ns[:, count:], axis=1, keepdims=True)
         times_ns = np.maximum(gaps_ns[:, :count] - idle_ns, _LEAST_NS)
         removed = Metric("profiler_overhead_us", float(np.median(idle_ns)) * count / 1000, "us")
