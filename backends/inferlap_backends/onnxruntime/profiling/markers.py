@@ -25,8 +25,11 @@ from inferlap_backends.onnxruntime.profiling.plan import Plan
 from inferlap_backends.onnxruntime.profiling.reloading import Loader, end_profile
 from inferlap_backends.onnxruntime.providers import CPU
 
-_IDLE_MARKERS = 3
-"""They follow the last node's with nothing between them, and show what a marker costs in that very inference."""
+_IDLE_MARKERS = 12
+"""They follow the last node's with nothing between them, and show what a marker costs in that very inference.
+
+On a busy machine the first few take several times as long as the rest.
+"""
 _LEAST_NS = 1
 """A node that ran took some time."""
 
