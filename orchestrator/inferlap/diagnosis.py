@@ -13,7 +13,7 @@ from inferlap.counters import causes, dram, system
 from inferlap.counters.causes import Uncountable
 from inferlap.counters.probe import probe
 from inferlap.counters.splitting import Support
-from inferlap.store.tables import Host
+from inferlap.store.tables import HostRow
 from inferlap.sweep.catalog import SHIPPED, Catalog
 from inferlap.sweep.documents import Origin
 from inferlap.sweep.passes import counter_sets
@@ -56,7 +56,7 @@ def _finding(name: str, detail: str, advice: str | None, value: float | None = N
     return Finding(name, advice is None, detail, advice, value)
 
 
-def _machine(host: Host, cpus: Sequence[int]) -> Iterator[Finding]:
+def _machine(host: HostRow, cpus: Sequence[int]) -> Iterator[Finding]:
     yield Finding("host", True, f"{host.host}: {host.host_kind}, Linux {host.kernel}")
     shared = "Other guests may share these cores. Trust paired ratios over absolute times, or measure on bare metal."
     yield _finding("virtualisation", host.virtualisation or "", shared if "VM" in (host.virtualisation or "") else None)
@@ -73,7 +73,7 @@ def _machine(host: Host, cpus: Sequence[int]) -> Iterator[Finding]:
     yield _finding("priority", f"nice {nice}", yielding if nice > 0 else None, nice)
 
 
-def _noise(host: Host, cpu: int) -> Finding:
+def _noise(host: HostRow, cpu: int) -> Finding:
     """Turns of the reference kernel alone, under the quiet test that a sweep's turns get."""
     floor = reference.Floor(host.cpu_model, [cpu])
     turns = []
@@ -96,7 +96,7 @@ def _noise(host: Host, cpu: int) -> Finding:
     return _finding(f"core {cpu}", detail, advice, quiet)
 
 
-def _runtimes(host: Host) -> Iterator[Finding]:
+def _runtimes(host: HostRow) -> Iterator[Finding]:
     versions = json.loads(host.versions or "{}")
     for name in plugins.names():
         if problem := plugins.missing_runtime(name):
@@ -108,7 +108,7 @@ def _runtimes(host: Host) -> Iterator[Finding]:
         yield Finding(name, True, f"{found or 'installed'}; reads {', '.join(each.name for each in backend.formats)}")
 
 
-def _devices(host: Host) -> Iterator[Finding]:
+def _devices(host: HostRow) -> Iterator[Finding]:
     yield Finding("cpu", True, f"usable cores: {len(host.cpus or ())}")
     drivers = [each for each in host.devices or () if each.startswith("OpenCL")]
     gpus = [each for each in host.devices or () if each not in drivers]

@@ -75,14 +75,14 @@ def _apply_budgets(plan: Plan, writer: "Writer") -> None:
     """A budget is no part of a case's id, so stored rows are held to the one that applies now."""
     from inferlap.store.encoding import encode
     from inferlap.store.reading import Results
-    from inferlap.store.tables import Summary
+    from inferlap.store.tables import SummaryRow
     from inferlap.worker.summary import budgeted
 
     budgets = {case.case_id: dict(case.budget) for case in plan.cases if writer.attempts(case.case_id)}
     if not budgets:
         return
     changed = [
-        budgeted(Summary(**row), budgets[row["case_id"]])
+        budgeted(SummaryRow(**row), budgets[row["case_id"]])
         for row in Results([writer.folder])["summary"].to_pylist()
         if row["case_id"] in budgets and json.loads(row["budget"] or "{}") != budgets[row["case_id"]]
     ]

@@ -15,7 +15,7 @@ from inferlap.executors.scheduler import Scheduler
 from inferlap.job import Bundle, Case, CounterSet, Model, Placement, Plan
 from inferlap.report.progress import Meter
 from inferlap.store.encoding import encode
-from inferlap.store.tables import Counter, Host, Summary
+from inferlap.store.tables import CounterRow, HostRow, SummaryRow
 from inferlap.store.writing import Writer
 from inferlap.sweep.cohorts import split
 from inferlap.worker.events import CaseFailed
@@ -30,7 +30,7 @@ def case(name, device="cpu", counters=()):
 
 def node(name, devices=("cpu",), kind="x86", labels=None, countable=()):
     lacking = {needs(case("", device)): f"No {device} here." for device in {"cpu", "gpu", "opencl"} - set(devices)}
-    return Worker(Host(host=name, host_kind=kind), labels or {}, lacking, frozenset(countable))
+    return Worker(HostRow(host=name, host_kind=kind), labels or {}, lacking, frozenset(countable))
 
 
 class Invented:
@@ -69,8 +69,8 @@ class Invented:
             ids = {"case_id": each.case_id, "cohort_id": cohort_id, "host": worker.name}
             for name in (name for name in each.passes if (each.case_id, name) not in cohort.stored):
                 assert needs(each) not in worker.refusals
-                timed = Summary(**ids, status=status if each is cohort.cases[-1] else "ok")
-                rows.append(timed if name == "timing" else Counter(**ids, counter_set=name.partition(":")[2]))
+                timed = SummaryRow(**ids, status=status if each is cohort.cases[-1] else "ok")
+                rows.append(timed if name == "timing" else CounterRow(**ids, counter_set=name.partition(":")[2]))
         handle(Finished(worker, encode(rows)))
 
 

@@ -18,7 +18,17 @@ from inferlap import ConfigError, load
 from inferlap.store import journal
 from inferlap.store.encoding import encode, schema
 from inferlap.store.folder import new_folder
-from inferlap.store.tables import FORMAT_VERSION, TABLES, Counter, Host, Metric, Op, Sample, Summary, Trial
+from inferlap.store.tables import (
+    FORMAT_VERSION,
+    TABLES,
+    CounterRow,
+    HostRow,
+    MetricRow,
+    OpRow,
+    SampleRow,
+    SummaryRow,
+    TrialRow,
+)
 from inferlap.store.writing import Writer
 
 PASSES = ("timing", "ops", "counters:a", "counters:b")
@@ -34,11 +44,11 @@ def rows_of(cohort, case, host="h", name="timing"):
     kind, _, counter_set = name.partition(":")
     tagged = {**ids, "kind": kind, "counter_set": counter_set or None}
     own = {
-        "timing": [Summary(**ids, status="ok"), Sample(**ids)],
-        "ops": [Op(**ids)],
-        "counters": [Counter(**ids, counter_set=counter_set)],
+        "timing": [SummaryRow(**ids, status="ok"), SampleRow(**ids)],
+        "ops": [OpRow(**ids)],
+        "counters": [CounterRow(**ids, counter_set=counter_set)],
     }
-    return [Trial(**tagged, status="ok"), Metric(**tagged), Host(host=host), *own[kind]]
+    return [TrialRow(**tagged, status="ok"), MetricRow(**tagged), HostRow(host=host), *own[kind]]
 
 
 def write(folder, *cohorts):
@@ -99,7 +109,7 @@ def test_the_summary_is_in_the_plans_order_whenever_cohorts_end():
 
 def test_a_retry_keeps_the_baseline_trials_that_other_ratios_need():
     for_ratios = {"cohort_id": "c2", "case_id": "a", "host": "h"}
-    paired = [*rows_of("c2", "b"), Trial(**for_ratios, kind="baseline"), Sample(**for_ratios)]
+    paired = [*rows_of("c2", "b"), TrialRow(**for_ratios, kind="baseline"), SampleRow(**for_ratios)]
     write("out", rows_of("c1", "a"), paired, rows_of("c3", "a"))
     samples = load("out").read("samples", ["cohort_id", "case_id"]).to_pylist()
     assert [tuple(row.values()) for row in samples] == [("c2", "b"), ("c2", "a"), ("c3", "a")]
@@ -107,7 +117,7 @@ def test_a_retry_keeps_the_baseline_trials_that_other_ratios_need():
 
 def test_a_rewritten_summary_row_keeps_its_samples():
     write("out", rows_of("c1", "a"))
-    write("out", [Summary(cohort_id="c1", case_id="a", host="h", status="ok", within_budget=False)])
+    write("out", [SummaryRow(cohort_id="c1", case_id="a", host="h", status="ok", within_budget=False)])
     assert column(load("out"), "summary", "within_budget") == [False]
     assert column(load("out"), "samples", "cohort_id") == ["c1"]
 

@@ -8,7 +8,18 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from inferlap.store.encoding import from_columns, from_rows
-from inferlap.store.tables import FORMAT_VERSION, TABLES, Counter, Host, Kernel, Metric, Op, Summary, Trial, Turn
+from inferlap.store.tables import (
+    FORMAT_VERSION,
+    TABLES,
+    CounterRow,
+    HostRow,
+    KernelRow,
+    MetricRow,
+    OpRow,
+    SummaryRow,
+    TrialRow,
+    TurnRow,
+)
 
 HOSTILE = ["<img src=x onerror=alert(1)>", "=1+1", "[red]a[/red]", "a|b", "\x1b[2Jx", "</script><b>x", "%{x}{{7*7}}"]
 
@@ -35,7 +46,7 @@ def case(model="net.tflite", latency_us=300.0, threads=1, **columns):
         "source": "measured",
         "format_version": FORMAT_VERSION,
     }
-    return Summary(model=model, threads=threads, latency_us=latency_us, **{**usual, **times, **columns})
+    return SummaryRow(model=model, threads=threads, latency_us=latency_us, **{**usual, **times, **columns})
 
 
 def against(baseline, row, low=0.98, high=1.02):
@@ -55,7 +66,7 @@ def operators(row, count):
         intensity = float(rng.uniform(0.2, 60))
         roof_share = float(rng.uniform(0.05, 0.9))
         flops = int(roof_share * min(60e9, 10e9 * intensity) * share * row.latency_us / 1e6)
-        yield Op(
+        yield OpRow(
             **ids(row),
             op_index=index,
             name=f"{row.model}/block_{index}/Relu6;block_{index}/BatchNorm/FusedBatchNormV3;block_{index}/{kind}",
@@ -83,25 +94,25 @@ def operators(row, count):
         "level_bytes:L2": (512 << 10, "bytes"),
     }
     for name, (value, unit) in figures.items():
-        yield Metric(**ids(row), kind="ops", name=name, value=value, unit=unit)
+        yield MetricRow(**ids(row), kind="ops", name=name, value=value, unit=unit)
 
 
 def extras(row):
-    yield Counter(**ids(row), counter_set="software", event="perf::TASK-CLOCK", value=3e5, unit="ns", wall_ns=3e5)
-    yield Counter(**ids(row), counter_set="software", event="PAPI_FP_OPS", reason="this machine has no PMU")
+    yield CounterRow(**ids(row), counter_set="software", event="perf::TASK-CLOCK", value=3e5, unit="ns", wall_ns=3e5)
+    yield CounterRow(**ids(row), counter_set="software", event="PAPI_FP_OPS", reason="this machine has no PMU")
     for launch, name in enumerate(("conv", "conv", row.model)):
-        yield Kernel(**ids(row), launch=launch, op_index=launch, kernel=name, time_us=40.0, global_size=[64, 8])
-    yield Metric(**ids(row), kind="timing", name="tokens_per_s", value=1234.0, unit="tokens/s")
+        yield KernelRow(**ids(row), launch=launch, op_index=launch, kernel=name, time_us=40.0, global_size=[64, 8])
+    yield MetricRow(**ids(row), kind="timing", name="tokens_per_s", value=1234.0, unit="tokens/s")
 
 
 def timing(row, rounds, turns, per_turn):
     """The rows of the trials and their turns, and the samples' table. Every fifth turn is noisy."""
     rows, trial_ids = [], [f"{row.case_id}-{each}" for each in range(rounds)]
     for number, trial_id in enumerate(trial_ids):
-        rows.append(Trial(**ids(row), trial_id=trial_id, kind="timing", round=number, status="ok"))
+        rows.append(TrialRow(**ids(row), trial_id=trial_id, kind="timing", round=number, status="ok"))
         for turn in range(turns):
             start_ns = (number * turns + turn) * 20_000_000
-            rows.append(Turn(**ids(row), trial_id=trial_id, turn=turn, start_ns=start_ns, quiet=turn % 5 != 0))
+            rows.append(TurnRow(**ids(row), trial_id=trial_id, turn=turn, start_ns=start_ns, quiet=turn % 5 != 0))
     turn = np.tile(np.repeat(np.arange(turns), per_turn), rounds)
     noise = np.random.default_rng(0).lognormal(0, 0.02, len(turn)) * np.where(turn % 5, 1, 1.6)
     columns = {
@@ -120,7 +131,7 @@ def write(folder, cases, *more, ops=0, rounds=0, turns=16, per_turn=4):
     cases = [replace(row, sweep_id=folder.name) for row in cases]
     kinds = {row.host: row.host_kind for row in cases}
     rows = [*cases, *(replace(row, sweep_id=folder.name) for row in more)]
-    rows += [Host(sweep_id=folder.name, host=name, host_kind=kind, cpu_model="Z 3") for name, kind in kinds.items()]
+    rows += [HostRow(sweep_id=folder.name, host=name, host_kind=kind, cpu_model="Z 3") for name, kind in kinds.items()]
     samples = from_rows("samples", [])
     with pq.ParquetWriter(folder / "samples.parquet", samples.schema) as sink:
         for row in (each for each in cases if each.latency_us):

@@ -3,7 +3,7 @@
 from inferlap.report.cases import read_cases
 from inferlap.report.counters import counter_tables
 from inferlap.store.encoding import from_rows
-from inferlap.store.tables import Counter, Op, Summary
+from inferlap.store.tables import CounterRow, OpRow, SummaryRow
 
 COUNTS = {
     "PAPI_SP_OPS": (2100, 50, 2200),
@@ -19,20 +19,20 @@ COUNTS = {
 def tables(*case_ids, by_operator=True):
     rows = {"summary": [], "ops": [], "counters": [], "metrics": []}
     for case in case_ids:
-        rows["summary"].append(Summary(case_id=case, model=case, macs=1000, flops=2060))
+        rows["summary"].append(SummaryRow(case_id=case, model=case, macs=1000, flops=2060))
         rows["ops"] += [
-            Op(case_id=case, op_index=0, name="dense", macs=1000, flops=2000),
-            Op(case_id=case, op_index=1, name="relu", op_type="Relu", macs=0, flops=10, fused_into=0),
-            Op(case_id=case, op_index=2, name="softmax", macs=0, flops=50),
+            OpRow(case_id=case, op_index=0, name="dense", macs=1000, flops=2000),
+            OpRow(case_id=case, op_index=1, name="relu", op_type="Relu", macs=0, flops=10, fused_into=0),
+            OpRow(case_id=case, op_index=2, name="softmax", macs=0, flops=50),
         ]
         rows["counters"] += [
-            Counter(case_id=case, event=event, op_index=index, value=value, wall_ns=9.0)
+            CounterRow(case_id=case, event=event, op_index=index, value=value, wall_ns=9.0)
             for event, values in COUNTS.items()
             for index, value in zip((0, 2, None), values, strict=True)
             if by_operator or index is None
         ]
-        rows["counters"] += [Counter(case_id=case, event=event, reason="No PMU.") for event in ("X", "Y")]
-    rows["counters"].append(Counter(case_id=case_ids[0], event="Z", reason="Dead."))
+        rows["counters"] += [CounterRow(case_id=case, event=event, reason="No PMU.") for event in ("X", "Y")]
+    rows["counters"].append(CounterRow(case_id=case_ids[0], event="Z", reason="Dead."))
     results = {name: from_rows(name, found) for name, found in rows.items()}
     return list(counter_tables(results, read_cases(results)))
 

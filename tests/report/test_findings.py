@@ -10,7 +10,7 @@ from inferlap.report.page.findings import findings
 from inferlap.report.page.history import BY_TIME, histories
 from inferlap.report.page.timeline import read_timelines
 from inferlap.report.profiles import read_profiles
-from inferlap.store.tables import Op
+from inferlap.store.tables import OpRow
 from report.invented import against, case, ids, write
 
 
@@ -58,8 +58,8 @@ def test_a_change_over_time_needs_the_same_case_and_hardware_and_intervals_apart
 
 
 def test_a_partitions_time_is_not_laid_to_one_operator(tmp_path):
-    holder = Op(**ids(case()), op_index=0, op_type="CONV_2D", time_us=300.0)
-    fused = [Op(**ids(case()), op_index=index, op_type="ADD", fused_into=0) for index in (1, 2)]
+    holder = OpRow(**ids(case()), op_index=0, op_type="CONV_2D", time_us=300.0)
+    fused = [OpRow(**ids(case()), op_index=index, op_type="ADD", fused_into=0) for index in (1, 2)]
     words = said(write(tmp_path / "partition", [case()], holder, *fused))
     assert words.count("with 2 operators fused into it, takes 100%") == 2
 

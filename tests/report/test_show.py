@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from inferlap.cli import main
 from inferlap.report.text import plain
-from inferlap.store.tables import Metric, Op, Trial
+from inferlap.store.tables import MetricRow, OpRow, TrialRow
 from report.invented import HOSTILE, against, case, extras, ids, operators, write
 
 NOISY = "noisy: the machine was busy."
@@ -175,7 +175,7 @@ def test_names_stay_text_in_markdown(show, hostile):
 
 def test_operators_are_ranked_and_set_against_the_plain_time(show, sweep):
     output = show(sweep, "--ops", "--top", 2, "--where", "latency_us=300")
-    ops = [op for op in operators(case("small.tflite"), 6) if isinstance(op, Op)]
+    ops = [op for op in operators(case("small.tflite"), 6) if isinstance(op, OpRow)]
     ranked = output.partition("Slowest operators, 2 of 6\n")[2].splitlines()[1:3]
     slowest = sorted(ops, key=lambda op: -op.time_us)[:2]
     assert [int(line.split()[0]) for line in ranked] == [op.op_index for op in slowest]
@@ -186,8 +186,8 @@ def test_operators_are_ranked_and_set_against_the_plain_time(show, sweep):
 
 
 def test_an_operator_past_the_roof_is_explained(show, tmp_path):
-    op = Op(**ids(case()), op_index=0, op_type="Conv", time_us=250.0, roof_share=1.6)
-    peak = Metric(**ids(case()), name="roof_flops_per_s", value=60e9, note="These kernels are old.")
+    op = OpRow(**ids(case()), op_index=0, op_type="Conv", time_us=250.0, roof_share=1.6)
+    peak = MetricRow(**ids(case()), name="roof_flops_per_s", value=60e9, note="These kernels are old.")
     roof = [peak, replace(peak, name="roof_bytes_per_s", note=None)]
     past = show(write(tmp_path / "past", [case()], op, *roof), "--ops")
     under = show(write(tmp_path / "under", [case()], replace(op, roof_share=0.6, bound="compute"), *roof), "--ops")
@@ -196,7 +196,7 @@ def test_an_operator_past_the_roof_is_explained(show, tmp_path):
 
 
 def test_a_fused_step_has_the_macs_of_all_that_its_time_covers(show, tmp_path):
-    host = Op(**ids(case()), op_index=0, op_type="Conv", macs=600, time_us=250.0)
+    host = OpRow(**ids(case()), op_index=0, op_type="Conv", macs=600, time_us=250.0)
     fused = replace(host, op_index=1, op_type="MatMul", macs=40, time_us=None, fused_into=0)
     output = show(write(tmp_path / "fused", [case()], host, fused), "--ops")
     assert line_with(output, "Conv +1")[-1] == "640"
@@ -205,9 +205,9 @@ def test_a_fused_step_has_the_macs_of_all_that_its_time_covers(show, tmp_path):
 
 def test_an_empty_table_says_why_and_an_unknown_operator_makes_a_lower_bound(show, tmp_path):
     off, broken, hookless = case("off"), case("broken"), case("hookless", macs_lower_bound=True)
-    known = Op(**ids(hookless), op_index=0, op_type="CONV_2D", macs=640, reason="the hook does not fit this runtime")
+    known = OpRow(**ids(hookless), op_index=0, op_type="CONV_2D", macs=640, reason="the hook does not fit this runtime")
     more = [known, replace(known, op_index=1, op_type="edgetpu-custom-op", macs=None)]
-    more.append(Trial(**ids(broken), kind="ops", status="timeout", error="it ran for over 120 s"))
+    more.append(TrialRow(**ids(broken), kind="ops", status="timeout", error="it ran for over 120 s"))
     output = show(write(tmp_path / "why", [off, broken, hookless], *more), "--ops")
     reasons = re.findall("No operator times: (.*)", output)
     assert "profile=true" in reasons[0]

@@ -5,7 +5,7 @@ import pytest
 from inferlap import ConfigError
 from inferlap.comparison.operators import changes
 from inferlap.job import Gate
-from inferlap.store.tables import Op
+from inferlap.store.tables import OpRow
 from inferlap.sweep.pairing import pair
 
 pytestmark = pytest.mark.usefixtures("write")
@@ -81,7 +81,7 @@ def test_what_cannot_be_compared(words, said):
 
 
 def profile(scale, **times_us):
-    return [Op(name=name, op_type=name.rstrip("0123456789"), time_us=scale * us) for name, us in times_us.items()]
+    return [OpRow(name=name, op_type=name.rstrip("0123456789"), time_us=scale * us) for name, us in times_us.items()]
 
 
 def test_a_profile_taken_at_a_noisy_moment_blames_only_the_operator_that_changed():

@@ -6,12 +6,12 @@ from itertools import accumulate
 
 from inferlap.graph import Graph, Operator
 from inferlap.job import MemoryLevel
-from inferlap.store.tables import Metric, Op
+from inferlap.store.tables import MetricRow, OpRow
 
 MAIN_MEMORY = "DRAM"
 
 
-def static_rows(graph: Graph, levels: Sequence[MemoryLevel]) -> list[Op]:
+def static_rows(graph: Graph, levels: Sequence[MemoryLevel]) -> list[OpRow]:
     """A row per operator. `levels` are smallest first; with none, the level and the traffic are null."""
     touched = [touched_bytes(graph, [operator]) for operator in graph.operators]
     live, traffic = live_bytes(graph), _dram_bytes(graph, touched, levels)
@@ -19,7 +19,7 @@ def static_rows(graph: Graph, levels: Sequence[MemoryLevel]) -> list[Op]:
     for index, operator in enumerate(graph.operators):
         reads, writes = _per_inference(graph, operator)
         working_set_bytes = None if (sizes := touched[index]) is None else sum(sizes.values())
-        row = Op(
+        row = OpRow(
             op_index=index,
             name=operator.name,
             op_type=operator.op_type,
@@ -37,15 +37,17 @@ def static_rows(graph: Graph, levels: Sequence[MemoryLevel]) -> list[Op]:
     return rows
 
 
-def static_metrics(graph: Graph) -> list[Metric]:
+def static_metrics(graph: Graph) -> list[MetricRow]:
     weight_bytes, steps = _total_bytes(graph, weights(graph)), live_bytes(graph)
     peak = None if None in steps else max(filter(None, steps), default=0)
     unknown = "Some sizes are known only at run time."
     hidden = any(operator.control_flow or operator.macs is None for operator in graph.operators)
     partial = "A lower bound: it leaves out what control flow and operators without a formula hold inside."
     return [
-        Metric(name="weight_bytes", value=weight_bytes, unit="bytes", note=unknown if weight_bytes is None else None),
-        Metric(
+        MetricRow(
+            name="weight_bytes", value=weight_bytes, unit="bytes", note=unknown if weight_bytes is None else None
+        ),
+        MetricRow(
             name="live_peak_bytes",
             value=peak,
             unit="bytes",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from inferlap.analysis.operators import touched_bytes, weights
 from inferlap.graph import Graph, Operator
-from inferlap.store.tables import Op
+from inferlap.store.tables import OpRow
 
 _MAX_SHARE = 1.1
 """The roof is itself measured, so a kernel can pass it a little. Beyond this it did other work than was counted."""
@@ -26,7 +26,7 @@ class Roof:
         return max([self.bytes_per_s, *(rate for size, rate in self.cached if size >= start)])
 
 
-def place(rows: Sequence[Op], graph: Graph, roof: Roof) -> list[Op]:
+def place(rows: Sequence[OpRow], graph: Graph, roof: Roof) -> list[OpRow]:
     """Fills `roof_share` and `bound` where there is a time. Fused operators count with the one that has their time."""
     steps = defaultdict(list)
     for row in rows:
@@ -38,7 +38,7 @@ def place(rows: Sequence[Op], graph: Graph, roof: Roof) -> list[Op]:
     return [row if row.op_index is None else _placed(row, least.get(row.op_index, {})) for row in rows]
 
 
-def _placed(row: Op, least_secs: Mapping[str, float]) -> Op:
+def _placed(row: OpRow, least_secs: Mapping[str, float]) -> OpRow:
     if not least_secs or not row.time_us:
         return row
     bound = max(least_secs, key=least_secs.__getitem__)

@@ -6,13 +6,13 @@ from statistics import NormalDist
 from inferlap.analysis.latency import BLOCKS, MARGIN
 from inferlap.analysis.ratio import Ratio
 from inferlap.analysis.student import ALPHA, critical_value
-from inferlap.store.tables import Summary
+from inferlap.store.tables import SummaryRow
 
 _WIDEST = math.log(1e9)
 """Many comparisons of two rounds each reach past what a float holds. Such an interval says nothing, and is left out."""
 
 
-def unpaired(baseline: Summary, other: Summary, comparisons: int = 1) -> Ratio | None:
+def unpaired(baseline: SummaryRow, other: SummaryRow, comparisons: int = 1) -> Ratio | None:
     """The interval spans the far ends of the two latencies' own. The comparisons share one rate of false alarms."""
     if not (baseline.latency_us and other.latency_us):
         return None
@@ -27,7 +27,7 @@ def unpaired(baseline: Summary, other: Summary, comparisons: int = 1) -> Ratio |
     return Ratio(value, value / math.exp(down), value * math.exp(up))
 
 
-def _reaches(row: Summary, alpha: float) -> tuple[float, float] | None:
+def _reaches(row: SummaryRow, alpha: float) -> tuple[float, float] | None:
     """In logarithms, how far below and above the latency an interval with that error rate ends."""
     if not (row.latency_us and row.latency_low_us and row.latency_high_us):
         return None

@@ -15,7 +15,7 @@ from inferlap import __version__
 from inferlap.benchmark_model.logs import LoggedRun
 from inferlap.benchmark_model.stats import Stats
 from inferlap.job import OPS, TIMING
-from inferlap.store.tables import FORMAT_VERSION, Metric, Op, Row, Summary
+from inferlap.store.tables import FORMAT_VERSION, MetricRow, OpRow, Row, SummaryRow
 
 _BACKENDS = {"tflite": "litert", "tensorflow": "tensorflow", None: None}
 _DEVICE_FLAGS = {
@@ -100,19 +100,19 @@ def rows(logs: Sequence[Sequence[LoggedRun]], labels: Labels, sweep_id: str) -> 
     for case_id, run in dict(each for runs in logs for each in _identified(runs)).items():
         model = labels.model if renames else _model_name(run) or labels.model
         found, cohort_id = _timing(run), uuid.uuid4().hex[:16]
-        details: list[Op | Metric] = [] if run.failed else [*_ops(run), *_metrics(run, found)]
+        details: list[OpRow | MetricRow] = [] if run.failed else [*_ops(run), *_metrics(run, found)]
         summary = _summary(run, found, model, labels.tags)
         for row in (summary, *details):
             yield replace(row, sweep_id=sweep_id, host=labels.host, case_id=case_id, cohort_id=cohort_id)
 
 
-def _summary(run: LoggedRun, found: Timing, model: str | None, tags: Mapping[str, str]) -> Summary:
+def _summary(run: LoggedRun, found: Timing, model: str | None, tags: Mapping[str, str]) -> SummaryRow:
     whole: dict[str, Any] = {
         name: int(run.figures[name])
         for name in ("model_bytes", "model_rss_bytes", "peak_rss_bytes", "flops")
         if name in run.figures
     }
-    row = Summary(
+    row = SummaryRow(
         model=model,
         backend=_BACKENDS[run.tool],
         device=_device(run),
@@ -176,14 +176,16 @@ def _warnings(run: LoggedRun, found: Timing) -> Iterator[str]:
         yield f"ops: The log lists {len(run.nodes)} of {run.node_count} operators."
 
 
-def _ops(run: LoggedRun) -> Iterator[Op]:
+def _ops(run: LoggedRun) -> Iterator[OpRow]:
     for place, node in enumerate(run.nodes):
         # The .tflite tool's memory column is always 0.
         output_bytes = node.memory_bytes if run.tool == "tensorflow" else None
-        yield Op(op_index=place, name=node.name, op_type=node.op_type, time_us=node.time_us, output_bytes=output_bytes)
+        yield OpRow(
+            op_index=place, name=node.name, op_type=node.op_type, time_us=node.time_us, output_bytes=output_bytes
+        )
 
 
-def _metrics(run: LoggedRun, found: Timing) -> Iterator[Metric]:
+def _metrics(run: LoggedRun, found: Timing) -> Iterator[MetricRow]:
     low_us, _, high_us = (found.measured and found.measured.percentiles) or (None, None, None)
     # Without operator rows there is no ops pass, and a later import would not replace that kind's figures.
     profile = OPS if run.nodes else TIMING
@@ -196,4 +198,4 @@ def _metrics(run: LoggedRun, found: Timing) -> Iterator[Metric]:
     ]
     for kind, name, value, unit in figures:
         if value is not None:
-            yield Metric(kind=kind, name=name, value=value, unit=unit)
+            yield MetricRow(kind=kind, name=name, value=value, unit=unit)

@@ -10,17 +10,17 @@ from inferlap.benchmark_model.stats import Stats
 from inferlap.errors import InferlapError
 from inferlap.report.cases import rows_of
 from inferlap.store.reading import Results
-from inferlap.store.tables import Metric, Op, Summary, Trial
+from inferlap.store.tables import MetricRow, OpRow, SummaryRow, TrialRow
 
 _STATS_SUFFIXES = ("first_us", "last_us", "min_us", "max_us", "mean_us", "std_us")
 
 
 @dataclass(frozen=True)
 class Measured:
-    row: Summary
+    row: SummaryRow
     warmup: Stats | None
     plain: Stats
-    ops: Sequence[Op]
+    ops: Sequence[OpRow]
     metrics: Mapping[str, float]
     profile_error: str | None
 
@@ -45,7 +45,7 @@ class Measured:
 
 
 def measured(results: Results, case_id: str) -> Measured:
-    rows = [row for row in rows_of(results["summary"], Summary) if row.case_id == case_id]
+    rows = [row for row in rows_of(results["summary"], SummaryRow) if row.case_id == case_id]
     row = rows[-1]
     if row.status != "ok":
         raise InferlapError(f"Benchmarking failed: {row.error}")
@@ -53,13 +53,13 @@ def measured(results: Results, case_id: str) -> Measured:
     mine = np.asarray(samples["case_id"].to_numpy() == case_id)
     phases, times_us = samples["phase"].to_numpy()[mine], samples["time_ns"].to_numpy()[mine] / 1000
     warmup_us = times_us[phases != "measured"]
-    metrics = rows_of(results["metrics"], Metric)
-    errors = (each.error for each in rows_of(results["trials"], Trial) if each.case_id == case_id and each.error)
+    metrics = rows_of(results["metrics"], MetricRow)
+    errors = (each.error for each in rows_of(results["trials"], TrialRow) if each.case_id == case_id and each.error)
     return Measured(
         row,
         Stats.of(warmup_us) if len(warmup_us) else None,
         Stats.of(times_us[phases == "measured"]),
-        [op for op in rows_of(results["ops"], Op) if op.case_id == case_id],
+        [op for op in rows_of(results["ops"], OpRow) if op.case_id == case_id],
         {each.name: each.value for each in metrics if each.case_id == case_id and each.name and each.value is not None},
         next(errors, None),
     )

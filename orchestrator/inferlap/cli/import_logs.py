@@ -100,7 +100,7 @@ def _store(request: Request, logs: Sequence[Sequence[LoggedRun]]) -> int:
     from inferlap.store.encoding import encode
     from inferlap.store.folder import CONFIG, local_path, new_folder
     from inferlap.store.reading import load
-    from inferlap.store.tables import Host, Summary
+    from inferlap.store.tables import HostRow, SummaryRow
     from inferlap.store.writing import Writer
 
     labels = imported.Labels(request.settings.get("host", UNKNOWN_HOST), request.settings.get("model"), request.tags)
@@ -116,9 +116,9 @@ def _store(request: Request, logs: Sequence[Sequence[LoggedRun]]) -> int:
     with Writer(folder, config) as writer:
         rows = list(imported.rows(logs, labels, writer.sweep_id))
         if labels.host not in load(folder).hosts["host"].to_pylist():
-            rows.append(Host(sweep_id=writer.sweep_id, host=labels.host))
+            rows.append(HostRow(sweep_id=writer.sweep_id, host=labels.host))
         writer.commit(encode(rows))
     print_summary(load(folder))
-    statuses = [row.status for row in rows if isinstance(row, Summary)]
+    statuses = [row.status for row in rows if isinstance(row, SummaryRow)]
     print(f"Imported {len(statuses)} run{'s' * (len(statuses) != 1)} into {folder}", file=sys.stderr)
     return FAILED if "failed" in statuses else OK

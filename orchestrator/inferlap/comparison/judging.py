@@ -8,7 +8,7 @@ from inferlap.analysis.verdict import INCONCLUSIVE, judge
 from inferlap.comparison import operators
 from inferlap.comparison.outcome import Comparison, OperatorChange
 from inferlap.report.cases import Key, key_of
-from inferlap.store.tables import Op, Summary
+from inferlap.store.tables import OpRow, SummaryRow
 
 _STALE = "The results folder holds this case from a plain run, or against another baseline. Give a new out=."
 
@@ -27,10 +27,10 @@ class Judge:
     margin: float
     comparisons: int
     """How many verdicts the command gives: they share the rate of false alarms."""
-    ops: Mapping[Key, list[Op]]
+    ops: Mapping[Key, list[OpRow]]
     names: Mapping[Key, str]
 
-    def compare(self, baseline: Summary, row: Summary, why_unpaired: str | None) -> Comparison:
+    def compare(self, baseline: SummaryRow, row: SummaryRow, why_unpaired: str | None) -> Comparison:
         broken = next((each for each in (baseline, row) if each.status != "ok"), None)
         if broken:
             found = _Finding(INCONCLUSIVE, f"{self.names[key_of(broken)]}: {broken.status}: {broken.error}")
@@ -64,7 +64,7 @@ class Judge:
             operators=self._operators(baseline, row, found),
         )
 
-    def _paired(self, baseline: Summary, row: Summary) -> _Finding:
+    def _paired(self, baseline: SummaryRow, row: SummaryRow) -> _Finding:
         """The node has widened the interval for its looks and for the other comparisons, so any margin may judge it."""
         if row.baseline_id not in (None, baseline.case_id) or (row.ratio is not None and row.verdict is None):
             return _Finding(INCONCLUSIVE, _STALE)
@@ -75,7 +75,7 @@ class Judge:
             reason += f" The timing {row.stop_reason}."
         return _Finding(verdict, reason, row.ratio, row.ratio_low, row.ratio_high)
 
-    def _unpaired(self, baseline: Summary, row: Summary, why: str) -> _Finding:
+    def _unpaired(self, baseline: SummaryRow, row: SummaryRow, why: str) -> _Finding:
         ratio = unpaired(baseline, row, self.comparisons)
         if ratio is None or ratio.low is None:
             reason = f"Unpaired, since {why}, and one side's latency has no useful interval."
@@ -83,7 +83,7 @@ class Judge:
         verdict, reason = judge(ratio.low, ratio.high, self.margin)
         return _Finding(verdict, f"Unpaired, since {why}. {reason}", ratio.value, ratio.low, ratio.high)
 
-    def _operators(self, baseline: Summary, row: Summary, found: _Finding) -> tuple[OperatorChange, ...]:
+    def _operators(self, baseline: SummaryRow, row: SummaryRow, found: _Finding) -> tuple[OperatorChange, ...]:
         if not (found.ratio and found.low and found.high and baseline.latency_us) or found.low <= 1 <= found.high:
             return ()
         before, after = (self.ops.get(key_of(each), []) for each in (baseline, row))

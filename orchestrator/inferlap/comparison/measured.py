@@ -15,10 +15,10 @@ def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str])
 
     from inferlap.comparison.judging import Judge
     from inferlap.report.cases import by_case, grouped, key_of, rows_of
-    from inferlap.store.tables import Op, Summary
+    from inferlap.store.tables import OpRow, SummaryRow
 
     planned = {case.case_id: case for case in pairing.plan.cases}
-    wanted = (row for row in rows_of(results["summary"], Summary) if row.case_id in planned)
+    wanted = (row for row in rows_of(results["summary"], SummaryRow) if row.case_id in planned)
     rows = grouped(wanted, lambda row: row.case_id or "")
     names = {
         key_of(row): _name(planned[case_id]) + (f" host={row.host}" if len(found) > 1 else "")
@@ -26,7 +26,7 @@ def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str])
         for row in found
     }
     count = sum(len(rows[each.candidate.case_id]) for each in pairing.pairs)
-    judge = Judge(pairing.plan.gate.margin, count, by_case(results["ops"], Op), names)
+    judge = Judge(pairing.plan.gate.margin, count, by_case(results["ops"], OpRow), names)
     comparisons = []
     for each in pairing.pairs:
         baselines = rows[each.baseline.case_id]

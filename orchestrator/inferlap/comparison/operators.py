@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from inferlap.comparison.outcome import OperatorChange
-from inferlap.store.tables import Op
+from inferlap.store.tables import OpRow
 
 _MOST = 5
 _LEAST_SHARE = 0.05
@@ -12,7 +12,9 @@ _LEAST_SHARE = 0.05
 _Shares = Mapping[tuple[str | None, str], float]
 
 
-def changes(baseline: Sequence[Op], candidate: Sequence[Op], baseline_us: float, ratio: float) -> list[OperatorChange]:
+def changes(
+    baseline: Sequence[OpRow], candidate: Sequence[OpRow], baseline_us: float, ratio: float
+) -> list[OperatorChange]:
     """The largest changes in the ratio's direction, then the operators of one side alone that offset them.
 
     The two profiles were not taken together, so only each operator's share of its own profile is trusted. The shares
@@ -39,7 +41,7 @@ def changes(baseline: Sequence[Op], candidate: Sequence[Op], baseline_us: float,
     return causes[:_MOST] + replaced[:_MOST]
 
 
-def _shares(ops: Sequence[Op], by_name: bool) -> _Shares:
+def _shares(ops: Sequence[OpRow], by_name: bool) -> _Shares:
     total_us = sum(op.time_us or 0 for op in ops)
     shares: dict[tuple[str | None, str], float] = {}
     for op in ops:

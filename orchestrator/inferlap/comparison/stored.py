@@ -10,7 +10,7 @@ from inferlap.comparison.outcome import Outcome
 from inferlap.errors import ConfigError
 from inferlap.report.cases import Case, by_case, grouped, read_cases
 from inferlap.store.reading import load
-from inferlap.store.tables import Op
+from inferlap.store.tables import OpRow
 from inferlap.sweep.cases import PASS_SETTINGS
 
 _INCIDENTAL = ("model.sha256", "protocol.timeout_secs", "protocol.build_timeout_secs", *PASS_SETTINGS)
@@ -37,7 +37,7 @@ def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool
                 f"{before} was measured on {_host(baseline)} and {after} on {_host(case)}, so a ratio would compare "
                 "the machines too. If that is what you want, add --unlike-hosts."
             )
-    ops = by_case(results[0]["ops"], Op) | by_case(results[1]["ops"], Op)
+    ops = by_case(results[0]["ops"], OpRow) | by_case(results[1]["ops"], OpRow)
     judge = Judge(margin, len(pairs), ops, names)
     comparisons = [judge.compare(baseline.row, case.row, _why_unpaired(baseline, case)) for baseline, case in pairs]
     used = {case.key for each in pairs for case in each}

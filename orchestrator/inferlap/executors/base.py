@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from inferlap.job import Case, Cohort
-from inferlap.store.tables import Host
+from inferlap.store.tables import HostRow
 from inferlap.worker.events import CaseFailed, Progress
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def one_per_need(cases: Iterable[Case]) -> list[Case]:
 class Worker:
     """A node's measuring slot. One that is lost and comes back is a new worker."""
 
-    host: Host
+    host: HostRow
     labels: Mapping[str, str]
     refusals: Mapping[str, str]
     """Why it cannot run a case, by the case's `needs`."""

@@ -13,7 +13,7 @@ from inferlap.report.text import counted
 from inferlap.store.attempts import Attempt
 from inferlap.store.encoding import Commit, encode
 from inferlap.store.reading import Results
-from inferlap.store.tables import Host
+from inferlap.store.tables import HostRow
 from inferlap.store.writing import Writer
 from inferlap.worker import machine
 from inferlap.worker.events import CaseFailed, Progress
@@ -172,10 +172,10 @@ class Scheduler:
             return f"No node has the labels asked for. Start one with `inferlap node {labels}`, and use executor=ray."
         return "The cluster has no node that can measure. Start one with `inferlap node`."
 
-    def _fail(self, job: Job, host: Host, error: str) -> None:
+    def _fail(self, job: Job, host: HostRow, error: str) -> None:
         self._settle(job, host, "failed", {case.case_id: error for case in job.cases})
 
-    def _settle(self, job: Job, host: Host, status: str, errors: Mapping[str, str]) -> None:
+    def _settle(self, job: Job, host: HostRow, status: str, errors: Mapping[str, str]) -> None:
         """Gives its cases rows without a measurement. One that is timed already keeps its row, and lacks a pass."""
         sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
         for case in job.cases:

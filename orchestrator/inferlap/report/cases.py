@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from inferlap.report.grid import labelled
-from inferlap.store.tables import CaseRow, Row, Summary
+from inferlap.store.tables import CaseRow, Row, SummaryRow
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -20,7 +20,7 @@ Name = TypeVar("Name")
 AnyRow = TypeVar("AnyRow", bound=Row)
 AnyCaseRow = TypeVar("AnyCaseRow", bound=CaseRow)
 
-COLUMNS = dict.fromkeys(each.name for each in fields(Summary)).keys()
+COLUMNS = dict.fromkeys(each.name for each in fields(SummaryRow)).keys()
 _ALWAYS_TOLD = ("backend", "device", "threads")
 _MEASURED = ("model.", "backend.", "env.", "cores", "seed", "protocol.loop")
 
@@ -58,7 +58,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Name]) -> dict[Name, li
 
 @dataclass(frozen=True)
 class Case:
-    row: Summary
+    row: SummaryRow
 
     @property
     def key(self) -> Key:
@@ -130,7 +130,7 @@ def narrowed(table: "pa.Table", cases: Sequence[Case], **equal: str) -> "pa.Tabl
 
 
 def read_cases(results: Tables) -> Cases:
-    cases = [Case(row) for row in rows_of(results["summary"], Summary)]
+    cases = [Case(row) for row in rows_of(results["summary"], SummaryRow)]
     return Cases(cases, {case.key: case for case in cases}, naming_keys(cases, _any_keys))
 
 

@@ -9,7 +9,7 @@ from inferlap.job import COUNTERS
 from inferlap.report.cases import Case, Cases, Tables, by_case
 from inferlap.report.grid import Grid
 from inferlap.report.text import Figure, amount, number
-from inferlap.store.tables import Counter, Metric, Op
+from inferlap.store.tables import CounterRow, MetricRow, OpRow
 
 _LEGEND = (
     "Counts are per inference, over all threads, less the cost of reading them. Sum adds the operators; Total is the "
@@ -36,17 +36,17 @@ class _Column:
 
 @dataclass(frozen=True)
 class _Counted:
-    whole: Counter
+    whole: CounterRow
     column: _Column
 
 
 def counter_tables(results: Tables, cases: Cases) -> Iterator[Grid]:
     """A table per case, and then each reason once."""
-    counters = by_case(results["counters"], Counter)
+    counters = by_case(results["counters"], CounterRow)
     shown = [case for case in cases.shown if case.key in counters]
     if not shown:
         return
-    ops, metrics = by_case(results["ops"], Op), by_case(results["metrics"], Metric)
+    ops, metrics = by_case(results["ops"], OpRow), by_case(results["metrics"], MetricRow)
     remarks: dict[str, list[str]] = {}
     for case in shown:
         own_ops = sorted(ops.get(case.key, []), key=lambda op: op.op_index or 0)
@@ -58,7 +58,9 @@ def counter_tables(results: Tables, cases: Cases) -> Iterator[Grid]:
     yield Grid(notes=[_LEGEND, *notes])
 
 
-def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], metrics: Sequence[Metric]) -> Grid:
+def _grid(
+    title: str, case: Case, rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence[MetricRow]
+) -> Grid:
     sets = _by_set(rows)
     measured = [each.column for events in sets for each in events.values()]
     derived = [
@@ -92,13 +94,13 @@ def _grid(title: str, case: Case, rows: Sequence[Counter], ops: Sequence[Op], me
     )
 
 
-def _operator_row(op: Op, columns: Sequence[_Column], measured: Sequence[_Column]) -> list[str]:
+def _operator_row(op: OpRow, columns: Sequence[_Column], measured: Sequence[_Column]) -> list[str]:
     figures = [column.show(column.operators.get(op.op_index or 0)) for column in columns]
     fused = f" (in #{op.fused_into})" if any(op.fused_into in column.operators for column in measured) else ""
     return [number(op.op_index), op.name or "", (op.op_type or "") + fused, *figures]
 
 
-def _by_set(rows: Sequence[Counter]) -> list[dict[str, _Counted]]:
+def _by_set(rows: Sequence[CounterRow]) -> list[dict[str, _Counted]]:
     """Each set's events that have a value."""
     values: dict[tuple[str | None, str | None], dict[int | None, float | None]] = {}
     for row in rows:
@@ -127,16 +129,16 @@ def _ratio(ratio: Ratio, above: _Column, below: _Column) -> _Column:
     return _Column(ratio.name, known, divided(above.sum, below.sum), divided(above.total, below.total))
 
 
-def _dram(metrics: Sequence[Metric]) -> list[Metric]:
+def _dram(metrics: Sequence[MetricRow]) -> list[MetricRow]:
     return [metric for metric in metrics if metric.value is not None and (metric.name or "").startswith("dram_")]
 
 
-def _traffic(metric: Metric) -> str:
+def _traffic(metric: MetricRow) -> str:
     bound = "at least " if (metric.note or "").startswith(LOWER_BOUND) else ""
     return f"{metric.name}: {bound}{amount(metric.value, metric.unit)}"
 
 
-def _remarks(rows: Sequence[Counter], ops: Sequence[Op], metrics: Sequence[Metric]) -> Iterator[str]:
+def _remarks(rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence[MetricRow]) -> Iterator[str]:
     yield from _grouped((row.event, row.reason) for row in rows if row.op_index is None)
     measured = (each.column for events in _by_set(rows) for each in events.values())
     yield from _grouped((column.header, _DISTURBED) for column in measured if _is_disturbed(column))

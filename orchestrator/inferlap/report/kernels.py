@@ -7,10 +7,10 @@ from inferlap.report import text
 from inferlap.report.cases import grouped
 from inferlap.report.grid import Grid
 from inferlap.report.profiles import time_of
-from inferlap.store.tables import Kernel
+from inferlap.store.tables import KernelRow
 
 
-def kernel_grid(title: str, launches: Sequence[Kernel], top: int | None = None) -> Grid:
+def kernel_grid(title: str, launches: Sequence[KernelRow], top: int | None = None) -> Grid:
     """A row for each kernel and work size, the costliest first."""
     groups = grouped(
         launches, lambda each: (each.kernel or "", _sizes(each.global_size), _sizes(each.local_size) or "auto")
@@ -34,7 +34,7 @@ def kernel_grid(title: str, launches: Sequence[Kernel], top: int | None = None) 
     return Grid(title, [*headers, *(["op"] if with_operators else [])], rows, tail=with_operators, notes=notes)
 
 
-def _figures(group: Sequence[Kernel], whole_us: float) -> list[str]:
+def _figures(group: Sequence[KernelRow], whole_us: float) -> list[str]:
     total = time_of(group)
     return [
         text.number(len(group)),
@@ -54,5 +54,5 @@ def _sizes(sizes: Sequence[int] | None) -> str:
     return "×".join(map(str, sizes or ()))
 
 
-def _operators(group: Sequence[Kernel]) -> str:
+def _operators(group: Sequence[KernelRow]) -> str:
     return " ".join(map(str, sorted({each.op_index for each in group if each.op_index is not None})))

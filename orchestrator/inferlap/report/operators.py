@@ -7,7 +7,7 @@ from inferlap.report import text
 from inferlap.report.grid import Grid
 from inferlap.report.kernels import kernel_grid
 from inferlap.report.profiles import LEVEL_PREFIX, Profile, macs_of, time_of
-from inferlap.store.tables import Metric, Op
+from inferlap.store.tables import MetricRow, OpRow
 
 _NAME_LENGTH = 64
 
@@ -31,7 +31,7 @@ def operator_grids(profile: Profile, top: int | None) -> Iterator[Grid]:
         yield Grid("Other figures", ["figure", "value", "note"], rows, tail=True).without_empty_columns()
 
 
-def _told_in_words(metric: Metric) -> bool:
+def _told_in_words(metric: MetricRow) -> bool:
     return metric.value is not None and (metric.name or "").startswith(("ops_", "roof_", LEVEL_PREFIX))
 
 
@@ -88,13 +88,13 @@ def _sum_note(profile: Profile) -> str:
     return f"{note}: {ratio} the plain time of {text.duration(plain_us)}, from the same process."
 
 
-def _untimed_notes(ops: Sequence[Op]) -> Iterator[str]:
+def _untimed_notes(ops: Sequence[OpRow]) -> Iterator[str]:
     reasons = Counter(op.reason for op in ops if op.time_us is None and op.fused_into is None and op.reason)
     for reason, count in reasons.items():
         yield f"{text.counted(count, 'operator')} without a time: {reason}"
 
 
-def _totals(profile: Profile, ops: Sequence[Op]) -> list[str]:
+def _totals(profile: Profile, ops: Sequence[OpRow]) -> list[str]:
     time_us, macs = time_of(ops), macs_of(ops)
     partial = macs is not None and any(op.macs is None for op in ops) and profile.case.row.macs_lower_bound
     return [
@@ -135,7 +135,7 @@ def _by_place(profile: Profile) -> Grid:
 
 
 def _memory(profile: Profile, top: int | None) -> Grid:
-    def held(op: Op) -> int:
+    def held(op: OpRow) -> int:
         return (op.live_bytes or 0) + (op.weight_bytes or 0) + (op.scratch_bytes or 0)
 
     shown = sorted(profile.ops, key=held, reverse=True)[:top]

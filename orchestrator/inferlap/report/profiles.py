@@ -6,7 +6,7 @@ from functools import cached_property
 
 from inferlap.job import OPS
 from inferlap.report.cases import Case, Tables, by_case, grouped, narrowed
-from inferlap.store.tables import Kernel, Metric, Op, Trial
+from inferlap.store.tables import KernelRow, MetricRow, OpRow, TrialRow
 
 LEVEL_PREFIX = "level_bytes:"
 
@@ -14,11 +14,11 @@ LEVEL_PREFIX = "level_bytes:"
 @dataclass(frozen=True)
 class Profile:
     case: Case
-    ops: Sequence[Op]
+    ops: Sequence[OpRow]
     """In the model's order."""
-    kernels: Sequence[Kernel]
-    metrics: Sequence[Metric]
-    ops_trials: Sequence[Trial]
+    kernels: Sequence[KernelRow]
+    metrics: Sequence[MetricRow]
+    ops_trials: Sequence[TrialRow]
 
     def metric(self, name: str) -> float | None:
         return next((each.value for each in self.metrics if each.name == name), None)
@@ -28,21 +28,21 @@ class Profile:
         return [each.note for each in self.metrics if each.name == "roof_flops_per_s" and each.note]
 
     @cached_property
-    def slowest(self) -> list[Op]:
+    def slowest(self) -> list[OpRow]:
         """The operators that have a time of their own."""
         return sorted((op for op in self.ops if op.time_us is not None), key=lambda op: -(op.time_us or 0))
 
-    def step_of(self, op: Op) -> list[Op]:
+    def step_of(self, op: OpRow) -> list[OpRow]:
         """All that the operator's time covers: itself, and those that were fused into it."""
         return [op, *self._fused.get(op.op_index, ())]
 
-    def type_of(self, op: Op) -> str:
+    def type_of(self, op: OpRow) -> str:
         """Such as `Conv +2`, where its time covers two more operators."""
         more = len(self.step_of(op)) - 1
         return f"{op.op_type} +{more}" if more else op.op_type or ""
 
     @cached_property
-    def _fused(self) -> dict[int | None, list[Op]]:
+    def _fused(self) -> dict[int | None, list[OpRow]]:
         return grouped((op for op in self.ops if op.fused_into is not None), lambda op: op.fused_into)
 
     @cached_property
@@ -53,7 +53,7 @@ class Profile:
         return time_us / self.sum_us if time_us is not None and self.sum_us else None
 
     @cached_property
-    def by_type(self) -> dict[str, list[Op]]:
+    def by_type(self) -> dict[str, list[OpRow]]:
         """The costliest type first: by time, then by work."""
         groups = grouped(self.ops, lambda op: op.op_type or "")
         return dict(sorted(groups.items(), key=lambda each: (-(time_of(each[1]) or 0), -(macs_of(each[1]) or 0))))
@@ -68,20 +68,23 @@ class Profile:
         return dict(sorted(sizes, key=lambda each: each[1]))
 
 
-def time_of(ops: Iterable[Op | Kernel]) -> float | None:
+def time_of(ops: Iterable[OpRow | KernelRow]) -> float | None:
     times_us = [op.time_us for op in ops if op.time_us is not None]
     return sum(times_us) if times_us else None
 
 
-def macs_of(ops: Sequence[Op]) -> int | None:
+def macs_of(ops: Sequence[OpRow]) -> int | None:
     counts = [op.macs for op in ops if op.macs is not None]
     return sum(counts) if counts else None
 
 
 def read_profiles(results: Tables, cases: Sequence[Case]) -> list[Profile]:
-    ops, kernels = by_case(narrowed(results["ops"], cases), Op), by_case(narrowed(results["kernels"], cases), Kernel)
-    metrics = by_case(narrowed(results["metrics"], cases), Metric)
-    trials = by_case(narrowed(results["trials"], cases, kind=OPS), Trial)
+    ops, kernels = (
+        by_case(narrowed(results["ops"], cases), OpRow),
+        by_case(narrowed(results["kernels"], cases), KernelRow),
+    )
+    metrics = by_case(narrowed(results["metrics"], cases), MetricRow)
+    trials = by_case(narrowed(results["trials"], cases, kind=OPS), TrialRow)
     return [
         Profile(
             case,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from inferlap.report import text
 from inferlap.report.cases import Case, Cases, Key
 from inferlap.report.grid import Grid
-from inferlap.store.tables import Summary
+from inferlap.store.tables import SummaryRow
 
 _FIGURES = ("latency", "95% CI", "p50", "p99", "ratio", "95% CI", "memory")
 _BASE = "base"
@@ -56,7 +56,7 @@ def is_base(case: Case) -> bool:
     return case.row.ratio is None or case.row.baseline_id in (None, case.row.case_id)
 
 
-def remarks(row: Summary) -> Iterator[str]:
+def remarks(row: SummaryRow) -> Iterator[str]:
     if row.error:
         yield f"{row.status}: {row.error}"
     if row.within_budget is False and (broken := broken_limits(row)):
@@ -64,13 +64,13 @@ def remarks(row: Summary) -> Iterator[str]:
     yield from row.warnings or ()
 
 
-def broken_limits(row: Summary) -> str:
+def broken_limits(row: SummaryRow) -> str:
     limits = json.loads(row.budget or "{}").items()
     over = (f"{name} is above {limit:,.12g}" for name, limit in limits if (getattr(row, name, None) or 0) > limit)
     return ", ".join(over)
 
 
-def _figures(row: Summary, is_baseline: bool) -> list[str]:
+def _figures(row: SummaryRow, is_baseline: bool) -> list[str]:
     paired = row.baseline_id != row.case_id
     return [
         text.duration(row.latency_us),
@@ -97,7 +97,7 @@ def _far_baselines(cases: Cases, baselines: set[Key]) -> Iterator[list[str]]:
         yield [] if is_clear else [f"the ratio is against {cases.baseline_name(case)}"]
 
 
-def _flags(row: Summary) -> list[str]:
+def _flags(row: SummaryRow) -> list[str]:
     raised = {
         "WRONG OUTPUT": row.outputs_match is False,
         "OVER BUDGET": row.within_budget is False and row.status == "ok",
@@ -106,7 +106,7 @@ def _flags(row: Summary) -> list[str]:
     return [flag for flag, is_raised in raised.items() if is_raised]
 
 
-def _status(row: Summary, marks: Sequence[int]) -> str:
+def _status(row: SummaryRow, marks: Sequence[int]) -> str:
     notes = [f"[{','.join(map(str, marks))}]"] if marks else []
     return " ".join([row.status or "", *_flags(row), *notes])
 

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from inferlap.report import text
 from inferlap.report.cases import Cases, Key, Tables, by_case
 from inferlap.report.grid import Grid
-from inferlap.store.tables import Counter
+from inferlap.store.tables import CounterRow
 
 
-def whole_counts(results: Tables, cases: Cases) -> dict[Key, list[Counter]]:
+def whole_counts(results: Tables, cases: Cases) -> dict[Key, list[CounterRow]]:
     """For each shown case that has any."""
     if not (table := results["counters"]).num_rows:
         return {}
-    found = by_case(table.filter(table["op_index"].is_null()), Counter)
+    found = by_case(table.filter(table["op_index"].is_null()), CounterRow)
     return {case.key: found[case.key] for case in cases.shown if case.key in found}
 
 
-def totals_grid(cases: Cases, whole: Mapping[Key, Sequence[Counter]]) -> Grid:
+def totals_grid(cases: Cases, whole: Mapping[Key, Sequence[CounterRow]]) -> Grid:
     counts = [each for found in whole.values() for each in found]
     events = list(dict.fromkeys(each.event or "" for each in counts if each.value is not None))
     rows = []

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from inferlap import plugins
 from inferlap.job import ALL_THREADS, DEVICES, Execution, Gate, Loop, Protocol
-from inferlap.store.tables import Summary
+from inferlap.store.tables import SummaryRow
 
 AUTO = "auto"
 GROUPS = {"model": "path", "backend": "name", "device": "name", "protocol": "name", "executor": "name"}
@@ -115,7 +115,7 @@ _PROTOCOL = {
     "warmup_min_secs": (Amount, "For `tflite`: the least warm-up time."),
     "run_delay_secs": (Amount, "For `tflite` and `tensorflow`: a pause after each run."),
 }
-BUDGET_COLUMNS = tuple(each.name for each in fields(Summary) if get_args(each.type)[0] in (int, float))
+BUDGET_COLUMNS = tuple(each.name for each in fields(SummaryRow) if get_args(each.type)[0] in (int, float))
 
 KEYS = (
     Key("model", Name, "A file, folder, glob, `hf://owner/repo/file`, built-in, `conf/model` entry or mapping."),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from inferlap import __version__
 from inferlap.report import text
 from inferlap.report.cases import grouped
-from inferlap.store.tables import FORMAT_VERSION, Kernel, Metric, Row, Summary
+from inferlap.store.tables import FORMAT_VERSION, KernelRow, MetricRow, Row, SummaryRow
 from inferlap.tracing.recording import Recording
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ def copy_totals(copies: Sequence["Command"]) -> list[CopyTotal]:
     ]
 
 
-def launches(commands: Sequence["Command"]) -> list[Kernel]:
+def launches(commands: Sequence["Command"]) -> list[KernelRow]:
     return [
-        Kernel(
+        KernelRow(
             launch=place,
             kernel=each.name,
             time_us=each.time_us,
@@ -54,7 +54,7 @@ def launches(commands: Sequence["Command"]) -> list[Kernel]:
 def stored_rows(recording: Recording, sweep_id: str) -> Iterator[Row]:
     """The whole trace is one case. It has no latency: nothing tells where an inference begins."""
     trace, error = recording.trace, recording.failure or recording.why_untimed
-    summary = Summary(
+    summary = SummaryRow(
         model=text.plain(recording.name),
         backend="trace",
         device="opencl",
@@ -68,7 +68,7 @@ def stored_rows(recording: Recording, sweep_id: str) -> Iterator[Row]:
         warnings=[],
     )
     metrics = [
-        Metric(name=f"copy_{total.kind}_{suffix}", value=value, unit=unit, note="over the whole program")
+        MetricRow(name=f"copy_{total.kind}_{suffix}", value=value, unit=unit, note="over the whole program")
         for total in copy_totals(trace.copies)
         for suffix, value, unit in (("bytes", total.size_bytes, "bytes"), ("us", total.time_us, "us"))
         if value is not None

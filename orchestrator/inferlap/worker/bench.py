@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from inferlap.graph import Graph
 from inferlap.job import Case
-from inferlap.store.tables import CaseRow, Host
+from inferlap.store.tables import CaseRow, HostRow
 from inferlap.worker.machine import Climate
 from inferlap.worker.process import Process, Server
 from inferlap.worker.reference import Floor
@@ -65,7 +65,7 @@ class Trial(Generic[AnyRunner]):
 @dataclass
 class Bench:
     case: Case
-    host: Host
+    host: HostRow
     order: Order
     """Holds the backend, its `Setup`, and the cores."""
     server: Server

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from inferlap.analysis.operators import uncounted_types
-from inferlap.store.tables import Summary
+from inferlap.store.tables import SummaryRow
 from inferlap.worker import machine
 from inferlap.worker.machine import Climate
 from inferlap.worker.series import Series
@@ -11,7 +11,7 @@ from inferlap.worker.series import Series
 _DRIFT = 1.10
 
 
-def of(series: Series, row: Summary, climate_before: Climate) -> dict[str, str]:
+def of(series: Series, row: SummaryRow, climate_before: Climate) -> dict[str, str]:
     trial = series.trials[0]
     assert trial.loaded and trial.finished
     return {
@@ -24,7 +24,7 @@ def of(series: Series, row: Summary, climate_before: Climate) -> dict[str, str]:
     }
 
 
-def _of_timing(series: Series, row: Summary) -> Iterator[tuple[str, str]]:
+def _of_timing(series: Series, row: SummaryRow) -> Iterator[tuple[str, str]]:
     case = series.bench.case
     if row.estimate == "all" and series.on_own_cores:
         yield "noisy", "Too few turns were quiet, so the latency is over all turns, and its interval is wider."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from inferlap.job import BASELINE, COUNTERS, OPS, TIMING, Case, Cohort
 from inferlap.store.encoding import Commit
-from inferlap.store.tables import Host, Summary
+from inferlap.store.tables import HostRow, SummaryRow
 from inferlap.worker import cautions, crowding, locks, machine, pairing, summary
 from inferlap.worker.bench import Bench, Found
 from inferlap.worker.events import CaseFailed, Notify, Progress
@@ -22,7 +22,7 @@ _TIMING_SHARE = 0.85
 
 
 class Measurement:
-    def __init__(self, cohort: Cohort, sweep_id: str, host: Host, preparer: Preparer, notify: Notify) -> None:
+    def __init__(self, cohort: Cohort, sweep_id: str, host: HostRow, preparer: Preparer, notify: Notify) -> None:
         self._cohort = cohort
         self._preparer = preparer
         self._notify = notify
@@ -60,7 +60,7 @@ class Measurement:
             self._records.add_summary(case, self._row(case, fault))
         return None
 
-    def _row(self, case: Case, fault: Fault | None) -> Summary:
+    def _row(self, case: Case, fault: Fault | None) -> SummaryRow:
         status, error = (fault.status, fault.error) if fault else ("ok", None)
         return summary.unmeasured(case, self._records.sweep_id, self._records.host, status, error)
 
@@ -121,7 +121,7 @@ class Measurement:
 
     def _timed_row(
         self, series: Series, timing: Timing, paired: bool, climate: Climate
-    ) -> tuple[Summary, dict[str, str]]:
+    ) -> tuple[SummaryRow, dict[str, str]]:
         """The case's row, and the warnings that its timing gives."""
         row = summary.with_graph(self._row(series.bench.case, series.fault), series)
         if series.fault:

@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 
 from inferlap import __version__, plugins
-from inferlap.store.tables import Host
+from inferlap.store.tables import HostRow
 from inferlap.worker import topology
 from inferlap.worker.topology import SYSFS, read_text
 
 
-def describe(labels: Mapping[str, str] | None = None, name: str | None = None) -> Host:
+def describe(labels: Mapping[str, str] | None = None, name: str | None = None) -> HostRow:
     cores = topology.usable_cores()
     (fastest,), _ = topology.choose(cores, "auto", 1)
     folder = SYSFS / f"cpu{fastest}"
@@ -25,7 +25,7 @@ def describe(labels: Mapping[str, str] | None = None, name: str | None = None) -
     memory_bytes = psutil.virtual_memory().total
     gpus = _gpus()
     hardware = [_cpu_model(info), platform.machine(), f"{psutil.cpu_count()} CPUs", f"{memory_bytes / 2**30:.0f} GiB"]
-    return Host(
+    return HostRow(
         host=name or socket.gethostname(),
         host_kind=", ".join([*hardware, *gpus]),
         cpu_model=_cpu_model(info),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from inferlap.analysis import verdict
 from inferlap.job import Case, Gate
-from inferlap.store.tables import Summary
+from inferlap.store.tables import SummaryRow
 from inferlap.worker.series import Series
 from inferlap.worker.timing import Timing
 from inferlap.worker.trial import outputs
@@ -18,7 +18,7 @@ def same_model(one: Case, other: Case) -> bool:
     return a.bundle.sha256 == b.bundle.sha256 or (a.name == b.name and a.format != b.format)
 
 
-def with_ratio(row: Summary, series: Series, timing: Timing, gate: Gate | None) -> Summary:
+def with_ratio(row: SummaryRow, series: Series, timing: Timing, gate: Gate | None) -> SummaryRow:
     baseline = timing.series[0]
     if series is baseline:
         return replace(row, baseline_id=row.case_id, ratio=1.0, ratio_low=1.0, ratio_high=1.0)
@@ -35,7 +35,7 @@ def with_ratio(row: Summary, series: Series, timing: Timing, gate: Gate | None) 
     return replace(row, verdict=found, verdict_reason=reason)
 
 
-def with_outputs(row: Summary, series: Series, timing: Timing) -> tuple[Summary, dict[str, str]]:
+def with_outputs(row: SummaryRow, series: Series, timing: Timing) -> tuple[SummaryRow, dict[str, str]]:
     """Against the baseline. Where that is another model or failed, against the first case of the same model."""
     if series.answer and series is timing.series[0]:
         return replace(row, output_error=0.0), {}

@@ -13,7 +13,7 @@ from inferlap.cache import cache_folder
 from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import Graph
 from inferlap.job import Case
-from inferlap.store.tables import Host
+from inferlap.store.tables import HostRow
 from inferlap.worker import fitting
 from inferlap.worker.bench import Bench
 from inferlap.worker.events import Notify, Progress
@@ -29,7 +29,7 @@ _KEPT_GRAPHS = 32
 
 
 class Preparer:
-    def __init__(self, host: Host, cores: Sequence[Core], servers: Servers) -> None:
+    def __init__(self, host: HostRow, cores: Sequence[Core], servers: Servers) -> None:
         self.servers = servers
         self._host = host
         self._cores = cores

@@ -13,14 +13,14 @@ import pyarrow as pa
 from inferlap.job import TIMING, Case
 from inferlap.store import encoding, tables
 from inferlap.store.encoding import Commit
-from inferlap.store.tables import CaseRow, Host, Row, Summary
+from inferlap.store.tables import CaseRow, HostRow, Row, SummaryRow
 from inferlap.worker.bench import Trial
 from inferlap.worker.series import Series
 from inferlap.worker.trial.channel import Fault
 
 
 class Records:
-    def __init__(self, sweep_id: str, host: Host) -> None:
+    def __init__(self, sweep_id: str, host: HostRow) -> None:
         self.sweep_id = sweep_id
         self.host = host
         self._rows: list[Row] = [replace(host, sweep_id=sweep_id)]
@@ -39,14 +39,14 @@ class Records:
     def on_board(self, case: Case, board: str) -> None:
         """The case's rows name that board as their host."""
         if board not in self._boards.values():
-            self._rows.append(Host(sweep_id=self.sweep_id, host=board, host_kind=_board_kind(board)))
+            self._rows.append(HostRow(sweep_id=self.sweep_id, host=board, host_kind=_board_kind(board)))
         self._boards[case.case_id] = board
 
     def add(self, case: Case, rows: Iterable[CaseRow]) -> None:
         ids = self._ids(case)
         self._rows += (replace(row, **ids) for row in rows)
 
-    def add_summary(self, case: Case, row: Summary) -> None:
+    def add_summary(self, case: Case, row: SummaryRow) -> None:
         board = self._boards.get(case.case_id)
         kind = _board_kind(board) if board else row.host_kind
         self.add(case, [replace(row, started_at=self._started_at, host_kind=kind)])
@@ -77,10 +77,10 @@ class Records:
         host = self._boards.get(case.case_id, self.host.host)
         return {"sweep_id": self.sweep_id, "host": host, "case_id": case.case_id, "cohort_id": self._cohort_id}
 
-    def _turn_rows(self, trial_id: str, trial: Trial[Any], series: Series) -> Iterable[tables.Turn]:
+    def _turn_rows(self, trial_id: str, trial: Trial[Any], series: Series) -> Iterable[tables.TurnRow]:
         floor_ns = series.bench.floor.ns
         for turn, taken in enumerate(trial.turns):
-            yield tables.Turn(
+            yield tables.TurnRow(
                 trial_id=trial_id,
                 turn=turn,
                 start_ns=taken.timed.began_ns - self._began_ns,
@@ -115,8 +115,8 @@ def _board_kind(board: str) -> str:
     return f"remote board {board}"
 
 
-def _trial_row(trial: Trial[Any]) -> tables.Trial:
-    row = tables.Trial(
+def _trial_row(trial: Trial[Any]) -> tables.TrialRow:
+    row = tables.TrialRow(
         kind=trial.kind,
         counter_set=trial.counter_set,
         round=trial.round,

@@ -11,13 +11,13 @@ import numpy as np
 from inferlap import __version__
 from inferlap.analysis.operators import uncounted_types
 from inferlap.job import ALL_THREADS, TIMING, Case
-from inferlap.store.tables import FORMAT_VERSION, Host, Metric, Summary
+from inferlap.store.tables import FORMAT_VERSION, HostRow, MetricRow, SummaryRow
 from inferlap.worker.series import Series
 
 
-def unmeasured(case: Case, sweep_id: str, host: Host, status: str, error: str | None) -> Summary:
+def unmeasured(case: Case, sweep_id: str, host: HostRow, status: str, error: str | None) -> SummaryRow:
     """What is known of a case before it runs."""
-    row = Summary(
+    row = SummaryRow(
         sweep_id=sweep_id,
         host=host.host,
         case_id=case.case_id,
@@ -43,7 +43,7 @@ def unmeasured(case: Case, sweep_id: str, host: Host, status: str, error: str | 
     return budgeted(row, case.budget)
 
 
-def budgeted(row: Summary, budget: Mapping[str, float]) -> Summary:
+def budgeted(row: SummaryRow, budget: Mapping[str, float]) -> SummaryRow:
     """A limit on a figure that is missing is not met: a gate must not pass on nothing."""
     if not budget:
         return replace(row, budget=None, within_budget=None)
@@ -51,14 +51,14 @@ def budgeted(row: Summary, budget: Mapping[str, float]) -> Summary:
     return replace(row, budget=json.dumps(dict(budget)), within_budget=within if row.status == "ok" else None)
 
 
-def with_graph(row: Summary, series: Series) -> Summary:
+def with_graph(row: SummaryRow, series: Series) -> SummaryRow:
     row = replace(row, threads=series.bench.order.setup.threads)
     if not (graph := series.bench.graph):
         return row
     return replace(row, macs=graph.macs, flops=graph.flops, macs_lower_bound=bool(uncounted_types(graph)))
 
 
-def with_timing(row: Summary, series: Series) -> Summary:
+def with_timing(row: SummaryRow, series: Series) -> SummaryRow:
     loads = [trial.loaded for trial in series.trials if trial.loaded]
     ends = [trial.finished for trial in series.trials if trial.finished]
     usages = [taken.timed.usage for trial in series.trials for taken in trial.turns]
@@ -101,15 +101,15 @@ def with_timing(row: Summary, series: Series) -> Summary:
     )
 
 
-def timing_metrics(series: Series, row: Summary) -> Iterator[Metric]:
+def timing_metrics(series: Series, row: SummaryRow) -> Iterator[MetricRow]:
     loads = [trial.loaded for trial in series.trials if trial.loaded]
     grown_bytes = median(load.init_rss_bytes - load.base_rss_bytes for load in loads)
-    yield Metric(
+    yield MetricRow(
         kind=TIMING, name="init_rss_bytes", value=grown_bytes, unit="bytes", note="Before the first inference."
     )
     reported = [metric for trial in series.trials if trial.finished for metric in trial.finished.metrics]
     for name, first in {metric.name: metric for metric in reported}.items():
         value = float(median(metric.value for metric in reported if metric.name == name))
-        yield Metric(kind=TIMING, name=name, value=value, unit=first.unit)
+        yield MetricRow(kind=TIMING, name=name, value=value, unit=first.unit)
         if first.rate and row.latency_us:
-            yield Metric(kind=TIMING, name=first.rate, value=value / row.latency_us * 1e6, unit=f"{first.unit}/s")
+            yield MetricRow(kind=TIMING, name=first.rate, value=value / row.latency_us * 1e6, unit=f"{first.unit}/s")

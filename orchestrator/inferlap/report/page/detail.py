@@ -9,7 +9,7 @@ from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json
 from inferlap.report.page.timeline import Timeline
 from inferlap.report.profiles import Profile, time_of
-from inferlap.store.tables import Op
+from inferlap.store.tables import OpRow
 
 _BARS = 12
 _ROOFLINE_POINTS = 40
@@ -75,7 +75,7 @@ def _operators(profile: Profile) -> Chart:
     return _bars("Operators by time", caption, bars, profile.sum_us)
 
 
-def _label(profile: Profile, op: Op) -> str:
+def _label(profile: Profile, op: OpRow) -> str:
     return f"#{op.op_index} {profile.type_of(op)}"
 
 
@@ -144,7 +144,7 @@ def _memory(profile: Profile) -> Chart:
     return Chart("Live memory by layer", caption, data, layout)
 
 
-def _roofline(profile: Profile, ops: Sequence[Op], flops_per_s: float, bytes_per_s: float) -> Chart:
+def _roofline(profile: Profile, ops: Sequence[OpRow], flops_per_s: float, bytes_per_s: float) -> Chart:
     speeds = {op.op_index: sum(each.flops or 0 for each in profile.step_of(op)) * 1e6 / (op.time_us or 1) for op in ops}
     ridge = flops_per_s / bytes_per_s
     intensities = [ridge, *(op.intensity or ridge for op in ops)]

@@ -29,7 +29,7 @@ from inferlap.report.page.timeline import read_timelines
 from inferlap.report.profiles import Profile, read_profiles
 from inferlap.report.summary import legend, remarks, summary_grid
 from inferlap.report.totals import totals_grid, whole_counts
-from inferlap.store.tables import Host
+from inferlap.store.tables import HostRow
 
 if TYPE_CHECKING:
     from inferlap.store.reading import Results
@@ -149,20 +149,20 @@ def _counters(results: "Results", cases: Cases, profiles: Sequence[Profile]) -> 
 
 def _hosts(results: "Results", cases: Cases) -> Iterator[Pane]:
     shown = {(case.row.sweep_id, case.row.host) for case in cases.shown}
-    hosts = [each for each in rows_of(results["hosts"], Host) if (each.sweep_id, each.host) in shown]
+    hosts = [each for each in rows_of(results["hosts"], HostRow) if (each.sweep_id, each.host) in shown]
     headers = ["host", "kind", "processor", "system", "cores", "memory", "L1d", "L2", "L3"]
     if rows := list(dict.fromkeys(map(_host_cells, hosts))):
         notes = list(dict.fromkeys(filter(None, map(_host_note, hosts))))
         yield Pane("", grids=[Grid("", headers, rows, keys=4, notes=notes).without_empty_columns()])
 
 
-def _host_cells(host: Host) -> tuple[str, ...]:
+def _host_cells(host: HostRow) -> tuple[str, ...]:
     names = (host.host, host.host_kind, host.cpu_model, " ".join(filter(None, [host.arch, host.kernel])))
     sizes = (host.memory_bytes, host.l1d_bytes, host.l2_bytes, host.l3_bytes)
     return (*(name or "" for name in names), text.number(host.physical_cores), *map(text.size, sizes))
 
 
-def _host_note(host: Host) -> str:
+def _host_note(host: HostRow) -> str:
     pairs = {"virtualisation": host.virtualisation, "governor": host.governor}
     pairs |= json.loads(host.labels or "{}") | json.loads(host.versions or "{}")
     facts = "; ".join([*(host.devices or ()), *(f"{name} {value}" for name, value in pairs.items() if value)])

@@ -13,7 +13,7 @@ from inferlap.report.page.history import History
 from inferlap.report.page.overview import latency_words
 from inferlap.report.profiles import Profile, time_of
 from inferlap.report.summary import is_base
-from inferlap.store.tables import Op
+from inferlap.store.tables import OpRow
 
 _NAMED = 2
 _FEW = 8
@@ -121,7 +121,7 @@ def _costs(cases: Cases, profiles: Sequence[Profile]) -> Iterator[str]:
     yield f"{sentence}{roof}."
 
 
-def _with_fused(profile: Profile, ops: Sequence[Op]) -> str:
+def _with_fused(profile: Profile, ops: Sequence[OpRow]) -> str:
     """A delegate's whole partition can count as one convolution."""
     count = sum(len(profile.step_of(op)) - 1 for op in ops)
     return f", with {text.counted(count, 'operator')} fused into it," if count else ""

@@ -10,7 +10,7 @@ from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json, Pane
 from inferlap.report.ratios import time_over
 from inferlap.report.summary import is_base
-from inferlap.store.tables import Summary
+from inferlap.store.tables import SummaryRow
 
 Estimate = tuple[float, float | None, float | None]
 
@@ -20,7 +20,7 @@ _ROW_EACH = 32
 _ROW_FILL, _DENSE_ROW = 0.6, 16
 
 
-def latency_of(row: Summary) -> Estimate:
+def latency_of(row: SummaryRow) -> Estimate:
     return row.latency_us or 0, row.latency_low_us, row.latency_high_us
 
 
@@ -62,7 +62,7 @@ def _latency(cases: Cases, timed: Sequence[Case]) -> Chart:
 
 
 def _dots(
-    cases: Cases, shown: Sequence[Case], estimate: Callable[[Summary], Estimate], unit: float = 1
+    cases: Cases, shown: Sequence[Case], estimate: Callable[[SummaryRow], Estimate], unit: float = 1
 ) -> tuple[list[Json], Json]:
     crowded = len(shown) > _ROW_EACH
     rows = _rows(cases, shown)
@@ -123,7 +123,7 @@ def _tip(cases: Cases, case: Case) -> list[str]:
     return lines
 
 
-def latency_words(row: Summary) -> str:
+def latency_words(row: SummaryRow) -> str:
     ends = text.duration_range(row.latency_us, row.latency_low_us, row.latency_high_us)
     return text.duration(row.latency_us) + (f" (95% interval {ends})" if ends else "")
 

@@ -1,28 +1,29 @@
 """The tables of a results folder. Importing these declarations loads no Arrow."""
 
 from inferlap.store.tables.base import FORMAT_VERSION, CaseRow, Row
-from inferlap.store.tables.context import Host, Metric
-from inferlap.store.tables.counters import Counter
-from inferlap.store.tables.ops import Kernel, Op
-from inferlap.store.tables.summary import Summary
-from inferlap.store.tables.timing import Sample, Trial, Turn
+from inferlap.store.tables.context import HostRow, MetricRow
+from inferlap.store.tables.counters import CounterRow
+from inferlap.store.tables.ops import KernelRow, OpRow
+from inferlap.store.tables.summary import SummaryRow
+from inferlap.store.tables.timing import SampleRow, TrialRow, TurnRow
 
 __all__ = [
     "FORMAT_VERSION",
     "TABLES",
     "CaseRow",
-    "Counter",
-    "Host",
-    "Kernel",
-    "Metric",
-    "Op",
+    "CounterRow",
+    "HostRow",
+    "KernelRow",
+    "MetricRow",
+    "OpRow",
     "Row",
-    "Sample",
-    "Summary",
-    "Trial",
-    "Turn",
+    "SampleRow",
+    "SummaryRow",
+    "TrialRow",
+    "TurnRow",
 ]
 
 TABLES: dict[str, type[Row]] = {
-    row.table: row for row in (Summary, Trial, Turn, Sample, Op, Counter, Kernel, Metric, Host)
+    row.table: row
+    for row in (SummaryRow, TrialRow, TurnRow, SampleRow, OpRow, CounterRow, KernelRow, MetricRow, HostRow)
 }

@@ -6,7 +6,7 @@ from inferlap.store.tables.base import CaseRow, Row, column
 
 
 @dataclass(frozen=True, kw_only=True)
-class Metric(CaseRow):
+class MetricRow(CaseRow):
     """A row per other figure of a case."""
 
     table = "metrics"
@@ -20,7 +20,7 @@ class Metric(CaseRow):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Host(Row):
+class HostRow(Row):
     """A row per node."""
 
     table = "hosts"

@@ -6,7 +6,7 @@ from inferlap.store.tables.base import CaseRow, column
 
 
 @dataclass(frozen=True, kw_only=True)
-class Counter(CaseRow):
+class CounterRow(CaseRow):
     """A row per event, for the whole model and for each operator."""
 
     table = "counters"

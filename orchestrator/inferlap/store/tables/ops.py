@@ -6,7 +6,7 @@ from inferlap.store.tables.base import CaseRow, column
 
 
 @dataclass(frozen=True, kw_only=True)
-class Op(CaseRow):
+class OpRow(CaseRow):
     """A row per operator of the model, then one per step that the runtime added."""
 
     table = "ops"
@@ -35,7 +35,7 @@ class Op(CaseRow):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kernel(CaseRow):
+class KernelRow(CaseRow):
     """A row per OpenCL kernel launch of one inference."""
 
     table = "kernels"

@@ -7,7 +7,7 @@ from inferlap.store.tables.base import CaseRow, column
 
 
 @dataclass(frozen=True, kw_only=True)
-class Summary(CaseRow):
+class SummaryRow(CaseRow):
     """A row per case and host."""
 
     table = "summary"

@@ -6,7 +6,7 @@ from inferlap.store.tables.base import CaseRow, column
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial(CaseRow):
+class TrialRow(CaseRow):
     """A row per process."""
 
     table = "trials"
@@ -38,7 +38,7 @@ class Trial(CaseRow):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Turn(CaseRow):
+class TurnRow(CaseRow):
     """A row per turn of a timing trial."""
 
     table = "turns"
@@ -57,7 +57,7 @@ class Turn(CaseRow):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample(CaseRow):
+class SampleRow(CaseRow):
     """A row per inference of a timing trial, in the order that they ran."""
 
     table = "samples"

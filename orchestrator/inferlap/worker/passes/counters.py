@@ -8,7 +8,7 @@ from inferlap.counters.meter import Reading
 from inferlap.counters.probe import probe
 from inferlap.counters.splitting import Part, Split, Support
 from inferlap.job import COUNTERS, CounterSet
-from inferlap.store.tables import Counter, Metric
+from inferlap.store.tables import CounterRow, MetricRow
 from inferlap.worker.bench import Bench, Found
 from inferlap.worker.passes import traffic
 from inferlap.worker.passes.rotations import Rotations
@@ -99,8 +99,8 @@ def _take_turns(bench: Bench, process: Process[CountingRunner], part: Part, unho
     return _Counted(part, whole=whole, by_step=by_step, hooked=hooked)
 
 
-def _rows(bench: Bench, event: str, support: Support, counted: _Counted | None) -> Iterator[Counter]:
-    row = Counter(event=event, unit=names.unit(event), provider=counted.part.provider if counted else None)
+def _rows(bench: Bench, event: str, support: Support, counted: _Counted | None) -> Iterator[CounterRow]:
+    row = CounterRow(event=event, unit=names.unit(event), provider=counted.part.provider if counted else None)
     if counted is None or counted.fault:
         yield replace(row, reason=counted.fault if counted else support.reason)
         return
@@ -142,7 +142,7 @@ def _per_inference(turns: Sequence[Tally], indices: Sequence[int]) -> dict[int, 
     }
 
 
-def _has_total(row: Counter) -> bool:
+def _has_total(row: CounterRow) -> bool:
     return row.op_index is None and row.value is not None
 
 
@@ -151,13 +151,13 @@ def _series(counted: _Counted, event: str) -> list[traffic.Turn]:
     return [traffic.Turn(turn.inferences, turn.sums[0][place], turn.sums[0][-1]) for turn in counted.whole]
 
 
-def _cpu_time(counted: Sequence[_Counted]) -> Iterator[Metric]:
+def _cpu_time(counted: Sequence[_Counted]) -> Iterator[MetricRow]:
     """A second opinion on the clocks, which shows that no thread was missed."""
     turns = next((each.whole for each in counted if "ns" in map(names.unit, each.part.events)), ())
     if turns and all(turn.cpu_ns for turn in turns):
         cpu_ns = sum(turn.cpu_ns or 0 for turn in turns) / sum(turn.inferences for turn in turns)
         note = "The process's CPU time per inference, from the same turns as the counts."
-        yield Metric(name="counters_cpu_ns", value=cpu_ns, unit="ns", note=note)
+        yield MetricRow(name="counters_cpu_ns", value=cpu_ns, unit="ns", note=note)
 
 
 def _why_unhooked(counted: _Counted) -> str:

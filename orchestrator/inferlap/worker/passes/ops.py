@@ -10,7 +10,7 @@ from inferlap.analysis import operators, roofline
 from inferlap.backend import Profile, Step
 from inferlap.errors import Unsupported
 from inferlap.job import OPS
-from inferlap.store.tables import CaseRow, Kernel, Metric, Op
+from inferlap.store.tables import CaseRow, KernelRow, MetricRow, OpRow
 from inferlap.worker import roof, topology
 from inferlap.worker.bench import Bench, Found
 from inferlap.worker.passes import profiling
@@ -51,7 +51,7 @@ def measure(bench: Bench) -> Found:
     return Found(found, warnings)
 
 
-def _timed_rows(static: Sequence[Op], profiled: Profiled, indices: Sequence[int]) -> list[Op]:
+def _timed_rows(static: Sequence[OpRow], profiled: Profiled, indices: Sequence[int]) -> list[OpRow]:
     steps = profiled.profile.steps
     absence = NOT_RUN if any(step.operators for step in steps) else _NOT_TIED
     rows = {place: replace(row, reason=absence) for place, row in enumerate(static)}
@@ -77,8 +77,8 @@ def _timed_rows(static: Sequence[Op], profiled: Profiled, indices: Sequence[int]
     return list(rows.values())
 
 
-def _own_row(step: Step, index: int) -> Op:
-    return Op(
+def _own_row(step: Step, index: int) -> OpRow:
+    return OpRow(
         op_index=index,
         name=step.name,
         op_type=step.op_type,
@@ -90,7 +90,7 @@ def _own_row(step: Step, index: int) -> Op:
     )
 
 
-def _under_roof(bench: Bench, rows: list[Op], metrics: list[Metric]) -> list[Op]:
+def _under_roof(bench: Bench, rows: list[OpRow], metrics: list[MetricRow]) -> list[OpRow]:
     """The roof is that of this node's cores, and says nothing about another device."""
     finished = bench.trials[-1].finished
     if not bench.graph or not finished or finished.ran.accelerator:
@@ -100,17 +100,17 @@ def _under_roof(bench: Bench, rows: list[Op], metrics: list[Metric]) -> list[Op]
         if any(row.roof_share and not row.bound for row in roofline.place(rows, bench.graph, found)):
             found = roof.measure(bench.order.cpus, doubted=True)
     except Unsupported as error:
-        metrics.append(Metric(name="roof_flops_per_s", unit="FLOP/s", note=str(error)))
+        metrics.append(MetricRow(name="roof_flops_per_s", unit="FLOP/s", note=str(error)))
         return rows
-    metrics.append(Metric(name="roof_flops_per_s", value=found.flops_per_s, unit="FLOP/s", note=roof.caveat()))
+    metrics.append(MetricRow(name="roof_flops_per_s", value=found.flops_per_s, unit="FLOP/s", note=roof.caveat()))
     metrics.append(_metric("roof_bytes_per_s", found.bytes_per_s, "bytes/s"))
     return roofline.place(rows, bench.graph, found)
 
 
-def _costs(profiled: Profiled) -> Iterator[Metric]:
+def _costs(profiled: Profiled) -> Iterator[MetricRow]:
     yield _metric("ops_plain_us", profiled.plain_ns / 1000, "us")
     if profiled.hooked_ns is None:
-        yield Metric(name="ops_hooked_us", unit="us", note="The device's clock times only plain inferences.")
+        yield MetricRow(name="ops_hooked_us", unit="us", note="The device's clock times only plain inferences.")
     else:
         yield _metric("ops_hooked_us", profiled.hooked_ns / 1000, "us")
     yield _metric("ops_sum_us", profiled.steps_ns.sum() / 1000, "us")
@@ -120,7 +120,7 @@ def _costs(profiled: Profiled) -> Iterator[Metric]:
         yield from _distribution("ops_hooked", np.array(profiled.loop.walls_ns) / 1000)
 
 
-def _distribution(prefix: str, us: NDArray[np.float64]) -> Iterator[Metric]:
+def _distribution(prefix: str, us: NDArray[np.float64]) -> Iterator[MetricRow]:
     yield _metric(f"{prefix}_count", len(us), "inferences")
     figures = {"first": us[0], "last": us[-1], "min": us.min(), "max": us.max(), "mean": us.mean(), "std": us.std()}
     yield from (_metric(f"{prefix}_{name}_us", value, "us") for name, value in figures.items())
@@ -132,9 +132,9 @@ def _disagreement(sum_ns: float, plain_ns: float) -> Mapping[str, str]:
     return {"ops_sum": f"The operators' times sum to {sum_ns / plain_ns:.0%} of the plain time. Read them as shares."}
 
 
-def _kernel_rows(profile: Profile, indices: Sequence[int]) -> Iterator[Kernel]:
+def _kernel_rows(profile: Profile, indices: Sequence[int]) -> Iterator[KernelRow]:
     for launch, kernel in enumerate(profile.kernels):
-        yield Kernel(
+        yield KernelRow(
             launch=launch,
             op_index=indices[kernel.step],
             kernel=kernel.name,
@@ -145,9 +145,9 @@ def _kernel_rows(profile: Profile, indices: Sequence[int]) -> Iterator[Kernel]:
         )
 
 
-def _metric(name: str, value: float, unit: str) -> Metric:
-    return Metric(name=name, value=float(value), unit=unit)
+def _metric(name: str, value: float, unit: str) -> MetricRow:
+    return MetricRow(name=name, value=float(value), unit=unit)
 
 
-def _of_pass(metrics: Sequence[Metric]) -> list[Metric]:
+def _of_pass(metrics: Sequence[MetricRow]) -> list[MetricRow]:
     return [replace(metric, kind=OPS) for metric in metrics]

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from inferlap.counters import dram
 from inferlap.counters.causes import Uncountable
 from inferlap.job import COUNTERS
-from inferlap.store.tables import Metric
+from inferlap.store.tables import MetricRow
 from inferlap.worker.bench import Bench
 from inferlap.worker.passes.rotations import Rotations
 from inferlap.worker.trial.channel import Fault
@@ -32,7 +32,7 @@ class Turn:
     wall_ns: float
 
 
-def measure(bench: Bench, counts: Mapping[str, Sequence[Turn]]) -> list[Metric]:
+def measure(bench: Bench, counts: Mapping[str, Sequence[Turn]]) -> list[MetricRow]:
     """`counts` holds the turns of each event that was counted."""
     try:
         dram.Controller().close()  # Where it cannot be opened, no model is loaded for it.
@@ -47,7 +47,7 @@ def measure(bench: Bench, counts: Mapping[str, Sequence[Turn]]) -> list[Metric]:
     return [*_metrics("read", _figures(read), _MEASURED), *_metrics("write", _figures(written), _MEASURED)]
 
 
-def _lower_bound(way: str, counts: Mapping[str, Sequence[Turn]], line_bytes: int | None, why: str) -> list[Metric]:
+def _lower_bound(way: str, counts: Mapping[str, Sequence[Turn]], line_bytes: int | None, why: str) -> list[MetricRow]:
     event = next((event for event in counts if any(fnmatchcase(event, each) for each in MISSES[way])), None)
     if event is None:
         return _metrics(way, {}, f"{why} No last-level misses were counted either, which would give a lower bound.")
@@ -66,8 +66,8 @@ def _figures(turns: Sequence[Turn]) -> dict[str, float]:
     }
 
 
-def _metrics(way: str, figures: Mapping[str, float], note: str) -> list[Metric]:
+def _metrics(way: str, figures: Mapping[str, float], note: str) -> list[MetricRow]:
     return [
-        Metric(name=f"dram_{way}_{name}", value=figures.get(name), unit=unit, note=note)
+        MetricRow(name=f"dram_{way}_{name}", value=figures.get(name), unit=unit, note=note)
         for name, unit in _UNITS.items()
     ]
