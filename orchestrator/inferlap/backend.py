@@ -6,7 +6,7 @@ A backend is a `Backend` subclass, named in the entry-point group `inferlap.back
 2. On the node: `environment`. Then, each in a process of its own, `graph` and, if `builds` is true, `build`.
 3. In each trial, a fresh process forked from one that has imported `preload`: `open`, then the session's `inputs`,
    `feed`, `run` (many times, with `reset` before each), `outputs`, `ran` and `metrics`. The ops and counter passes
-   then ask for `hooks` or `profiler`.
+   then ask for `hooks` or `profiler`. The last call is `close`.
 
 Raise `Unsupported` when the node lacks something, and `ModelError` when the model or its inputs are at fault.
 """
@@ -56,6 +56,9 @@ class Option:
     """
     default: Any
     help: str
+    added: bool = False
+    """Set this on an option that a released backend gains. It then enters a case's id only where it differs from its
+    default, so that the cases which users have stored keep their ids."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Ran:
     ran_on: str
     """The provider, delegate or device that did the work."""
     accelerator: bool = False
-    """The work was done off this node's pinned cores, so their noise does not tell which turns were quiet."""
+    """Whether a device other than the trial's cores did the work. The reference cannot see such a device's noise."""
     delegated_share: float | None = None
     partitions: int | None = None
     remote_host: str | None = None
@@ -92,6 +95,8 @@ class Ran:
 
 @dataclass(frozen=True)
 class Metric:
+    """A figure that the runtime reports, for the `metrics` table."""
+
     name: str
     value: float
     unit: str
@@ -130,6 +135,8 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Profile:
+    """All that a `Profiler` measured."""
+
     steps: Sequence[Step]
     times_ns: Sequence[Mapping[int, float]]
     """For each call of `Profiler.run`, in order, the time of each step that ran, by its place in `steps`."""
@@ -154,7 +161,7 @@ class Hooks(ABC):
 
     steps: Sequence[Step]
     warnings: Mapping[str, str] = {}
-    """Says so where the hooked kernels differ from the timed ones."""
+    """Warnings for the user, by code. Add one if hooking makes the runtime use other kernels than when it is timed."""
     idle_ns: float = 0.0
     """What the clock reads around a step that does nothing. The ops pass takes it off each step."""
 
@@ -205,30 +212,41 @@ class Session(ABC):
         raise Unsupported("this runtime has no callback around an operator")
 
     def profiler(self, graph: Graph | None) -> Profiler | None:
-        """None leaves the ops pass to `hooks`."""
+        """The runtime's own profiler. Return None to have the ops pass put a clock on `hooks` instead."""
         return None
+
+    def close(self) -> None:  # noqa: B027
+        """Gives back what the end of the process would not, such as a delegate's device memory.
+
+        It is called once, as the trial ends, also after an error or Ctrl-C. Only a crash or a hang skips it.
+        """
 
 
 class Backend(ABC):
-    """Describes a runtime without importing it."""
+    """A plugin for one runtime. It describes the runtime without importing it, and opens models in the trials."""
 
     formats: ClassVar[tuple[Format, ...]]
-    """The first that can write the built-in models is the one they are given in."""
+    """The file formats that it reads. The built-in models are given to it in the first that can write them."""
     default_for: ClassVar[tuple[Format, ...]] = ()
     """The formats for which `backend=auto` prefers it."""
     devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu_hidden")
+    """The values of `device=` that it runs on. A backend may bring names of its own, such as `npu`."""
     options: ClassVar[Mapping[str, Option]] = {}
     preload: ClassVar[tuple[str, ...]] = ()
     """Modules to import before trials are forked, the runtime first. They must load no model and start no pool."""
     install_hint: ClassVar[str] = ""
-    """Says how to get the runtime where it is missing."""
+    """A sentence that tells how to install the runtime, for a node that lacks it."""
     builds: ClassVar[bool] = False
+    """Whether it compiles a model with `build` before it can open it."""
     own_environment: ClassVar[bool] = False
-    """Its runtime cannot live beside inferlap, so in a sweep of several backends `backend.python` is for it alone."""
+    """Whether the runtime needs a virtual environment of its own.
+
+    If so, a sweep's `backend.python` applies only to this backend.
+    """
 
     @property
     def runtime(self) -> str | None:
-        """The package that it drives."""
+        """The name of the runtime's Python package."""
         return self.preload[0].partition(".")[0] if self.preload else None
 
     def exclusive(self, device: str, options: Mapping[str, Any]) -> bool:
@@ -248,7 +266,7 @@ class Backend(ABC):
         return repr((setup.device, sorted(setup.options.items()), setup.request))
 
     def build(self, setup: Setup, folder: Path) -> None:
-        """Fills the folder, once per node and `build_key`. Untimed."""
+        """Compiles the model into the folder. This happens once for each node and `build_key`, and is not timed."""
         raise NotImplementedError(f"{type(self).__name__} sets `builds` but has no `build`")
 
     @abstractmethod
