@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # tflite-runtime has no build for a newer Python.
 TFLITE_PYTHON ?= python3.11
+# The oldest Python that a round must run on.
+BOARD_PYTHON ?= python3.10
 # A folder of real models with its models.tsv. Without it, the tests that need them are skipped.
 MODELS ?=
 EXTRAS ?= all
@@ -10,12 +12,14 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 # pip compiles no bytecode for an editable install, and PYTHONDONTWRITEBYTECODE would keep it so.
 COMPILE := $(BIN)/python -m compileall -q orchestrator backends
 TFLITE_ENV := .venv-tflite-runtime
+BOARD_ENV := .venv-board
 comma := ,
 FULL := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 PYTEST := INFERLAP_MODELS="$(MODELS)" \
-	INFERLAP_TFLITE_PYTHON="$$(test -e $(TFLITE_ENV)/installed && echo "$$PWD/$(TFLITE_ENV)/bin/python")" $(BIN)/pytest
+	INFERLAP_TFLITE_PYTHON="$$(test -e $(TFLITE_ENV)/installed && echo "$$PWD/$(TFLITE_ENV)/bin/python")" \
+	INFERLAP_BOARD_PYTHON="$$(test -e $(BOARD_ENV)/installed && echo "$$PWD/$(BOARD_ENV)/bin/python")" $(BIN)/pytest
 
-.PHONY: demo test test-quick test-pmu lint tflite-runtime
+.PHONY: demo test test-quick test-pmu lint tflite-runtime board-python
 
 demo: .venv/installed
 	$(BIN)/inferlap run
@@ -37,6 +41,8 @@ lint: $(FULL)
 
 tflite-runtime: $(TFLITE_ENV)/installed
 
+board-python: $(BOARD_ENV)/installed
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -53,4 +59,9 @@ $(FULL): pyproject.toml constraints.txt | $(BIN)/python
 $(TFLITE_ENV)/installed:
 	$(TFLITE_PYTHON) -m venv $(TFLITE_ENV)
 	$(TFLITE_ENV)/bin/python $(INSTALL) tflite-runtime==2.14.0 "numpy<2"
+	touch $@
+
+$(BOARD_ENV)/installed:
+	$(BOARD_PYTHON) -m venv $(BOARD_ENV)
+	$(BOARD_ENV)/bin/python $(INSTALL) tflite-runtime==2.14.0 "numpy<2"
 	touch $@

@@ -23,7 +23,7 @@ HEAD_IP = "10.99.0.1"
 ADDRESS = f"{HEAD_IP}:6379"
 PATIENCE_SECS = 300
 """For what must happen, however busy the machine is."""
-FORK_SERVER = "worker/trial/boot.py"
+FORK_SERVER = "target/processes/boot.py"
 NODE_IS_UP = "SIGTERM stops it"
 
 

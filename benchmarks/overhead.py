@@ -14,7 +14,7 @@ from beside import bare_process, turns_us
 
 import inferlap
 from inferlap.analysis.ratio import paired
-from inferlap.worker.node import Node
+from inferlap.node.node import Node
 
 MODELS = (
     "tflm_hello_world_int8.tflite",

@@ -39,8 +39,10 @@ def main() -> int:
     missed = False
     for model in pairs[0]["local"]:
         rows = [(pair["local"][model], pair["ray"][model]) for pair in pairs]
-        # A run that fell back on its noisy turns says more about the machine than about the executor.
-        usable = [pair for pair in rows if all(row["estimate"] == "quiet" for row in pair)] or rows
+        # A run whose latency did not settle says more about the machine than about the executor.
+        usable = [
+            pair for pair in rows if all(not any(each.startswith("noisy") for each in row["warnings"]) for row in pair)
+        ] or rows
         ratios = sorted(ray["latency_us"] / local["latency_us"] for local, ray in usable)
         ratio = statistics.median(ratios)
         missed |= abs(ratio - 1) > TOLERANCE

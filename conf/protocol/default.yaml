@@ -1,2 +1,2 @@
-# Short paired turns: 10 rounds, and up to 40 while the machine is noisy.
+# Short paired turns: 10 rounds, and more while a latency has not settled.
 name: default

@@ -4,23 +4,29 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 from inferlap import plugins
 from inferlap.counters import causes, dram, system
 from inferlap.counters.causes import Uncountable
 from inferlap.counters.probe import probe
 from inferlap.counters.splitting import Support
+from inferlap.job import DEVICES
+from inferlap.measuring import witness
+from inferlap.node.node import Node
 from inferlap.store.tables import HostRow
 from inferlap.sweep.catalog import SHIPPED, Catalog
 from inferlap.sweep.documents import Origin
 from inferlap.sweep.passes import counter_sets
 from inferlap.sweep.settings import Setting
-from inferlap.worker import machine, reference, topology
-from inferlap.worker.locks import cores_held
-from inferlap.worker.trial.threads import Watch
+from inferlap.target.machine import sensors, topology
+from inferlap.target.machine.locks import cores_held
+from inferlap.target.machine.reference import Reference
+from inferlap.target.rounds import TurnTaken
+from inferlap.target.trial.threads import UsageWatch
 
 _SCHEDULER_EVENTS = (("perf::CONTEXT-SWITCHES",), ("perf::CPU-MIGRATIONS",))
 _WATCHED_CORES = 2
@@ -30,6 +36,8 @@ _ENOUGH_QUIET = 0.5
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `doctor`'s report."""
+
     name: str
     ok: bool
     detail: str = ""
@@ -40,12 +48,13 @@ class Finding:
 
 def diagnose(waiting: Callable[[], object]) -> dict[str, list[Finding]]:
     """The findings by topic. `waiting` is called if a sweep holds the cores, which this would disturb."""
-    host = machine.describe()
-    cpus, _ = topology.choose(topology.usable_cores(), "auto", _WATCHED_CORES)
+    with Node() as node:
+        host, floors = node.host, node.preparer.floors()
+    cpus, _ = topology.choose(node.facts.cores, "auto", _WATCHED_CORES)
     with cores_held(cpus, waiting):
         return {
             "machine": list(_machine(host, cpus)),
-            "noise": [_noise(host, cpu) for cpu in cpus],
+            "noise": [_noise(floors.witness((cpu,), None), cpu) for cpu in cpus],
             "runtimes": list(_runtimes(host)),
             "devices": list(_devices(host)),
             "counters": list(_counters(cpus[:1])),
@@ -63,42 +72,47 @@ def _machine(host: HostRow, cpus: Sequence[int]) -> Iterator[Finding]:
     varying = "The clock follows the load. Fix it with `sudo cpupower frequency-set -g performance`."
     governor = host.governor or "none; this kernel does not control the clock"
     yield _finding("governor", governor, None if host.governor in (None, "performance") else varying)
-    climate = machine.climate(cpus)
-    if climate.temperature_c is not None:
-        hot = machine.throttling([climate])
-        advice = hot and f"{hot} Let the machine cool, or cool it better."
-        yield _finding("temperature", f"{climate.temperature_c:.0f} °C", advice, climate.temperature_c)
+    climate = sensors.climate(cpus)
+    if (sign := sensors.throttling([climate])) or climate.temperature_c is not None:
+        heat = "no sensor" if climate.temperature_c is None else f"{climate.temperature_c:.0f} °C"
+        advice = sign and f"{sign} Improve the cooling or the power supply."
+        yield _finding("temperature", heat, advice, climate.temperature_c)
+    if quota := host.cpu_quota:
+        paused = f"A case on more than {quota:g} cores is paused again and again. Give fewer threads, or raise it."
+        yield _finding("CPU quota", f"{quota:g} cores", paused if quota < len(host.cpus or ()) else None, quota)
     nice = os.nice(0)
     yielding = "Any other process takes the core from a trial. Start inferlap without `nice`."
     yield _finding("priority", f"nice {nice}", yielding if nice > 0 else None, nice)
 
 
-def _noise(host: HostRow, cpu: int) -> Finding:
-    """Turns of the reference kernel alone, under the quiet test that a sweep's turns get."""
-    floor = reference.Floor(host.cpu_model, [cpu])
-    turns = []
-    for _ in range(_TURNS):
-        watch, readings_ns = Watch(1), [reference.read([cpu])]
-        deadline = time.monotonic() + _TURN_SECS
-        while time.monotonic() < deadline:
-            readings_ns.append(reference.read([cpu]))
-        turns.append((median(readings_ns), watch.stop().preempted_share))
-        floor.add(turns[-1][0])
-    quiet = sum(reference.is_quiet(time_ns, floor.ns, preempted) for time_ns, preempted in turns) / _TURNS
-    preempted = sum(share > reference.PREEMPTED_SHARE for _, share in turns) / _TURNS
-    slower = median(time_ns for time_ns, _ in turns) / floor.ns - 1
-    advice = None
-    if quiet < _ENOUGH_QUIET:
-        cause = "Stop other programs, or choose idle cores with `cores=`" if preempted >= (1 - quiet) / 2 else None
-        cause = cause or "The core's own speed varies: fix its clock, and keep its sibling thread idle"
-        advice = f"Sweeps will take more rounds and give wider intervals. {cause}."
+def _noise(judge: witness.Witness, cpu: int) -> Finding:
+    """Takes turns of plain work on the core, and judges them as a sweep's turns are judged."""
+    with closing(Reference()) as reference, ThreadPoolExecutor(1, "", os.sched_setaffinity, (0, {cpu})) as pinned:
+        turns = [
+            TurnTaken(0, before=reference.read([cpu]), value=pinned.submit(_work).result(), after=reference.read([cpu]))
+            for _ in range(_TURNS)
+        ]
+    for turn in turns:
+        judge.observe(turn)
+    testimonies = [judge.judge(turn, turn.value) for turn in turns]
+    quiet, preempted = (fmean(each.cause == cause for each in testimonies) for cause in (None, "preemption"))
+    slower = median(each.slowdown for each in testimonies) - 1
+    advice = f"Sweeps will take more rounds and give wider intervals. {witness.advice(testimonies)}"
     detail = f"{quiet:.0%} of turns quiet, {preempted:.0%} preempted; typically {slower:.0%} slower than at its best"
-    return _finding(f"core {cpu}", detail, advice, quiet)
+    return _finding(f"core {cpu}", detail, advice if quiet < _ENOUGH_QUIET else None, quiet)
+
+
+def _work() -> float:
+    """Keeps the core busy for a turn, and returns the share of it that other programs took."""
+    watch, deadline = UsageWatch(1), time.monotonic() + _TURN_SECS
+    while time.monotonic() < deadline:
+        pass
+    return watch.stop().preempted_share
 
 
 def _runtimes(host: HostRow) -> Iterator[Finding]:
     versions = json.loads(host.versions or "{}")
-    for name in plugins.names():
+    for name in plugins.backend_names():
         if problem := plugins.missing_runtime(name):
             yield _finding(name, "not usable", problem)
             continue
@@ -128,6 +142,8 @@ def _devices(host: HostRow) -> Iterator[Finding]:
             yield _finding(device, ", ".join(found), f"Install a backend that can use it: {', '.join(able)}.")
         else:
             yield Finding(device, True, f"{', '.join(found)}; try it with {', '.join(usable)}")
+    for name, backend in plugins.backends().items():
+        yield from (Finding(each, True, f"offered by {name}") for each in backend.devices if each not in DEVICES)
 
 
 def _counters(cpus: Sequence[int]) -> Iterator[Finding]:

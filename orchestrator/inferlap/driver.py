@@ -73,10 +73,10 @@ def _offering_resume(command: Sequence[str], folder: Path, shown: Meter) -> Iter
 
 def _apply_budgets(plan: Plan, writer: "Writer") -> None:
     """A budget is no part of a case's id, so stored rows are held to the one that applies now."""
+    from inferlap.node.summary import budgeted
     from inferlap.store.encoding import encode
     from inferlap.store.reading import Results
     from inferlap.store.tables import SummaryRow
-    from inferlap.worker.summary import budgeted
 
     budgets = {case.case_id: dict(case.budget) for case in plan.cases if writer.attempts(case.case_id)}
     if not budgets:

@@ -1,13 +1,14 @@
 """The work that a sweep expands to. These values cross from the driver to the nodes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from inferlap.graph import InputRequest
 
 DEVICES = ("cpu", "gpu", "gpu_hidden", "opencl")
+"""The devices that every installation knows by name. A backend may add others."""
 ALL_THREADS = -1
 COHORT_SIZE = 8
 
@@ -16,8 +17,6 @@ OPS = "ops"
 COUNTERS = "counters"
 BASELINE = "baseline"
 """The kind of a timing trial whose case has its row from another cohort, and is timed here for the ratios only."""
-
-Loop = Literal["turns", "sustained", "tflite", "tensorflow"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,8 @@ class Bundle:
 
 @dataclass(frozen=True)
 class Model:
+    """A model's files, under the name that the results give it."""
+
     name: str
     format: str
     bundle: Bundle
@@ -50,7 +51,7 @@ class Protocol:
     """How a case is timed. The defaults are the protocol `default`."""
 
     name: str = "default"
-    loop: Loop = "turns"
+    loop: str = "turns"
     timeout_secs: float = 120.0
     """One trial's own running time, without its waiting."""
     build_timeout_secs: float = 1800.0
@@ -60,9 +61,10 @@ class Protocol:
     """Measured samples stored per trial."""
 
     rounds: int | None = None
-    """Fixes the number of rounds. Without it, `min_rounds`, and more up to `max_rounds` while turns are noisy."""
+    """Fixes the number of rounds. Without it, `min_rounds`, and more up to `max_rounds` until the latency settles."""
     min_rounds: int = 10
     max_rounds: int = 40
+    settle_secs: float = 10.0
     turns: int = 16
     warmup_ms: float = 20.0
     rewarm_ms: float = 5.0
@@ -79,14 +81,19 @@ class Protocol:
     run_delay_secs: float = 0.0
     """For `tflite` and `tensorflow`: a pause after each run."""
 
+    options: tuple[tuple[str, Any], ...] = ()
+    """The names and values of the loop's own keys, where they differ from their defaults."""
+
     @property
-    def by_rule(self) -> bool:
-        """It follows one of the two benchmark_model tools, which run one loop and report its mean."""
-        return self.loop in ("tflite", "tensorflow")
+    def turns_secs(self) -> float:
+        """How long a small model runs in one trial that takes turns."""
+        return (self.warmup_ms + self.turns * (self.rewarm_ms + self.measure_ms)) / 1000
 
 
 @dataclass(frozen=True)
 class CounterSet:
+    """Events that are counted in one pass."""
+
     name: str
     events: tuple[tuple[str, ...], ...]
     """Each entry is one figure: the events that can give it, best first. The first that counts on the node is used."""
@@ -96,6 +103,8 @@ class CounterSet:
 
 @dataclass(frozen=True)
 class MemoryLevel:
+    """A cache, or main memory."""
+
     name: str
     size_bytes: int | None
     """None for main memory."""
@@ -103,6 +112,8 @@ class MemoryLevel:
 
 @dataclass(frozen=True)
 class MemoryTarget:
+    """The levels of memory that operators are fitted to."""
+
     name: str = "host"
     levels: tuple[MemoryLevel, ...] = ()
     """Smallest first. Empty stands for the node's own caches."""
@@ -110,6 +121,8 @@ class MemoryTarget:
 
 @dataclass(frozen=True)
 class Case:
+    """One model with a backend, a device, a thread count and every other setting."""
+
     case_id: str
     model: Model
     backend: str
@@ -130,9 +143,10 @@ class Case:
     protocol: Protocol = field(default_factory=Protocol)
 
     # What follows adds passes or labels, and is no part of the id.
-    profile: bool = True
-    memory: MemoryTarget = field(default_factory=MemoryTarget)
-    counters: tuple[CounterSet, ...] = ()
+    passes: tuple[str, ...] = (TIMING,)
+    """The name of each pass that it gets, or `NAME:VARIANT`, such as `counters:flops`."""
+    pass_settings: Mapping[str, Any] = field(default_factory=dict)
+    """The values of the keys that the passes declare."""
     tags: Mapping[str, str] = field(default_factory=dict)
     budget: Mapping[str, float] = field(default_factory=dict)
     """Upper limits on summary columns."""
@@ -145,14 +159,36 @@ class Case:
         return " ".join([self.model.name, *(f"{key}={value}" for key, value in self.axes.items() if key != "model")])
 
     @property
-    def passes(self) -> tuple[str, ...]:
-        """`timing`, `ops`, and `counters:SET` for each set."""
-        return (TIMING, *([OPS] if self.profile else []), *(f"{COUNTERS}:{each.name}" for each in self.counters))
+    def counters(self) -> tuple[CounterSet, ...]:
+        return tuple(self.pass_settings.get("counters", ()))
+
+    @property
+    def memory(self) -> MemoryTarget:
+        return self.pass_settings.get("memory") or MemoryTarget()
+
+    @property
+    def files(self) -> tuple[Bundle, ...]:
+        """The model and the input files."""
+        return self.model.bundle, *self.input_files.values()
+
+    @property
+    def located_request(self) -> InputRequest:
+        """`request` with the paths that `input_files` have now."""
+        inputs = {
+            name: replace(setting, file=self.input_files[name].path) if name in self.input_files else setting
+            for name, setting in self.request.inputs.items()
+        }
+        return replace(self.request, inputs=inputs)
+
+    def with_files(self, copy_of: Callable[[Bundle], Bundle]) -> "Case":
+        """The same case, with copies of its files that are somewhere else."""
+        input_files = {name: copy_of(bundle) for name, bundle in self.input_files.items()}
+        return replace(self, model=replace(self.model, bundle=copy_of(self.model.bundle)), input_files=input_files)
 
 
 @dataclass(frozen=True)
 class Gate:
-    """Makes a cohort add rounds until each ratio has a verdict."""
+    """The terms of a comparison. A cohort that has them adds rounds until each ratio has a verdict."""
 
     margin: float = 0.02
     max_secs: float = 60.0
@@ -180,12 +216,16 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Placement:
+    """Which nodes a sweep is measured on."""
+
     each: Literal["host", "kind"] | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Execution:
+    """What carries a sweep's cohorts to the nodes."""
+
     name: Literal["local", "ray"] = "local"
     address: str | None = None
     """An existing Ray cluster. Without it, `ray` starts a new local instance."""
@@ -195,6 +235,8 @@ class Execution:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a sweep expands to."""
+
     name: str
     cases: tuple[Case, ...]
     cohorts: tuple[Cohort, ...]

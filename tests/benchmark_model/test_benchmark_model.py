@@ -129,7 +129,7 @@ def test_the_tflite_defaults_and_flags_reach_the_case():
     case = planned()
     rule = case.protocol
     assert (rule.loop, rule.num_runs, rule.min_secs, rule.max_secs) == ("tflite", 50, 1, 150)
-    assert (rule.warmup_runs, rule.warmup_min_secs, case.threads, case.profile) == (1, 0.5, 1, False)
+    assert (rule.warmup_runs, rule.warmup_min_secs, case.threads, case.pass_settings["profile"]) == (1, 0.5, 1, False)
     flags = {"num_threads": "3", "use_xnnpack": "false", "run_delay": "0.25", "benchmark_name": "a, ${b}"}
     case = planned(external_delegate_path="libx.so", external_delegate_options="dir:/a:b;level:1.10;", **flags)
     assert (case.threads, case.protocol.run_delay_secs, case.tags) == (3, 0.25, {"benchmark_name": "a, ${b}"})

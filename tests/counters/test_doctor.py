@@ -1,9 +1,10 @@
 import pytest
 
 from inferlap.counters import causes
-from inferlap.worker.topology import SYSFS
+from inferlap.target.machine.sysfs import CPUS, ROOT
 
 pytestmark = pytest.mark.slow
+SYSFS = ROOT / CPUS
 
 
 def findings(inferlap, **options):

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from inferlap.counters import causes, system
-from inferlap.worker.passes import counters
-from inferlap.worker.passes.steps import NOT_RUN
+from inferlap.passes.counters import counting as counters
+from inferlap.passes.steps import NOT_RUN
 from support import missing_hardware
 
 pytestmark = pytest.mark.slow

@@ -10,22 +10,23 @@ from hypothesis import strategies as st
 
 from inferlap import load
 from inferlap.executors import placement
-from inferlap.executors.base import Finished, Joined, Lost, Told, Worker, needs
+from inferlap.executors.base import CohortFinished, Worker, WorkerJoined, WorkerLost, WorkerNews, needs
 from inferlap.executors.scheduler import Scheduler
 from inferlap.job import Bundle, Case, CounterSet, Model, Placement, Plan
+from inferlap.measuring.events import CaseFailed
 from inferlap.report.progress import Meter
 from inferlap.store.encoding import encode
 from inferlap.store.tables import CounterRow, HostRow, SummaryRow
 from inferlap.store.writing import Writer
 from inferlap.sweep.cohorts import split
-from inferlap.worker.events import CaseFailed
 
 MODEL = Model("m", "tflite", Bundle(Path(), "m", ("m",), "0", 0))
 CYCLES = CounterSet("cycles", (("CYCLES",),))
 
 
 def case(name, device="cpu", counters=()):
-    return Case(name, MODEL, "litert", "{}", device=device, profile=False, counters=counters)
+    passes = ("timing", *(f"counters:{each.name}" for each in counters))
+    return Case(name, MODEL, "litert", "{}", device=device, passes=passes, pass_settings={"counters": counters})
 
 
 def node(name, devices=("cpu",), kind="x86", labels=None, countable=()):
@@ -43,27 +44,27 @@ class Invented:
         self.running, self.started = [], []
 
     def gather(self):
-        return [Joined(worker) for worker in self.workers]
+        return [WorkerJoined(worker) for worker in self.workers]
 
-    def start(self, order):
-        worker, cohort = order.worker, order.cohort
+    def start(self, assignment):
+        worker, cohort = assignment.worker, assignment.cohort
         assert all(worker is not other for other, _ in self.running)
         self.running.append((worker, cohort))
         self.started.append((worker.name, "".join(each.case_id for each in cohort.cases)))
 
     def wait(self, handle):
         if self.late:
-            handle(Joined(self.late.pop()))
+            handle(WorkerJoined(self.late.pop()))
         if not self.running:
             return
         (worker, cohort), fate = self.running.pop(0), self.fates.pop(0) if self.fates else "ok"
         if fate in ("lost", "gone"):
-            handle(Lost(worker, "it died."))
+            handle(WorkerLost(worker, "it died."))
             self.late += [replace(worker)] if fate == "lost" else []
             return
         status = "failed" if fate == "killed" else fate
         if status != "ok":
-            handle(Told(worker, CaseFailed(cohort.cases[-1].case_id, status, "", killed=fate == "killed")))
+            handle(WorkerNews(worker, CaseFailed(cohort.cases[-1].case_id, status, "", killed=fate == "killed")))
         rows, cohort_id = [worker.host], uuid.uuid4().hex
         for each in cohort.cases:
             ids = {"case_id": each.case_id, "cohort_id": cohort_id, "host": worker.name}
@@ -71,7 +72,7 @@ class Invented:
                 assert needs(each) not in worker.refusals
                 timed = SummaryRow(**ids, status=status if each is cohort.cases[-1] else "ok")
                 rows.append(timed if name == "timing" else CounterRow(**ids, counter_set=name.partition(":")[2]))
-        handle(Finished(worker, encode(rows)))
+        handle(CohortFinished(worker, encode(rows)))
 
 
 def sweep(out, executor, *groups, retry_failed=False, **where):

@@ -11,7 +11,7 @@ from inferlap.analysis.operators import live_bytes, static_rows
 from inferlap.analysis.roofline import Roof, place
 from inferlap.graph import Graph, Operator, Tensor
 from inferlap.job import MemoryLevel
-from inferlap.worker import roof
+from inferlap.target.machine import roof
 
 LEVELS = [MemoryLevel("L2", 1_000), MemoryLevel("SRAM", 5_000), MemoryLevel("DDR", None)]
 

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from inferlap.backend import Backend, Hooks, Metric, ModelError, Option, Ran, Session, Step
@@ -17,6 +18,12 @@ def fault_in(pages):
     if pages:
         with mmap.mmap(-1, pages * mmap.PAGESIZE) as memory:
             memory[:: mmap.PAGESIZE] = bytes(pages)
+
+
+def note(word):
+    if log := os.environ.get("SESSION_LOG"):
+        with Path(log).open("a") as file:
+            print(word, file=file)
 
 
 class AffineHooks(Hooks):
@@ -60,6 +67,10 @@ class AffineSession(Session):
         if self.quirk == "remote":
             self.device_time_ns = lambda: 7000
         self.siblings = self.awake_siblings = 0
+        note("open")
+
+    def close(self):
+        note("close")
 
     def inputs(self):
         return [InputSpec("x", "float32", ("batch", len(self.matrix)))]
@@ -87,6 +98,8 @@ class AffineSession(Session):
             self.nap()
         if self.quirk == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
+        elif self.quirk == "breaks":
+            raise RuntimeError("no inference today")
         elif self.quirk == "crashes":
             os.kill(os.getpid(), signal.SIGSEGV)
         elif self.quirk == "stalls" and self.runs == 10:
@@ -120,6 +133,7 @@ class AffineSession(Session):
 
 class Affine(Backend):
     formats = default_for = (Format("affine", "an affine model", (".affine",)),)
+    devices = ("cpu", "gpu_hidden", "npu")
     options = {  # noqa: RUF012
         "quirk": Option(str, "none", "How to misbehave."),
         "nap_us": Option(int, 0, "How long an inference sleeps."),
@@ -141,3 +155,21 @@ class Affine(Backend):
 
     def open(self, setup):
         return AffineSession(setup)
+
+
+class CompiledAffine(Affine):
+    """It builds a copy of the model. While the file that SWAP_WHILE_BUILDING names exists, it copies another."""
+
+    default_for = ()
+    builds = True
+
+    def build(self, setup, folder):
+        original = setup.path.read_text()
+        if swaps := Path(os.environ["SWAP_WHILE_BUILDING"]).exists():
+            setup.path.write_text("not the model")
+        (folder / "built").write_text(setup.path.read_text())
+        if swaps:
+            setup.path.write_text(original)
+
+    def open(self, setup):
+        return AffineSession(replace(setup, path=setup.built / "built"))

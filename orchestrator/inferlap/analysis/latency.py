@@ -3,33 +3,29 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
+from statistics import fmean, median, quantiles
 
 from inferlap.analysis.student import half_width
 
-WANTED = 20, 5
-"""Quiet turns, and processes among them, that end a run."""
-USABLE = 6, 3
-"""Where a run ends with fewer, this many still come closer to the undisturbed time than all turns do."""
-_OF_TURNS, _OF_PROCESSES = 160, 10
-"""The run for which `WANTED` is set. A shorter one needs the same shares."""
 MARGIN = 0.03
-"""Added in quadrature, for what all processes of a run share and a later run does not, such as the clock."""
+"""Added in quadrature, for what all processes of a run share but a later run may not, such as a clock."""
+AGREEMENT = 0.04
+"""A process confirms a latency if its own fastest turn is this near."""
+CONFIRMING = 3
+"""How many processes must confirm a latency, and have had a quiet turn. A shorter run needs half of its own."""
 BLOCKS = 5
-"""The stretches of turns that stand in for processes, where there is only one."""
+"""How many stretches of turns stand in for processes, where there is only one."""
 
 
 @dataclass(frozen=True)
-class Turns:
-    """One entry per turn of a case."""
+class JudgedTurn:
+    """A turn's time, with what the reference says of that moment."""
 
-    median_ns: NDArray[np.float64]
-    process: NDArray[np.int64]
-    quiet: NDArray[np.bool_]
-    slowdown: NDArray[np.float64]
-    """How much longer than undisturbed work took around the turn, by the reference and by preemption."""
+    median_ns: float
+    process: int
+    quiet: bool = True
+    slowdown: float = 1.0
+    """How much longer than undisturbed the reference took around the turn."""
 
 
 @dataclass(frozen=True)
@@ -38,47 +34,56 @@ class Latency:
     low_ns: float | None
     high_ns: float | None
     estimate: str
+    """The kind of estimate, for the column of that name."""
+    settled: bool = True
+    """Whether enough processes confirm it. If not, its interval reaches down to what the reference projects."""
 
 
-def enough_quiet(turns: Turns) -> bool:
-    processes = len(set(turns.process.tolist()))
-    least_turns = max(2, math.ceil(WANTED[0] * min(1.0, len(turns.quiet) / _OF_TURNS)))
-    least_processes = max(min(2, processes), math.ceil(WANTED[1] * min(1.0, processes / _OF_PROCESSES)))
-    return _has_quiet(turns, least_turns, least_processes)
+def undisturbed(turns: Sequence[JudgedTurn], typical_ns: float, fastest_ns: float) -> Latency:
+    """The time of an inference when nothing else slows it. The other arguments are the median and least of all samples.
+
+    Noise only ever adds time, so each process is represented by its fastest turn. The reference does not choose turns.
+    It only tells how many processes met a quiet moment, and of that many fastest ones, the latency is a third of the
+    way up. So a short boost of the clock or a lucky process is passed over wherever there are others to believe, and
+    the figure does not fall as a run gets longer.
+    """
+    best: dict[int, JudgedTurn] = {}
+    for turn in sorted(turns, key=lambda each: each.median_ns):
+        best.setdefault(turn.process, turn)
+    best_ns = [turn.median_ns for turn in best.values()]
+    # A process that never beat the typical sample was disturbed throughout, whatever the reference saw.
+    witnessed = len({turn.process for turn in turns if turn.quiet})
+    believed = max(1, min(witnessed, sum(ns <= typical_ns for ns in best_ns)))
+    rank = (believed - 1) // 3
+    latency_ns = best_ns[rank]
+    needed = min(CONFIRMING, math.ceil(len(best) / 2))
+    confirming = sum(abs(math.log(ns / latency_ns)) <= AGREEMENT for ns in best_ns)
+    settled = min(witnessed, confirming) >= needed
+    if len(turns) == 1:
+        return Latency(latency_ns, None, None, "fastest", settled)
+    # A rank's 95% interval is about the root of the count to either side.
+    reach = round(math.sqrt(believed))
+    low_ns, high_ns = best_ns[max(0, rank - reach)], best_ns[min(len(best_ns) - 1, rank + reach)]
+    low_ns, high_ns = latency_ns / _with_margin(latency_ns / low_ns), latency_ns * _with_margin(high_ns / latency_ns)
+    if settled:
+        return Latency(latency_ns, max(low_ns, fastest_ns), high_ns, "fastest")
+    slowdown = fmean(turn.slowdown for turn in list(best.values())[:needed])
+    return Latency(latency_ns, low_ns / slowdown, high_ns, "fastest", settled=False)
 
 
-def _has_quiet(turns: Turns, least_turns: int, least_processes: int) -> bool:
-    return turns.quiet.sum() >= least_turns and len(set(turns.process[turns.quiet].tolist())) >= least_processes
+def typical(turns_ns: Sequence[float], fastest_ns: float) -> Latency:
+    """The median of one process's turns, noise included. The interval spans most of them, and no unseen time."""
+    latency_ns = median(turns_ns)
+    if len(turns_ns) == 1:
+        return Latency(latency_ns, None, None, "all")
+    blocks = min(BLOCKS, len(turns_ns))
+    ends = [block * len(turns_ns) // blocks for block in range(blocks + 1)]
+    logs = [math.log(median(turns_ns[start:end])) for start, end in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+    spread = _with_margin(math.exp(half_width(logs)))
+    fast_ns, *_, slow_ns, _ = quantiles(turns_ns, n=20, method="inclusive")
+    low_ns = min(latency_ns / spread, fast_ns / math.exp(MARGIN))
+    return Latency(latency_ns, max(low_ns, fastest_ns), max(latency_ns * spread, slow_ns * math.exp(MARGIN)), "all")
 
 
-def from_turns(turns: Turns, *, use_quiet: bool = True) -> Latency:
-    quiet = use_quiet and (enough_quiet(turns) or _has_quiet(turns, *USABLE))
-    chosen = turns.quiet if quiet else np.ones_like(turns.quiet)
-    values_ns, process = turns.median_ns[chosen], turns.process[chosen]
-    latency_ns = float(np.median(values_ns))
-    estimate = "quiet" if quiet else "all"
-    if (spread := _spread(values_ns, process)) is None:
-        return Latency(latency_ns, None, None, estimate)
-    low_ns, high_ns = latency_ns / spread, latency_ns * spread
-    if not quiet:
-        # The noise may have lasted the whole run, or be worse next time: reach as far as the turns and reference saw.
-        calm_ns = float(np.median(values_ns / turns.slowdown)) if use_quiet else latency_ns
-        fast_ns, slow_ns = np.percentile(values_ns, [5, 90])
-        low_ns = min(low_ns, min(calm_ns, fast_ns) / math.exp(MARGIN))
-        high_ns = max(high_ns, slow_ns * math.exp(MARGIN))
-    return Latency(latency_ns, float(low_ns), float(high_ns), estimate)
-
-
-def from_mean(times_ns: Sequence[int]) -> Latency:
-    """The benchmark_model tools' figure. One process cannot tell how far another differs, so it has no interval."""
-    return Latency(float(np.mean(times_ns)), None, None, "mean")
-
-
-def _spread(values_ns: NDArray[np.float64], process: NDArray[np.int64]) -> float | None:
-    """The interval's factor. The unit is a process; where there is only one, a stretch of its turns."""
-    units = [values_ns[process == each] for each in set(process.tolist())]
-    if len(units) == 1:
-        units = np.array_split(values_ns, min(BLOCKS, len(values_ns)))
-    if len(units) == 1:
-        return None
-    return math.exp(math.hypot(half_width([math.log(np.median(unit)) for unit in units]), MARGIN))
+def _with_margin(factor: float) -> float:
+    return math.exp(math.hypot(math.log(factor), MARGIN))

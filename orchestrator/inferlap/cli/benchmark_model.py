@@ -47,7 +47,7 @@ def main(argv: Sequence[str]) -> int:
             print(profile)
     sys.stdout.flush()
     print(*_explanation(asked, found), sep="\n", file=sys.stderr)
-    if asked.case.profile and not found.traced("ops_sum"):
+    if asked.case.pass_settings["profile"] and not found.traced("ops_sum"):
         raise InferlapError(f"The operators could not be profiled: {found.profile_error or 'see the warnings above.'}")
     return OK
 

@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> int:
 
     from inferlap.analysis.inspection import inspect
     from inferlap.sweep.models import format_named
-    from inferlap.worker.topology import memory_levels
+    from inferlap.target.machine.topology import memory_levels
 
     model, request, target = _subject(args.model, overrides)
     described = format_named(model.format)

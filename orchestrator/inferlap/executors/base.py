@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from inferlap.job import Case, Cohort
+from inferlap.measuring.events import CaseFailed, Progress
 from inferlap.store.tables import HostRow
-from inferlap.worker.events import CaseFailed, Progress
 
 if TYPE_CHECKING:
+    from inferlap.node.node import Node
     from inferlap.store.encoding import Commit
-    from inferlap.worker.node import Node
 
 
 def needs(case: Case) -> str:
@@ -43,7 +43,7 @@ def refusals(node: "Node", cases: Iterable[Case]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     """A cohort for a worker to measure."""
 
     worker: Worker
@@ -52,12 +52,12 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Joined:
+class WorkerJoined:
     worker: Worker
 
 
 @dataclass(frozen=True)
-class Lost:
+class WorkerLost:
     """The worker is gone, with the cohort that it had."""
 
     worker: Worker
@@ -65,7 +65,7 @@ class Lost:
 
 
 @dataclass(frozen=True)
-class Aborted:
+class CohortAborted:
     """Its cohort ended without rows, and the worker can take another."""
 
     worker: Worker
@@ -73,13 +73,13 @@ class Aborted:
 
 
 @dataclass(frozen=True)
-class Told:
+class WorkerNews:
     worker: Worker
     news: Progress | CaseFailed
 
 
 @dataclass(frozen=True)
-class Finished:
+class CohortFinished:
     worker: Worker
     commit: "Commit"
 
@@ -91,18 +91,18 @@ class Notice:
     text: str
 
 
-Event = Joined | Lost | Aborted | Told | Finished | Notice
+ExecutorEvent = WorkerJoined | WorkerLost | CohortAborted | WorkerNews | CohortFinished | Notice
 
 
 class Executor(Protocol):
     retries: int
     """How often a cohort is tried again after a fault that may be its node's."""
 
-    def gather(self) -> list[Event]:
+    def gather(self) -> list[ExecutorEvent]:
         """What has happened by the time that each node which is there now has joined, or been refused."""
 
-    def start(self, order: Order) -> None:
-        """Returns at once. `Finished`, `Aborted` or `Lost` tells how it ended."""
+    def start(self, assignment: Assignment) -> None:
+        """Returns at once. `CohortFinished`, `CohortAborted` or `WorkerLost` tells how it ended."""
 
-    def wait(self, handle: Callable[[Event], None]) -> None:
+    def wait(self, handle: Callable[[ExecutorEvent], None]) -> None:
         """Passes on what happens next, in the caller's thread. It may return with nothing."""

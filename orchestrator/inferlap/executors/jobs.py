@@ -11,7 +11,7 @@ from inferlap.job import TIMING, Case, Cohort
 from inferlap.store.attempts import Attempt
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """The nodes that a job may go to: one host, one kind of host, or any."""
 
     by: Literal["host", "kind"] | None = None
@@ -22,7 +22,7 @@ class Target(NamedTuple):
         return cls(by, {"host": worker.name, "kind": worker.host.host_kind, None: None}[by])
 
     def includes(self, worker: Worker) -> bool:
-        return self == Target.of(worker, self.by)
+        return self == Destination.of(worker, self.by)
 
 
 class Fit(NamedTuple):
@@ -37,7 +37,7 @@ class Fit(NamedTuple):
 class Demands(NamedTuple):
     """All that decides which worker suits a job best. Most jobs of a sweep share theirs."""
 
-    target: Target
+    destination: Destination
     cases: tuple[str, ...]
     baseline: str
     events: tuple[tuple[str, ...], ...]
@@ -55,7 +55,7 @@ class Demands(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     cohort: Cohort
-    target: Target
+    destination: Destination
     retried: tuple[Attempt, ...] = ()
     """The failed attempts that its rows replace."""
     lost_on: tuple[str, ...] = ()
@@ -70,7 +70,9 @@ class Job:
     @cached_property
     def demands(self) -> Demands:
         events = tuple(choices for case in self.cases for each in case.counters for choices in each.events)
-        return Demands(self.target, tuple(map(needs, self.cases)), needs(self.cohort.cases[0]), events, self.lost_on)
+        return Demands(
+            self.destination, tuple(map(needs, self.cases)), needs(self.cohort.cases[0]), events, self.lost_on
+        )
 
     def times(self, case: Case) -> bool:
         return (case.case_id, TIMING) not in self.cohort.stored
@@ -90,17 +92,17 @@ class Job:
 
 def remaining(
     cohort: Cohort,
-    target: Target,
+    destination: Destination,
     attempts: Callable[[str], Sequence[Attempt]],
     hosts: Collection[str],
     retry_failed: bool,
 ) -> Iterator[Job]:
-    """The jobs that complete a cohort. `attempts` gives those of a case that count for the target.
+    """The jobs that complete a cohort. `attempts` gives those of a case that count for the destination.
 
     A new pass of a timed case goes to the host that timed it, so that its rows join. If that is none of `hosts`, the
     case is measured whole on another.
     """
-    whole = Job(cohort, target)
+    whole = Job(cohort, destination)
     untimed: list[Case] = []
     retried: list[Attempt] = []
     additions: dict[str, list[Case]] = defaultdict(list)
@@ -121,7 +123,7 @@ def remaining(
     if untimed:
         yield replace(whole, retried=tuple(retried)).only(untimed)
     for host, cases in additions.items():
-        yield Job(Cohort(tuple(cases), frozenset(stored)), Target("host", host))
+        yield Job(Cohort(tuple(cases), frozenset(stored)), Destination("host", host))
 
 
 def _passes_by_host(attempts: Sequence[Attempt], retry_failed: bool) -> dict[str, set[str]]:

@@ -3,9 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from inferlap.executors.base import Event, Executor, Finished, Joined, Order, Told, Worker, one_per_need, refusals
+from inferlap.executors.base import (
+    Assignment,
+    CohortFinished,
+    Executor,
+    ExecutorEvent,
+    Worker,
+    WorkerJoined,
+    WorkerNews,
+    one_per_need,
+    refusals,
+)
 from inferlap.job import Case, Plan
-from inferlap.worker.node import Node
+from inferlap.node.node import Node
 
 
 class LocalExecutor:
@@ -13,18 +23,20 @@ class LocalExecutor:
 
     def __init__(self, node: Node, cases: list[Case]) -> None:
         self._node, self._cases = node, cases
-        self._started: list[Order] = []
+        self._started: list[Assignment] = []
 
-    def gather(self) -> list[Event]:
-        return [Joined(Worker(self._node.host, {}, refusals(self._node, self._cases)))]
+    def gather(self) -> list[ExecutorEvent]:
+        return [WorkerJoined(Worker(self._node.host, {}, refusals(self._node, self._cases)))]
 
-    def start(self, order: Order) -> None:
-        self._started.append(order)
+    def start(self, assignment: Assignment) -> None:
+        self._started.append(assignment)
 
-    def wait(self, handle: Callable[[Event], None]) -> None:
-        order = self._started.pop()
-        commit = self._node.measure(order.cohort, order.sweep_id, lambda news: handle(Told(order.worker, news)))
-        handle(Finished(order.worker, commit))
+    def wait(self, handle: Callable[[ExecutorEvent], None]) -> None:
+        assignment = self._started.pop()
+        commit = self._node.measure(
+            assignment.cohort, assignment.sweep_id, lambda news: handle(WorkerNews(assignment.worker, news))
+        )
+        handle(CohortFinished(assignment.worker, commit))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from inferlap.executors.base import Worker, needs
-from inferlap.executors.jobs import Demands, Fit, Job, Target
+from inferlap.executors.jobs import Demands, Destination, Fit, Job
 
 RETURN_SECS = 60.0
 """How long the work that only a lost node can do waits for it. A restarted Ray node is back well within this."""
@@ -15,17 +15,17 @@ class Queue:
     def __init__(self) -> None:
         self.workers: list[Worker] = []
         self._awaited: dict[Worker, float] = {}
-        self._jobs: dict[Target, deque[Job]] = defaultdict(deque)
+        self._jobs: dict[Destination, deque[Job]] = defaultdict(deque)
         self._best: dict[Demands, Fit] = {}
 
     def __bool__(self) -> bool:
         return any(self._jobs.values())
 
     def add(self, job: Job) -> None:
-        self._jobs[job.target].append(job)
+        self._jobs[job.destination].append(job)
 
     def put_back(self, job: Job) -> None:
-        self._jobs[job.target].appendleft(job)
+        self._jobs[job.destination].appendleft(job)
 
     def join(self, worker: Worker) -> None:
         self.workers.append(worker)
@@ -45,8 +45,8 @@ class Queue:
 
     def take(self, worker: Worker) -> Job | None:
         """The first job that no other worker suits better."""
-        for target in (Target.of(worker, "host"), Target.of(worker, "kind"), Target()):
-            jobs = self._jobs[target]
+        for destination in (Destination.of(worker, "host"), Destination.of(worker, "kind"), Destination()):
+            jobs = self._jobs[destination]
             for place, job in enumerate(jobs):
                 fit = job.demands.fit(worker)
                 if fit.cases and fit == self.best_fit(job.demands):
@@ -56,8 +56,8 @@ class Queue:
 
     def take_unplaceable(self) -> Iterator[Job]:
         """The parts of jobs that no worker can run, present or awaited."""
-        for target, jobs in self._jobs.items():
-            workers = [worker for worker in (*self.workers, *self._awaited) if target.includes(worker)]
+        for destination, jobs in self._jobs.items():
+            workers = [worker for worker in (*self.workers, *self._awaited) if destination.includes(worker)]
             wanted = {each for job in jobs for each in job.demands.cases}
             unmet = {each for each in wanted if all(each in worker.refusals for worker in workers)}
             for _ in range(len(jobs) if unmet else 0):
@@ -69,5 +69,5 @@ class Queue:
 
     def best_fit(self, demands: Demands) -> Fit:
         if demands not in self._best:
-            self._best[demands] = max(demands.fit(each) for each in self.workers if demands.target.includes(each))
+            self._best[demands] = max(demands.fit(each) for each in self.workers if demands.destination.includes(each))
         return self._best[demands]

@@ -4,10 +4,24 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from inferlap.executors.base import Aborted, Event, Executor, Finished, Joined, Lost, Notice, Order, Told, Worker, needs
-from inferlap.executors.jobs import Job, Target, remaining
+from inferlap.executors.base import (
+    Assignment,
+    CohortAborted,
+    CohortFinished,
+    Executor,
+    ExecutorEvent,
+    Notice,
+    Worker,
+    WorkerJoined,
+    WorkerLost,
+    WorkerNews,
+    needs,
+)
+from inferlap.executors.jobs import Destination, Job, remaining
 from inferlap.executors.placement import Queue
 from inferlap.job import Case, Plan
+from inferlap.measuring.events import CaseFailed, Progress
+from inferlap.node.summary import unmeasured
 from inferlap.report.progress import Meter
 from inferlap.report.text import counted
 from inferlap.store.attempts import Attempt
@@ -15,9 +29,7 @@ from inferlap.store.encoding import Commit, encode
 from inferlap.store.reading import Results
 from inferlap.store.tables import HostRow
 from inferlap.store.writing import Writer
-from inferlap.worker import machine
-from inferlap.worker.events import CaseFailed, Progress
-from inferlap.worker.summary import unmeasured
+from inferlap.target.machine import facts
 
 _REASONS_SHOWN = 3
 
@@ -35,18 +47,18 @@ class Scheduler:
         self._retry_failed = retry_failed
         self._queue = Queue()
         self._running: dict[Worker, _Running] = {}
-        self._targets: set[Target] = set()
+        self._destinations: set[Destination] = set()
 
     def run(self) -> None:
         self._tell_what_is_stored()
         # The first nodes are admitted together: a case is unsupported only if none of them can take it.
         events = self._executor.gather()
-        self._admit([event.worker for event in events if isinstance(event, Joined)])
+        self._admit([event.worker for event in events if isinstance(event, WorkerJoined)])
         for event in events:
-            if not isinstance(event, Joined):
+            if not isinstance(event, WorkerJoined):
                 self._handle(event)
-        if not self._targets:
-            self._add_target(Target())
+        if not self._destinations:
+            self._add_destination(Destination())
             self._settle_unsupported()
         self._dispatch(self._queue.workers)
         while self._running or self._queue:
@@ -63,25 +75,25 @@ class Scheduler:
         if failed and not self._retry_failed:
             self._meter.say(f"{failed} of them did not end well. To measure those again, add --retry-failed.")
 
-    def _handle(self, event: Event) -> None:
+    def _handle(self, event: ExecutorEvent) -> None:
         match event:
-            case Told(worker, Progress(share, doing)):
+            case WorkerNews(worker, Progress(share, doing)):
                 self._running[worker].share = share
                 self._show(f"{self._running[worker].job.cases[0].label}: {doing}")
-            case Told(worker, CaseFailed() as failure):
+            case WorkerNews(worker, CaseFailed() as failure):
                 self._running[worker].failures.append(failure)
                 case = next(each for each in self._running[worker].job.cohort.cases if each.case_id == failure.case_id)
                 self._meter.say(f"{case.label} on {worker.name}: {failure.status}: {failure.error}")
-            case Finished(worker, commit):
+            case CohortFinished(worker, commit):
                 self._finish(worker, commit)
-            case Joined(worker):
+            case WorkerJoined(worker):
                 self._meter.say(f"{worker.name} has joined.")
                 self._admit([worker])
                 self._dispatch(self._queue.workers)
-            case Lost(worker, reason) if worker in self._queue.workers:
+            case WorkerLost(worker, reason) if worker in self._queue.workers:
                 self._queue.lose(worker)
                 self._recover(worker, f"{worker.name} was lost: {reason}")
-            case Aborted(worker, reason):
+            case CohortAborted(worker, reason):
                 self._recover(worker, f"{worker.name} could not measure: {reason}")
             case Notice(text):
                 self._meter.warn(text)
@@ -90,31 +102,31 @@ class Scheduler:
         labelled = [worker for worker in workers if self._plan.placement.labels.items() <= worker.labels.items()]
         for worker in labelled:
             self._queue.join(worker)
-        targets = dict.fromkeys(Target.of(worker, self._plan.placement.each) for worker in labelled)
-        if new := [target for target in targets if target not in self._targets]:
-            for target in new:
-                self._add_target(target)
+        destinations = dict.fromkeys(Destination.of(worker, self._plan.placement.each) for worker in labelled)
+        if new := [destination for destination in destinations if destination not in self._destinations]:
+            for destination in new:
+                self._add_destination(destination)
             self._settle_unsupported()
 
-    def _add_target(self, target: Target) -> None:
+    def _add_destination(self, destination: Destination) -> None:
         """Queues all that the sweep still lacks on a host, on a kind of host, or anywhere."""
-        self._targets.add(target)
-        present = {worker.name for worker in self._queue.workers if target.includes(worker)}
-        counted_hosts = present | self._stored_hosts(target)
+        self._destinations.add(destination)
+        present = {worker.name for worker in self._queue.workers if destination.includes(worker)}
+        counted_hosts = present | self._stored_hosts(destination)
 
         def attempts(case_id: str) -> list[Attempt]:
-            return [each for each in self._writer.attempts(case_id) if not target.by or each.host in counted_hosts]
+            return [each for each in self._writer.attempts(case_id) if not destination.by or each.host in counted_hosts]
 
         for cohort in self._plan.cohorts:
-            for job in remaining(cohort, target, attempts, present, self._retry_failed):
+            for job in remaining(cohort, destination, attempts, present, self._retry_failed):
                 self._queue.add(job)
                 self._meter.expect(len(job.cases))
 
-    def _stored_hosts(self, target: Target) -> set[str]:
-        if target.by != "kind":
+    def _stored_hosts(self, destination: Destination) -> set[str]:
+        if destination.by != "kind":
             return set()
         hosts = Results([self._writer.folder]).read("hosts", ["host", "host_kind"]).to_pylist()
-        return {row["host"] for row in hosts if row["host_kind"] == target.name}
+        return {row["host"] for row in hosts if row["host_kind"] == destination.name}
 
     def _dispatch(self, workers: Sequence[Worker]) -> None:
         for worker in workers:
@@ -123,7 +135,7 @@ class Scheduler:
             refused = [case for case in job.cases if needs(case) in worker.refusals]
             taken = job.only([case for case in job.cases if case not in refused]) if refused else job
             self._running[worker] = _Running(taken)
-            self._executor.start(Order(worker, taken.cohort, self._writer.sweep_id))
+            self._executor.start(Assignment(worker, taken.cohort, self._writer.sweep_id))
             if refused:
                 self._queue.put_back(job.only(refused))
                 self._dispatch(self._queue.workers)
@@ -158,8 +170,8 @@ class Scheduler:
 
     def _settle_unsupported(self) -> None:
         for job in self._queue.take_unplaceable():
-            workers = [worker for worker in self._queue.workers if job.target.includes(worker)]
-            host = workers[0].host if workers else machine.describe({}, None)
+            workers = [worker for worker in self._queue.workers if job.destination.includes(worker)]
+            host = workers[0].host if workers else replace(facts.describe(()).host, labels="{}")
             self._settle(job, host, "unsupported", {case.case_id: self._why_not(case, workers) for case in job.cases})
 
     def _why_not(self, case: Case, workers: Sequence[Worker]) -> str:

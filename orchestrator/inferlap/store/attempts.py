@@ -44,7 +44,7 @@ class Attempt(NamedTuple):
 
 def _pass_name(table: str, row: dict[str, Any]) -> str:
     kind: str = _KIND_OF_TABLE.get(table) or row["kind"] or TIMING
-    return f"{COUNTERS}:{row['counter_set']}" if kind == COUNTERS else kind
+    return f"{kind}:{variant}" if (variant := row.get("counter_set")) else kind
 
 
 def _identities(rows: pa.Table) -> list[dict[str, Any]]:

@@ -117,7 +117,7 @@ class Expander:
 
 
 def _choices(group: str) -> Sequence[str]:
-    return [keys.AUTO, *plugins.names()] if group == "backend" else get_args(keys.key(group).type)
+    return [keys.AUTO, *plugins.backend_names()] if group == "backend" else get_args(keys.key(group).type)
 
 
 def _with_own(settings: Settings, setting: Setting, own: Sequence[Setting]) -> Settings:

@@ -1,12 +1,11 @@
 """Files identified by their content."""
 
-import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from inferlap.errors import ConfigError
 from inferlap.job import Bundle
+from inferlap.target.files import digest
 
 
 def bundle(path: Path, companions: Sequence[str] = ()) -> Bundle:
@@ -22,15 +21,3 @@ def bundle(path: Path, companions: Sequence[str] = ()) -> Bundle:
         return Bundle(root, path.name, tuple(files), digest(root, files), size_bytes)
     except OSError as error:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
-
-
-def digest(root: Path, files: Sequence[str]) -> str:
-    """For one file its SHA-256; for several, that of what `sha256sum` prints for them in `root`."""
-    hashes = [_sha256(root / name) for name in files]
-    listing = "".join(f"{each}  {name}\n" for each, name in zip(hashes, files, strict=True))
-    return hashes[0] if len(files) == 1 else hashlib.sha256(os.fsencode(listing)).hexdigest()
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,7 +1,5 @@
 """From points to cases, with their ids and axes."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,27 +12,33 @@ from inferlap.sweep import keys, passes, validation
 from inferlap.sweep.blocks import Block
 from inferlap.sweep.bundles import bundle
 from inferlap.sweep.catalog import Catalog
+from inferlap.sweep.identity import identified
 from inferlap.sweep.points import Grid, Point, group_value
 from inferlap.sweep.settings import under
 
-PASS_SETTINGS = ("profile", "counters", "memory")
+PASS_SETTINGS = tuple(key.name for key in keys.PASS_KEYS)
 """The keys of a case's `settings` that are no part of its id."""
 
 
 class CaseMaker:
+    """Turns points into cases. It keeps what many of them share."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._bundles: dict[Path, Bundle] = {}
-        self._labels: dict[Grid, passes.Labels] = {}
+        self._labels: dict[Grid, tuple[passes.PassesAndLabels, dict[str, Any]]] = {}
 
     def case(self, point: Point) -> Case:
-        """Without its axes, which depend on the other cases."""
+        """The point's case, still without its axes, which depend on the other cases."""
         block, backend, values = point.grid.block, point.grid.backend, point.values
         request = _request(under("model", values), values.get("batch"))
         files = {name: self._bundle(each.file, name, block) for name, each in request.inputs.items() if each.file}
         python = values.get("backend.python")
         if point.grid not in self._labels:
-            self._labels[point.grid] = passes.labels(block, self._catalog)
+            labels = passes.labels(block, self._catalog)
+            self._labels[point.grid] = labels, passes.written(labels.pass_settings, by_name=True)
+        labels, of_passes = self._labels[point.grid]
+        given = under("protocol", values)
         case = Case(
             case_id="",
             settings="",
@@ -46,11 +50,11 @@ class CaseMaker:
             env=under("env", values),
             request=request,
             input_files=files,
-            protocol=_protocol(block, under("protocol", values)),
+            protocol=_protocol(block, given),
             **{name: values[name] for name in ("threads", "cores", "seed") if name in values},
-            **vars(self._labels[point.grid]),
+            **vars(labels),
         )
-        return _identified(case)
+        return identified(case, given, of_passes)
 
     def _bundle(self, path: Path, name: str, block: Block) -> Bundle:
         if path not in self._bundles:
@@ -58,33 +62,6 @@ class CaseMaker:
                 raise block[f"model.inputs.{name}.file"].error(f"there is no file {path} for the input {name}.")
             self._bundles[path] = bundle(path)
         return self._bundles[path]
-
-
-def _identified(case: Case) -> Case:
-    """With the id and the settings that its other fields imply."""
-    request = case.request
-    inputs = {
-        name: {**vars(each), "file": case.input_files[name].sha256 if each.file else None}
-        for name, each in request.inputs.items()
-    }
-    model = {"name": case.model.name, "sha256": case.model.bundle.sha256, "format": case.model.format}
-    identity = {
-        "model": model
-        | {"inputs": inputs, "dims": request.dims, "signature": request.signature, "outputs": request.outputs},
-        "backend": {"name": case.backend, "python": case.python, **case.options},
-        "device": case.device,
-        "threads": case.threads,
-        "cores": case.cores,
-        "batch": request.batch,
-        "seed": case.seed,
-        "env": case.env,
-        "protocol": vars(case.protocol),
-    }
-    text = json.dumps(identity, sort_keys=True, default=str)
-    added = zip(PASS_SETTINGS, (case.profile, [each.name for each in case.counters], case.memory.name), strict=True)
-    # The two objects are joined as text, which spares each case a second encoding of its identity.
-    settings = f"{text[:-1]}, {json.dumps(dict(added))[1:]}"
-    return replace(case, case_id=hashlib.sha256(text.encode()).hexdigest()[:16], settings=settings)
 
 
 def axes(points: Sequence[Point]) -> list[dict[str, str]]:
@@ -150,13 +127,17 @@ def _options(backend: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _protocol(block: Block, given: dict[str, Any]) -> Protocol:
-    protocol = Protocol(group_value(block, "protocol"), **given)
+    loop = plugins.loop(given.get("loop", Protocol.loop))
+    own = tuple(
+        (name, given[name]) for name, each in loop.options.items() if given.get(name, each.default) != each.default
+    )
+    shared = {name: value for name, value in given.items() if hasattr(Protocol, name)}
+    protocol = Protocol(group_value(block, "protocol"), **shared, options=own)
     if protocol.min_rounds > protocol.max_rounds:
         if "min_rounds" in given and "max_rounds" in given:
             raise block["protocol.min_rounds"].error("protocol.min_rounds is above protocol.max_rounds.")
         rounds = given.get("min_rounds") or protocol.max_rounds
         protocol = replace(protocol, min_rounds=rounds, max_rounds=rounds)
-    if protocol.loop == "turns" or "timeout_secs" in given:
+    if "timeout_secs" in given or not (length_secs := loop.length_secs(protocol)):
         return protocol
-    loop_secs = protocol.duration_secs if protocol.loop == "sustained" else protocol.max_secs
-    return replace(protocol, timeout_secs=protocol.timeout_secs + loop_secs)
+    return replace(protocol, timeout_secs=protocol.timeout_secs + length_secs)

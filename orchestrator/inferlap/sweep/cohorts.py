@@ -26,7 +26,8 @@ def split(cases: Sequence[Case], gate: Gate | None = None) -> list[Cohort]:
 
 
 def why_unpaired(case: Case) -> str | None:
-    if case.protocol.loop != "turns":
+    """Why the case cannot take turns with others, or None if it can."""
+    if not plugins.loop(case.protocol.loop).paired:
         return f"the protocol {case.protocol.name} runs one case at a time"
     if plugins.backend(case.backend).exclusive(case.device, case.options):
         return f"only one process at a time can hold the device of {case.backend}"

@@ -56,7 +56,7 @@ def _checked(condition: Setting, catalog: Catalog) -> Setting:
         return condition.with_value(
             [str(condition.origin.path(each)) if "/" in each and "://" not in each else each for each in names]
         )
-    known = [*catalog.entries(condition.key), *(plugins.names() if condition.key == "backend" else ())]
+    known = [*catalog.entries(condition.key), *(plugins.backend_names() if condition.key == "backend" else ())]
     for name in names:
         if name.casefold() not in map(str.casefold, known):
             raise condition.error(f"there is no {condition.key} {name} to exclude. {nearest(name, known)}")

@@ -2,17 +2,21 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from inferlap import plugins
-from inferlap.job import ALL_THREADS, DEVICES, Execution, Gate, Loop, Protocol
+from inferlap.job import ALL_THREADS, DEVICES, Execution, Gate, Protocol
 from inferlap.store.tables import SummaryRow
+
+if TYPE_CHECKING:
+    from inferlap.measuring.loop import Loop
+    from inferlap.measuring.passes import Pass
 
 AUTO = "auto"
 GROUPS = {"model": "path", "backend": "name", "device": "name", "protocol": "name", "executor": "name"}
@@ -22,6 +26,8 @@ PROTOCOLS = ("default", "quick", "sustained", "tflite", "tensorflow")
 
 @dataclass(frozen=True, eq=False)
 class Key:
+    """One key of a sweep, with the type of its values."""
+
     name: str
     """A `*` stands for a name of the user's."""
     type: Any
@@ -84,6 +90,16 @@ def _local(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _one_of(names: Iterable[str]) -> Any:
+    return Literal[tuple(dict.fromkeys(names))]
+
+
+def _of_plugins(prefix: str, owners: Iterable["Loop | Pass"], role: Literal["axis", "label"]) -> list[Key]:
+    """The keys that loops or passes declare for themselves."""
+    options = {name: option for owner in owners for name, option in owner.options.items()}
+    return [Key(prefix + name, each.type, each.help, each.default, role) for name, each in options.items()]
+
+
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Natural = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0, le=1e9)]
@@ -93,20 +109,22 @@ _Threads = Annotated[
     int, BeforeValidator(_threads), WithJsonSchema({"anyOf": [{"type": "integer", "minimum": -1}, {"const": "all"}]})
 ]
 _Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({"type": ["number", "string"]})]
+_Device = _one_of([*DEVICES, *(device for each in plugins.backends().values() for device in each.devices)])
 _Range = Annotated[tuple[int | float, int | float], AfterValidator(_ordered)]
 
 _PROTOCOL = {
-    "loop": (Loop, "The timing loop. Only `turns` gives ratios."),
+    "loop": (_one_of(plugins.loops()), "The timing loop. Only `turns` gives ratios."),
     "timeout_secs": (Positive, "A trial's own running time. Unless given, a loop other than `turns` adds its length."),
     "build_timeout_secs": (Positive, "The time that a backend may take to compile a model."),
     "max_secs": (Positive, "A case's total measuring time."),
     "max_samples": (Count, "Measured samples stored per trial."),
     "rounds": (Count, "Fixes the number of rounds."),
     "min_rounds": (Count, "The least rounds, unless `rounds` is given."),
-    "max_rounds": (Count, "The most rounds, while turns are noisy."),
+    "max_rounds": (Count, "The most rounds, while a latency has not settled."),
+    "settle_secs": (Amount, "No round is added for a latency once its cohort has taken this long for each case."),
     "turns": (Count, "Turns in each round."),
     "warmup_ms": (Amount, "Warm-up, once per process."),
-    "rewarm_ms": (Amount, "The uncounted start of each turn."),
+    "rewarm_ms": (Amount, "The least length of the uncounted start of each turn."),
     "measure_ms": (Amount, "The measured part of each turn: at least one inference."),
     "duration_secs": (Positive, "For `sustained`: how long it runs."),
     "num_runs": (Natural, "For `tflite`, the least number of runs; for `tensorflow`, the most."),
@@ -116,6 +134,7 @@ _PROTOCOL = {
     "run_delay_secs": (Amount, "For `tflite` and `tensorflow`: a pause after each run."),
 }
 BUDGET_COLUMNS = tuple(each.name for each in fields(SummaryRow) if get_args(each.type)[0] in (int, float))
+PASS_KEYS = _of_plugins("", plugins.passes().values(), "label")
 
 KEYS = (
     Key("model", Name, "A file, folder, glob, `hf://owner/repo/file`, built-in, `conf/model` entry or mapping."),
@@ -129,7 +148,7 @@ KEYS = (
     Key("model.inputs.*.file", Path, "A file that holds its value."),
     Key("backend", Name, "A backend, a `conf/backend` entry or a mapping. `auto` chooses by format.", AUTO),
     Key("backend.python", Path | str, "The interpreter, or virtual environment, that runs the trials."),
-    Key("device", Literal[DEVICES], "Where the model runs.", "cpu"),
+    Key("device", _Device, "Where the model runs. A backend may name devices of its own.", "cpu"),
     Key("threads", _Threads, "The runtime's thread count. `all` or -1 is every usable core.", 1),
     Key("cores", Annotated[str, AfterValidator(_cores)], '`auto`, `big`, `little` or a list such as `"0,4-7"`.', AUTO),
     Key("batch", Count, "The batch size. By default, the model's own."),
@@ -137,9 +156,8 @@ KEYS = (
     Key("env.*", str, "An environment variable of the trials."),
     Key("protocol", Literal[PROTOCOLS], "How a case is timed: a name, `conf/protocol` entry or mapping.", "default"),
     *(Key(f"protocol.{name}", *declared, getattr(Protocol, name)) for name, declared in _PROTOCOL.items()),
-    Key("profile", bool, "Whether to add the pass that measures operators and memory.", True, "label"),
-    Key("counters", Any, "Sets from `conf/counters`, or event names. Each set adds a pass.", None, "label"),
-    Key("memory", Any, "The levels that operators are fitted to: a `conf/memory` entry or a mapping.", "host", "label"),
+    *_of_plugins("protocol.", plugins.loops().values(), "axis"),
+    *PASS_KEYS,
     Key("tags.*", str, "Text that is stored with every case.", None, "label", verbatim=True),
     Key("budget.*", Amount, "An upper limit on a numeric column of `summary`.", None, "label"),
     Key("name", Name, "The sweep's name. By default, its file's.", None, "sweep", verbatim=True),

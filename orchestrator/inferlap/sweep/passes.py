@@ -10,12 +10,13 @@ from typing import Annotated, Any
 
 from pydantic import ByteSize, Field
 
+from inferlap import plugins
 from inferlap.errors import ConfigError, nearest
 from inferlap.job import CounterSet, MemoryLevel, MemoryTarget
 from inferlap.sweep import grammar, keys
 from inferlap.sweep.catalog import SHIPPED, Catalog
 from inferlap.sweep.documents import Origin, as_list
-from inferlap.sweep.keys import Name
+from inferlap.sweep.keys import Key, Name
 from inferlap.sweep.settings import Setting, Settings, under
 from inferlap.sweep.validation import checked, single, values
 
@@ -24,25 +25,42 @@ _Size = Annotated[ByteSize, Field(gt=0)] | None
 
 
 @dataclass(frozen=True)
-class Labels:
-    """Those fields of a `Case`."""
+class PassesAndLabels:
+    """The fields of a `Case` that have these names."""
 
-    profile: bool
-    counters: tuple[CounterSet, ...]
-    memory: MemoryTarget
+    passes: tuple[str, ...]
+    pass_settings: Mapping[str, Any]
     tags: Mapping[str, str]
     budget: Mapping[str, float]
 
 
-def labels(block: Settings, catalog: Catalog) -> Labels:
+def labels(block: Settings, catalog: Catalog) -> PassesAndLabels:
+    """Reads all of a block's keys that are no part of the id."""
     given = {name: single(block, name) for name in block if name.startswith(("tags.", "budget."))}
-    return Labels(
-        profile=any(values(block["profile"], keys.key("profile"))) if "profile" in block else True,
-        counters=counter_sets(block["counters"], catalog) if "counters" in block else (),
-        memory=memory_target(block["memory"], catalog) if "memory" in block else MemoryTarget(),
-        tags=under("tags", given),
-        budget=under("budget", given),
-    )
+    settings = {key.name: _value(key, block, catalog) for key in keys.PASS_KEYS}
+    planned = tuple(name for each in plugins.passes().values() for name in each.planned(settings))
+    return PassesAndLabels(planned, settings, under("tags", given), under("budget", given))
+
+
+def _value(key: Key, block: Settings, catalog: Catalog) -> Any:
+    """The keys that name entries of a config folder have readers of their own."""
+    setting = block.get(key.name)
+    if key.name == "counters":
+        return counter_sets(setting, catalog) if setting else ()
+    if key.name == "memory":
+        return memory_target(setting, catalog) if setting else MemoryTarget()
+    return any(values(setting, key)) if setting and key.name == "profile" else single(block, key.name)
+
+
+def written(settings: Mapping[str, Any], *, by_name: bool = False) -> dict[str, Any]:
+    """The passes' settings as a sweep file gives them. `by_name` is the short form, for a case's `settings`."""
+    write = (lambda value, _: value.name) if by_name else _whole
+    changed = {key.name: settings[key.name] for key in keys.PASS_KEYS if settings[key.name] != key.default}
+    return changed | {
+        "profile": settings["profile"],
+        "counters": [write(each, "counters") for each in settings["counters"]],
+        "memory": write(settings["memory"], "memory"),
+    }
 
 
 @lru_cache(maxsize=64)
@@ -93,8 +111,8 @@ def memory_target(setting: Setting, catalog: Catalog) -> MemoryTarget:
     return MemoryTarget(str(value.get("name") or "custom"), tuple(levels))
 
 
-def written(value: CounterSet | MemoryTarget, group: str) -> Any:
-    """As a sweep file would give it: by name if it ships, so that the file needs no config folder."""
+def _whole(value: CounterSet | MemoryTarget, group: str) -> Any:
+    """The value's name if that entry ships, and otherwise all its fields, so that it needs no config folder."""
     catalog = Catalog([])
     if catalog.find(group, value.name):
         named = Setting(group, value.name, Origin("", SHIPPED))

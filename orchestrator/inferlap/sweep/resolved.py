@@ -59,9 +59,7 @@ def _part(grids: Sequence[Grid], catalog: Catalog) -> _Part:
     if "backend.python" in part:
         part["backend"] = [{"name": part["backend"][0], "python": part.pop("backend.python")}]
     labels = passes.labels(block, catalog)
-    part["profile"] = labels.profile
-    part["counters"] = [passes.written(each, "counters") for each in labels.counters]
-    part["memory"] = passes.written(labels.memory, "memory") if "memory" in block else "host"
+    part |= passes.written(labels.pass_settings)
     part |= {f"tags.{name}": text for name, text in labels.tags.items()}
     return part | {f"budget.{name}": limit for name, limit in labels.budget.items()}
 

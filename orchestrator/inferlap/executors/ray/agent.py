@@ -16,9 +16,9 @@ from inferlap.executors.base import Worker, refusals
 from inferlap.executors.ray import settings
 from inferlap.executors.ray.shipping import Depot, rehomed
 from inferlap.job import Bundle, Case, Cohort
+from inferlap.measuring.events import CaseFailed, Progress
+from inferlap.node.node import Node
 from inferlap.store.encoding import Commit
-from inferlap.worker.events import CaseFailed, Progress
-from inferlap.worker.node import Node
 
 POLL_SECS = 5.0
 _PROGRESS_EVERY_SECS = 2.0

@@ -10,8 +10,8 @@ from typing import Any, Self
 import ray
 
 from inferlap.errors import InferlapError
-from inferlap.executors.base import Event, Finished, Notice, Order, one_per_need
-from inferlap.executors.ray.link import Errand, Link
+from inferlap.executors.base import Assignment, CohortFinished, ExecutorEvent, Notice, one_per_need
+from inferlap.executors.ray.link import Link, SweepBriefing
 from inferlap.job import Plan
 
 _LOOK_EVERY_SECS = 3.0
@@ -25,9 +25,9 @@ class Cluster:
     def __init__(self, plan: Plan, ships: bool) -> None:
         self.retries = plan.executor.retries
         events = {event for case in plan.cases for each in case.counters for group in each.events for event in group}
-        self._errand = Errand(one_per_need(plan.cases), sorted(events), ships)
+        self._briefing = SweepBriefing(one_per_need(plan.cases), sorted(events), ships)
         self._labels = plan.placement.labels
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[ExecutorEvent] = queue.SimpleQueue()
         self._links: dict[str, Link] = {}
         self._address_of: dict[str, str] = {}
         self._closing = threading.Event()
@@ -47,7 +47,7 @@ class Cluster:
             if thread.is_alive():
                 thread.join(max(0, deadline - time.monotonic()))
 
-    def gather(self) -> list[Event]:
+    def gather(self) -> list[ExecutorEvent]:
         self._look()
         self._watcher.start()
         if busy := ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0):
@@ -59,18 +59,18 @@ class Cluster:
             link.settled.wait(max(0, deadline - time.monotonic()))
         return [self._events.get() for _ in range(self._events.qsize())]
 
-    def start(self, order: Order) -> None:
+    def start(self, assignment: Assignment) -> None:
         for link in list(self._links.values()):
-            if link.worker is order.worker:
-                link.measure(order)
+            if link.worker is assignment.worker:
+                link.measure(assignment)
 
-    def wait(self, handle: Callable[[Event], None]) -> None:
+    def wait(self, handle: Callable[[ExecutorEvent], None]) -> None:
         try:
             event = self._events.get(timeout=_LOOK_EVERY_SECS)
         except queue.Empty:
             event = None
         # Without the head, every node would seem lost, and the cases would fail for no fault of theirs.
-        if not isinstance(event, Finished) and time.monotonic() - self._head_seen > _HEAD_SILENCE_SECS:
+        if not isinstance(event, CohortFinished) and time.monotonic() - self._head_seen > _HEAD_SILENCE_SECS:
             raise InferlapError("The Ray head does not answer. Start the cluster again, and resume.")
         if event:
             handle(event)
@@ -88,7 +88,7 @@ class Cluster:
         for node in sorted(usable, key=lambda each: each["NodeManagerAddress"]):
             wanted = self._labels.items() <= node["Labels"].items()
             if wanted and node["NodeID"] not in self._links and not self._closing.is_set():
-                link = Link(node["NodeID"], self._host_name(node), node["Labels"], self._errand, self._events.put)
+                link = Link(node["NodeID"], self._host_name(node), node["Labels"], self._briefing, self._events.put)
                 self._links[node["NodeID"]] = link
                 link.start()
 

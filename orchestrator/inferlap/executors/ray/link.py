@@ -12,7 +12,17 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import inferlap
 from inferlap.errors import InferlapError
-from inferlap.executors.base import Aborted, Event, Finished, Joined, Lost, Notice, Order, Told, Worker
+from inferlap.executors.base import (
+    Assignment,
+    CohortAborted,
+    CohortFinished,
+    ExecutorEvent,
+    Notice,
+    Worker,
+    WorkerJoined,
+    WorkerLost,
+    WorkerNews,
+)
 from inferlap.executors.ray import settings, shipping
 from inferlap.executors.ray.agent import POLL_SECS, Agent
 from inferlap.job import Case
@@ -28,7 +38,7 @@ _AgentActor = ray.remote(num_cpus=0, runtime_env={"env_vars": settings.WORKER})(
 
 
 @dataclass(frozen=True)
-class Errand:
+class SweepBriefing:
     """What every node is told about the sweep."""
 
     cases: list[Case]
@@ -38,21 +48,26 @@ class Errand:
 
 class Link(threading.Thread):
     def __init__(
-        self, node_id: str, host: str, labels: Mapping[str, str], errand: Errand, post: Callable[[Event], None]
+        self,
+        node_id: str,
+        host: str,
+        labels: Mapping[str, str],
+        briefing: SweepBriefing,
+        post: Callable[[ExecutorEvent], None],
     ) -> None:
         super().__init__(daemon=True)
         self.host = host
         self.worker: Worker | None = None
         self.settled = threading.Event()
         """Set once the node has first joined, or been refused."""
-        self._node_id, self._labels, self._errand, self._post = node_id, dict(labels), errand, post
-        self._inbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        self._node_id, self._labels, self._briefing, self._post = node_id, dict(labels), briefing, post
+        self._inbox: queue.SimpleQueue[Assignment | None] = queue.SimpleQueue()
         self._actor: Any = None
         self._busy = False
         self._closing = False
 
-    def measure(self, order: Order) -> None:
-        self._inbox.put(order)
+    def measure(self, assignment: Assignment) -> None:
+        self._inbox.put(assignment)
 
     def close(self) -> None:
         """Has the thread end. Killing the actor ends its trials, and any call that waits for it."""
@@ -69,7 +84,7 @@ class Link(threading.Thread):
                 break
             except Exception as error:  # Whatever it is, the scheduler must not wait for this node.
                 if self.worker:
-                    self._post(Lost(self.worker, _why_lost(error)))
+                    self._post(WorkerLost(self.worker, _why_lost(error)))
                     self.worker, failed_starts = None, 0
                     continue
                 failed_starts += 1
@@ -92,9 +107,9 @@ class Link(threading.Thread):
             self._post(
                 Notice(f"{self.host} measures at nice {nice}, so other processes come first. Use `inferlap node`.")
             )
-        opened = self._actor.open.remote(self.host, self._labels, self._errand.cases, self._errand.events)
+        opened = self._actor.open.remote(self.host, self._labels, self._briefing.cases, self._briefing.events)
         self.worker = worker = ray.get(opened, timeout=_START_SECS)
-        self._post(Joined(worker))
+        self._post(WorkerJoined(worker))
         self.settled.set()
         while not self._closing:
             self._next_order(worker)
@@ -103,33 +118,33 @@ class Link(threading.Thread):
 
     def _next_order(self, worker: Worker) -> None:
         try:
-            order = self._inbox.get(timeout=POLL_SECS)
+            assignment = self._inbox.get(timeout=POLL_SECS)
         except queue.Empty:
             self._ask("version")
             return
-        # An order for this node's earlier worker has been counted as lost.
-        if order is None or order.worker is not worker:
+        # An assignment for this node's earlier worker has been counted as lost.
+        if assignment is None or assignment.worker is not worker:
             return
         self._busy = True
         try:
-            outcome: Event = Finished(worker, self._measure(order))
+            outcome: ExecutorEvent = CohortFinished(worker, self._measure(assignment))
         except ray.exceptions.RayTaskError as error:
-            outcome = Aborted(worker, _cause(error))
+            outcome = CohortAborted(worker, _cause(error))
         except InferlapError as error:
-            outcome = Aborted(worker, str(error))
+            outcome = CohortAborted(worker, str(error))
         self._busy = False
         self._post(outcome)
 
-    def _measure(self, order: Order) -> Commit:
-        if self._errand.ships:
-            for bundle in self._ask("lacks", shipping.bundles(order.cohort)):
+    def _measure(self, assignment: Assignment) -> Commit:
+        if self._briefing.ships:
+            for bundle in self._ask("lacks", shipping.bundles(assignment.cohort)):
                 for piece in shipping.pieces(bundle):
                     self._ask("receive", bundle, *piece)
                 ray.get(self._actor.keep.remote(bundle), timeout=_START_SECS)
-        self._ask("start", order.cohort, order.sweep_id, self._errand.ships)
+        self._ask("start", assignment.cohort, assignment.sweep_id, self._briefing.ships)
         while not isinstance(news := self._ask("news"), Commit):
             if news:
-                self._post(Told(order.worker, news))
+                self._post(WorkerNews(assignment.worker, news))
         return news
 
     def _ask(self, method: str, *args: object) -> Any:

@@ -12,14 +12,14 @@ from inferlap.cache import cache_folder
 from inferlap.errors import InferlapError
 from inferlap.job import Bundle, Cohort
 from inferlap.store.durable import replacing
-from inferlap.sweep.bundles import digest
+from inferlap.target.files import digest
 
 _PIECE_BYTES = 4 << 20
 _FILES, _NAMES = "files", "names.json"
 
 
 def bundles(cohort: Cohort) -> list[Bundle]:
-    found = (bundle for case in cohort.cases for bundle in (case.model.bundle, *case.input_files.values()))
+    found = (bundle for case in cohort.cases for bundle in case.files)
     return list({_key(bundle): bundle for bundle in found}.values())
 
 
@@ -76,15 +76,7 @@ class Depot:
 
 def rehomed(cohort: Cohort) -> Cohort:
     """The cohort with this node's copies in place of the driver's files."""
-    cases = (
-        replace(
-            case,
-            model=replace(case.model, bundle=_copy(case.model.bundle)),
-            input_files={name: _copy(bundle) for name, bundle in case.input_files.items()},
-        )
-        for case in cohort.cases
-    )
-    return replace(cohort, cases=tuple(cases))
+    return replace(cohort, cases=tuple(case.with_files(_copy) for case in cohort.cases))
 
 
 def _copy(bundle: Bundle) -> Bundle:

@@ -6,7 +6,7 @@ A row class is the one declaration of its table: the Arrow schema, the JSON outp
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def column(meaning: str) -> Any:

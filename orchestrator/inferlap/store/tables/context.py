@@ -31,6 +31,7 @@ class HostRow(Row):
     labels: str | None = column("The user's labels, as JSON.")
     cpus: list[int] | None = column("The logical cores that inferlap may use.")
     physical_cores: int | None = column("The machine's physical cores.")
+    cpu_quota: float | None = column("How many cores' worth of time a container's quota allows; null without one.")
     max_mhz: float | None = column("The highest clock.")
     memory_bytes: int | None = column("Main memory.")
     l1d_bytes: int | None = column("The fastest core's level 1 data cache.")

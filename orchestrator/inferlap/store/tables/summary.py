@@ -39,10 +39,10 @@ class SummaryRow(CaseRow):
     budget: str | None = column("The upper limits on this table's columns, as JSON.")
     within_budget: bool | None = column("Whether every limit holds. Null without a budget.")
 
-    latency_us: float | None = column("The median of the turns' medians, over the turns that `estimate` names.")
+    latency_us: float | None = column("The time of an inference, estimated in the way that `estimate` names.")
     latency_low_us: float | None = column("The low end of its 95% interval.")
     latency_high_us: float | None = column("The high end of its 95% interval.")
-    estimate: str | None = column("`quiet` or `all` turns; `mean` for the benchmark_model protocols and their logs.")
+    estimate: str | None = column("`fastest` turns, `all` turns or the `mean`; `quiet` turns in format 1.")
     count: int | None = column("The number of measured samples.")
     min_us: float | None = column("The fastest measured sample.")
     max_us: float | None = column("The slowest measured sample.")

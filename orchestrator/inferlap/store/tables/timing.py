@@ -25,7 +25,7 @@ class TrialRow(CaseRow):
     stop_reason: str | None = column("Which bound ended the loop.")
     cpus: list[int] | None = column("The cores that its threads were allowed on.")
     cpu_mhz: float | None = column("Their mean clock at the end of the round.")
-    temperature_c: float | None = column("The hottest sensor at the end of the round.")
+    temperature_c: float | None = column("The processor's hottest sensor at the end of the round.")
     cuda_visible_devices: str | None = column("That variable, as the process saw it.")
     os_threads: int | None = column("The threads that the process had.")
     nice: int | None = column("Its scheduling priority; 0 is normal.")
@@ -51,9 +51,11 @@ class TurnRow(CaseRow):
     max_ns: int | None = column("The slowest of them.")
     cpu_ns: int | None = column("The CPU time of all threads in that part.")
     preempted_share: float | None = column("The share of that part which a thread spent waiting for its core.")
-    reference_ns: float | None = column("The reference kernel's time: the worst of before and after, on any core.")
-    floor_ns: float | None = column("The reference kernel's time on an undisturbed core.")
-    quiet: bool | None = column("Whether the reference was near its floor, and the trial was not preempted.")
+    reference_ns: float | None = column("The reference's arithmetic: the worse of before and after, on the worst core.")
+    floor_ns: float | None = column("The time of that arithmetic when nothing disturbs that core.")
+    memory_ns: float | None = column("The reference's read of memory after the turn. Null for a model that fits in L2.")
+    memory_floor_ns: float | None = column("The time of that read when nothing disturbs it.")
+    quiet: bool | None = column("Whether the reference was near its floors, and the trial was not preempted.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,157 @@
+"""The default loop: rounds of fresh processes that take short turns on the same cores."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+from time import perf_counter_ns
+
+from inferlap.analysis import latency, rewarming, verdict
+from inferlap.analysis.latency import JudgedTurn, Latency
+from inferlap.job import TIMING, Gate, Protocol
+from inferlap.measuring import witness
+from inferlap.measuring.loop import TRIAL_SECS, Loop
+from inferlap.measuring.series import CohortTiming, Series
+from inferlap.target.trial import timers
+from inferlap.target.trial.model import UNCOUNTED_SAMPLES, ModelProgram
+from inferlap.target.trial.program import TrialSetup
+from inferlap.target.trial.reports import StopReason, TimedTurn
+
+_SAMPLES_A_TURN = 500
+"""More would fill the disk with a microsecond model's samples, and move no statistic."""
+
+
+class TakeTurns(ModelProgram):
+    """Takes `count` turns. Without a count, as in the first round, it takes as many as `protocol.max_secs` allows."""
+
+    def __init__(self, setup: TrialSetup, checks_outputs: bool, count: int | None) -> None:
+        super().__init__(setup, checks_outputs)
+        self._began_ns = perf_counter_ns()
+        self._count = count or 0
+        self._capped = False
+
+    def warm_up(self) -> list[int]:
+        times_ns = super().warm_up()
+        self._count = self._count or self._affordable_turns(median(times_ns))
+        self._most_samples = max(1, min(_SAMPLES_A_TURN, self.protocol.max_samples // self._count))
+        return times_ns
+
+    def turns(self) -> Iterator[TimedTurn]:
+        for _ in range(self._count):
+            began_ns = perf_counter_ns()
+            rewarm_ns = self.rewarm(self.session.run)
+            watch = self.watch()
+            times_ns = timers.repeat(self.session, self.session.run, self.protocol.measure_ms * 1e6, self._most_samples)
+            usage = watch.stop()
+            self._capped |= len(times_ns) == self._most_samples
+            rewarm_ns = timers.thinned(rewarm_ns, min(self._most_samples, UNCOUNTED_SAMPLES))
+            yield TimedTurn(began_ns, rewarm_ns, times_ns, len(times_ns), max(times_ns), usage)
+
+    def finish(self) -> Iterator[object]:
+        protocol = self.protocol
+        if self._count < protocol.turns:
+            yield StopReason(f"protocol.max_secs={protocol.max_secs:g} allowed {self._count} of {protocol.turns} turns")
+        else:
+            cap = f", which ended at the cap of {self._most_samples} samples" if self._capped else ""
+            yield StopReason(f"took its {protocol.turns} turns{cap}")
+        yield from super().finish()
+
+    def _affordable_turns(self, inference_ns: float) -> int:
+        protocol = self.protocol
+        parts_ms = (protocol.measure_ms, protocol.rewarm_ms) if self.rewarms else (protocol.measure_ms,)
+        turn_ns = sum(max(1, math.ceil(ms * 1e6 / inference_ns)) * inference_ns for ms in parts_ms)
+        spare_ns = protocol.max_secs * 1e9 / _planned_rounds(protocol) - (perf_counter_ns() - self._began_ns)
+        return max(1, min(protocol.turns, int(spare_ns / turn_ns)))
+
+
+class Turns(Loop):
+    """Takes the planned rounds, and more while a latency has not settled or a gate's verdict is open."""
+
+    program = TakeTurns
+    paired = True
+
+    def expected_secs(self, protocol: Protocol) -> float:
+        return min(_planned_rounds(protocol) * (TRIAL_SECS + protocol.turns_secs), protocol.max_secs + TRIAL_SECS)
+
+    def before_round(self, series: Series) -> tuple[int | None]:
+        if not series.trials:
+            return (None,)
+        medians_ns = (ns for each in series.medians_ns.values() for ns in each)
+        turns = [(turn.rewarm_ns, ns) for turn, ns in zip(series.turns(), medians_ns, strict=True)]
+        series.prepared.setup = replace(series.prepared.setup, least_rewarm=rewarming.needed_inferences(turns))
+        return (len(series.trials[0].turns),)
+
+    def order(self, series: Sequence[Series], rng: random.Random) -> list[int]:
+        places = range(len(series))
+        return [place for _ in range(series[0].protocol.turns) for place in rng.sample(places, len(places))]
+
+    def progress(self, timing: CohortTiming) -> tuple[float, str]:
+        done, planned = timing.rounds, _planned_rounds(timing.series[0].protocol)
+        return done / (planned if done < planned else done + 1 + done // 4), f"round {done + 1}"
+
+    def estimate(self, series: Series) -> Latency:
+        turns = [JudgedTurn(ns, number) for number, medians_ns in series.medians_ns.items() for ns in medians_ns]
+        if not series.accelerated:
+            judged = zip(turns, series.turns(), series.testimonies(), strict=True)
+            turns = [
+                JudgedTurn(t.median_ns, t.process, said.quiet, _slowdown(timed, said)) for t, timed, said in judged
+            ]
+        measured_ns = series.measured_ns()
+        return latency.undisturbed(turns, median(measured_ns), min(measured_ns))
+
+    def warnings(self, series: Series, latency: Latency) -> Mapping[str, str]:
+        warnings = {}
+        if series.accelerated:
+            warnings["accelerator"] = (
+                "The device's noise cannot be seen from here, so even the fastest turns may have been slowed. "
+                "Keep other programs off the device."
+            )
+        if not latency.settled:
+            cause = "Take more with `protocol.rounds`." if series.accelerated else witness.advice(series.testimonies())
+            warnings["noisy"] = f"Too few processes confirm this latency, so it may be too high. {cause}"
+        return warnings
+
+    def stop_reason(self, series: Series, timing: CohortTiming) -> str | None:
+        protocol, turns = series.protocol, len(series.trials[0].turns)
+        if len(series.trials) >= _planned_rounds(protocol):
+            if reason := self._reason_after_planned_rounds(series, timing):
+                cut = f"; protocol.max_secs={protocol.max_secs:g} cut the turns to {turns}"
+                return reason + cut if turns < protocol.turns else reason
+            if timing.gate:  # Its further rounds have a budget of their own.
+                return None
+        if series.spent_ns * (1 + 0.5 / len(series.trials)) > protocol.max_secs * 1e9:
+            return f"reached protocol.max_secs={protocol.max_secs:g}"
+        return None
+
+    def _reason_after_planned_rounds(self, series: Series, timing: CohortTiming) -> str | None:
+        protocol, rounds = series.protocol, len(series.trials)
+        if protocol.rounds is not None:
+            return f"reached protocol.rounds={protocol.rounds}"
+        if timing.gate and len(timing.series) > 1:
+            return _reason_to_stop_comparing(timing, timing.gate)
+        if series.kind != TIMING or self.estimate(series).settled:
+            return f"settled after {rounds} rounds" if rounds > protocol.min_rounds else f"took its {rounds} rounds"
+        if rounds >= protocol.max_rounds:
+            return f"reached protocol.max_rounds={protocol.max_rounds}"
+        if timing.elapsed_ns + series.spent_ns / rounds > protocol.settle_secs * 1e9 * len(timing.series):
+            return f"reached protocol.settle_secs={protocol.settle_secs:g}"
+        return None
+
+
+def _planned_rounds(protocol: Protocol) -> int:
+    return protocol.rounds or protocol.min_rounds
+
+
+def _slowdown(turn: TimedTurn, testimony: witness.Testimony) -> float:
+    # Preemption lengthens the median only of a turn that holds too few inferences to outvote it.
+    kept_share = max(0.1, 1 - testimony.preempted_share) if len(turn.measured_ns) < 3 else 1.0
+    return testimony.slowdown / kept_share
+
+
+def _reason_to_stop_comparing(timing: CohortTiming, gate: Gate) -> str | None:
+    if timing.rounds == verdict.next_look(timing.rounds, timing.series[0].protocol.min_rounds)[0]:
+        ratios = filter(None, map(timing.ratio, timing.series[1:]))
+        if all(verdict.judge(each.low, each.high, gate.margin)[0] != verdict.INCONCLUSIVE for each in ratios):
+            return "each ratio had a verdict"
+    return f"reached compare.max_secs={gate.max_secs:g}" if timing.elapsed_ns > gate.max_secs * 1e9 else None

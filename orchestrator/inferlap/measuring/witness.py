@@ -1,0 +1,179 @@
+"""Tells a quiet turn from a disturbed one by the reference, without looking at the model's own time."""
+
+import hashlib
+import json
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import fmean
+
+from inferlap.cache import cache_folder, remember
+from inferlap.target.base import Target
+from inferlap.target.machine import topology
+from inferlap.target.machine.facts import Facts
+from inferlap.target.rounds import TurnTaken
+
+COMPUTE_TOLERANCE = 1.05
+"""In a quiet turn the reference's arithmetic is within this of its floor. A busy sibling thread adds 45% or more."""
+MEMORY_TOLERANCE = 1.30
+"""The same for its read of memory, which varies more by itself."""
+PREEMPTED_SHARE = 0.02
+"""The most of a quiet turn that its threads may have spent waiting for their cores."""
+
+COMPUTE_QUANTILE = 0.01
+"""Where a run's floor lies among its readings. On a busy host only a few in a hundred are undisturbed."""
+MEMORY_QUANTILE = 0.25
+"""This one is higher, since what the caches hold varies from turn to turn even on an idle machine."""
+
+FLOOR_LIFETIME_SECS = 24 * 3600
+_KEPT_RUNS = 8
+
+_ADVICE = {
+    "preemption": "Other programs took the cores. Stop them, or choose idle cores with `cores=`.",
+    "core": "The cores were slowed by other work on the same physical cores, or by a changing clock. Use dedicated "
+    "cores with a fixed clock, or wait longer for a quiet moment with `protocol.settle_secs`.",
+    "memory": "Memory was slower than usual. Stop other programs that stream through memory.",
+    None: "The machine was mostly quiet, but the processes differ. Take more of them with `protocol.rounds`.",
+}
+
+
+class Floor:
+    """The time of one of the reference's kernels on some cores, when nothing disturbs them.
+
+    A short run may never see that, so the floors of the last day's runs count too. Of several, the lowest two are
+    passed over: they may be those of a boost of the clock.
+    """
+
+    def __init__(self, identity: object, kinds: Sequence[str], quantile: float) -> None:
+        """`identity` is all that the time depends on, as JSON data. Cores of one kind share their floor."""
+        self._name = hashlib.sha256(json.dumps([identity, kinds]).encode()).hexdigest()[:16]
+        self._kinds, self._quantile = kinds, quantile
+        self._readings_ns: dict[str, list[int]] = {kind: [] for kind in kinds}
+        self._earlier: dict[str, list[list[float]]] = {}
+        """For each kind, the floors of earlier runs with their dates, lowest first."""
+        with suppress(OSError, ValueError):
+            since = time.time() - FLOOR_LIFETIME_SECS
+            stored = json.loads((cache_folder("floors") / f"{self._name}.json").read_text())
+            self._earlier = {kind: [run for run in runs if run[1] > since] for kind, runs in stored.items()}
+        self._floors_ns: list[float] | None = None
+
+    def add(self, times_ns: Sequence[int]) -> None:
+        """Takes a reading: the kernel's time on each core."""
+        for kind, ns in zip(self._kinds, times_ns, strict=True):
+            self._readings_ns[kind].append(ns)
+        self._floors_ns = None
+
+    @property
+    def ns(self) -> list[float]:
+        """The floor of each core. It needs a reading."""
+        if self._floors_ns is None:
+            by_kind = {kind: min(self._seen_ns(kind), self._usual_ns(kind)) for kind in self._readings_ns}
+            self._floors_ns = [by_kind[kind] for kind in self._kinds]
+        return self._floors_ns
+
+    def worst(self, *readings: Sequence[int]) -> tuple[float, float]:
+        """The time that is furthest above its floor, and that floor."""
+        pairs = (pair for times_ns in readings for pair in zip(times_ns, self.ns, strict=True))
+        return max(pairs, key=lambda pair: pair[0] / pair[1])
+
+    def save(self) -> None:
+        """Keeps this run's floor for later ones."""
+        if all(self._readings_ns.values()):
+            runs = {kind: [[self._seen_ns(kind), time.time()], *self._earlier.get(kind, ())] for kind in self._kinds}
+            lowest = {kind: sorted(each)[:_KEPT_RUNS] for kind, each in runs.items()}
+            remember("floors", f"{self._name}.json", json.dumps(lowest))
+
+    def _seen_ns(self, kind: str) -> float:
+        readings_ns = sorted(self._readings_ns[kind])
+        return readings_ns[int(len(readings_ns) * self._quantile)]
+
+    def _usual_ns(self, kind: str) -> float:
+        runs = self._earlier.get(kind)
+        return runs[min(2, len(runs) // 2)][0] if runs else float("inf")
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """What the reference says of one turn. Most of it is stored in the turn's row."""
+
+    reference_ns: float
+    floor_ns: float
+    memory_ns: float | None
+    memory_floor_ns: float | None
+    preempted_share: float
+    slowdown: float
+    """How much longer than undisturbed the reference took, on average over the cores."""
+
+    @property
+    def cause(self) -> str | None:
+        """What disturbed the turn, if anything did."""
+        if self.preempted_share > PREEMPTED_SHARE:
+            return "preemption"
+        if self.reference_ns > self.floor_ns * COMPUTE_TOLERANCE:
+            return "core"
+        return "memory" if (self.memory_ns or 0) > (self.memory_floor_ns or 0) * MEMORY_TOLERANCE else None
+
+    @property
+    def quiet(self) -> bool:
+        return self.cause is None
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The floors that one case's turns are judged by."""
+
+    compute: Floor
+    """Shared by the cases on the same cores."""
+    memory: Floor | None
+    """The model's own, since it decides what the caches hold after its turn. None if it fits in a core's own cache."""
+
+    def observe(self, turn: TurnTaken) -> None:
+        """Adds a turn's readings to the floors."""
+        if turn.after:
+            self.compute.add(turn.after.compute_ns)
+            if self.memory:
+                self.memory.add(turn.after.memory_ns)
+
+    def judge(self, turn: TurnTaken, preempted_share: float) -> Testimony:
+        """By the floors as they are now. The turn must have been observed."""
+        assert turn.before and turn.after
+        readings = turn.before.compute_ns, turn.after.compute_ns
+        slowdown = fmean(ns / floor for each in readings for ns, floor in zip(each, self.compute.ns, strict=True))
+        memory_ns, memory_floor_ns = self.memory.worst(turn.after.memory_ns) if self.memory else (None, None)
+        if memory_ns and memory_floor_ns and memory_ns > memory_floor_ns * MEMORY_TOLERANCE:
+            slowdown = max(slowdown, memory_ns / memory_floor_ns)
+        reference_ns, floor_ns = self.compute.worst(*readings)
+        return Testimony(reference_ns, floor_ns, memory_ns, memory_floor_ns, preempted_share, max(1.0, slowdown))
+
+
+class Floors:
+    """The floors of one cohort on one target."""
+
+    def __init__(self, target: Target, facts: Facts) -> None:
+        self._target, self._facts = target, facts
+        self._floors: dict[object, Floor] = {}
+
+    def witness(self, cpus: tuple[int, ...], case_id: str | None) -> Witness:
+        """The witness for turns on these cores. Given a case, it watches that case's memory too."""
+        memory = self._floor(cpus, case_id, MEMORY_QUANTILE) if case_id else None
+        return Witness(self._floor(cpus, None, COMPUTE_QUANTILE), memory)
+
+    def save(self) -> None:
+        for floor in self._floors.values():
+            floor.save()
+
+    def _floor(self, cpus: tuple[int, ...], case_id: str | None, quantile: float) -> Floor:
+        if (cpus, case_id) not in self._floors:
+            host = self._facts.host
+            # Under another clock limit or governor, earlier runs say nothing about this one.
+            clock = host.governor, self._target.climate(cpus).limits_mhz
+            identity = host.cpu_model, json.loads(host.versions or "{}").get("numpy"), clock, cpus, case_id
+            self._floors[cpus, case_id] = Floor(identity, topology.kinds(self._facts.cores, cpus), quantile)
+        return self._floors[cpus, case_id]
+
+
+def advice(turns: Sequence[Testimony]) -> str:
+    """Two sentences: what disturbed most of these turns, and what the user can do about it."""
+    return _ADVICE[Counter(each.cause for each in turns).most_common(1)[0][0]]

@@ -1,0 +1,95 @@
+"""Makes a case ready to be measured: its files, its cores, its graph, its build and its floors. None of it is timed."""
+
+from dataclasses import replace
+
+from inferlap.cache import cache_folder
+from inferlap.errors import ModelError
+from inferlap.graph import Graph
+from inferlap.job import Case
+from inferlap.measuring.cases import PreparedCase
+from inferlap.measuring.events import Notify, Progress
+from inferlap.measuring.trials import TrialRecord, run_round
+from inferlap.measuring.witness import Floors
+from inferlap.node import crowding, fitting
+from inferlap.target.base import Target
+from inferlap.target.faults import Fault
+from inferlap.target.local import LocalTarget
+from inferlap.target.machine.facts import Facts
+from inferlap.target.rounds import Launch, Round, TrialRequest
+from inferlap.target.trial.preparing import Build, Built, Compiling, ReadGraph
+from inferlap.target.trial.program import Program, TrialSetup
+
+_KEPT_GRAPHS = 32
+
+
+class Preparer:
+    """Prepares cases for one target. Graphs are read on the node's own machine, `local`, and the latest are kept."""
+
+    def __init__(self, target: Target, facts: Facts, local: LocalTarget) -> None:
+        self._target, self._facts, self._local = target, facts, local
+        self._graphs: dict[str, Graph | Fault | None] = {}
+
+    def floors(self) -> Floors:
+        """New floors, for one cohort."""
+        return Floors(self._target, self._facts)
+
+    def prepare(self, case: Case, floors: Floors, notify: Notify) -> PreparedCase:
+        """Raises `Unsupported`, `ModelError` or `Fault`."""
+        there = case.with_files(self._target.take)
+        launch, setup = fitting.fit(there, self._target, self._facts.cores)
+        graph, warnings = self._graph(case, launch, setup)
+        if graph:
+            _refuse_empty_outputs(graph, case)
+            setup = replace(setup, specs=graph.input_specs)
+        if setup.backend.builds:
+            setup = self._built(there, launch, setup, notify)
+        uses_memory = crowding.working_set_bytes(case, graph) > (self._facts.host.l2_bytes or 0)
+        witness = floors.witness(setup.cpus, case.case_id if uses_memory else None)
+        return PreparedCase(case, self._target, self._facts.host, launch, setup, there.files, witness, graph, warnings)
+
+    def _graph(self, case: Case, launch: Launch, setup: TrialSetup) -> tuple[Graph | None, dict[str, str]]:
+        """A runtime may well run a file that no reader here understands, so that is only a warning."""
+        key = repr((case.model.bundle.sha256, case.backend, case.located_request, case.options))
+        if key not in self._graphs:
+            if len(self._graphs) == _KEPT_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            if case.python:  # Graph readers need inferlap's own dependencies, which another environment may lack.
+                launch = replace(launch, python=None, preload=())
+            here = replace(setup.backend_setup, path=case.model.bundle.path, request=case.located_request)
+            trial = TrialRecord("graph")
+            run_round(self._local, _untimed(case, launch, replace(setup, backend_setup=here), ReadGraph), [trial])
+            if trial.fault and (trial.fault.killed or trial.fault.damaged):
+                raise trial.fault
+            self._graphs[key] = trial.fault or trial.report(Graph)
+        found = self._graphs[key]
+        if isinstance(found, Fault):
+            return None, {"graph": f"There are no MACs, because the graph could not be read: {found}"}
+        return found, {}
+
+    def _built(self, case: Case, launch: Launch, setup: TrialSetup, notify: Notify) -> TrialSetup:
+        def tell(trial: TrialRecord) -> None:
+            if trial.reports == [Compiling()] and not trial.fault:
+                notify(Progress(0.0, f"building {case.model.name} for {case.backend}"))
+
+        prefix = self._target.ask(cache_folder, "builds") / case.backend
+        environment = repr((case.python, sorted(case.env.items())))
+        trial = TrialRecord("build")
+        request = _untimed(case, launch, setup, Build, case.model.bundle, prefix, environment)
+        run_round(self._target, request, [trial], tell)
+        if trial.fault:
+            raise trial.fault
+        return replace(setup, backend_setup=replace(setup.backend_setup, built=trial.required(Built).folder))
+
+
+def _untimed(case: Case, launch: Launch, setup: TrialSetup, program: type[Program], *arguments: object) -> Round:
+    limit = case.protocol.build_timeout_secs, "protocol.build_timeout_secs"
+    return Round((TrialRequest(launch, setup, program, arguments, case.files, *limit),), witnessed=False)
+
+
+def _refuse_empty_outputs(graph: Graph, case: Case) -> None:
+    request = case.located_request
+    if graph.empty_outputs and (guessed := request.guessed(graph.input_specs)):
+        from inferlap.target.trial import inputs
+
+        example = inputs.example(guessed, request.shapes(graph.input_specs))
+        raise ModelError(f"At the guessed input sizes every output is empty. Add the true ones: {example}")

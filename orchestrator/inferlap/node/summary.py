@@ -1,0 +1,63 @@
+"""A case's row in `summary` before any pass has filled it, and that row held to a budget."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from inferlap import __version__
+from inferlap.job import ALL_THREADS, Case
+from inferlap.store.tables import FORMAT_VERSION, HostRow, SummaryRow
+
+_TAILS = {"p90_us": 10, "p99_us": 100}
+"""For each percentile, one sample in how many lies above it."""
+_TAIL_SAMPLES = 10
+"""With fewer samples than this above a percentile, a few interruptions decide it."""
+_FEW_SAMPLES = "few_samples: "
+
+
+def unmeasured(case: Case, sweep_id: str, host: HostRow, status: str, error: str | None) -> SummaryRow:
+    """What is known of a case before it runs."""
+    row = SummaryRow(
+        sweep_id=sweep_id,
+        host=host.host,
+        case_id=case.case_id,
+        model=case.model.name,
+        model_sha256=case.model.bundle.sha256,
+        model_bytes=case.model.bundle.size_bytes,
+        backend=case.backend,
+        device=case.device,
+        threads=None if case.threads == ALL_THREADS else case.threads,
+        batch=case.request.batch,
+        settings=case.settings,
+        axes=json.dumps(dict(case.axes), ensure_ascii=False),
+        tags=json.dumps(dict(case.tags), ensure_ascii=False),
+        host_kind=host.host_kind,
+        started_at=datetime.now(UTC),
+        source="measured",
+        inferlap_version=__version__,
+        format_version=FORMAT_VERSION,
+        status=status,
+        error=error,
+        warnings=[],
+    )
+    return budgeted(row, case.budget)
+
+
+def budgeted(row: SummaryRow, budget: Mapping[str, float]) -> SummaryRow:
+    """The row under this budget. A limit on a figure that is missing is not met: a gate must not pass on nothing."""
+    warnings = [each for each in row.warnings or () if not each.startswith(_FEW_SAMPLES)]
+    if thin := list(_thin_percentiles(row, budget)):
+        warnings.append(f"{_FEW_SAMPLES}{' '.join(thin)} Raise `protocol.measure_ms` or `protocol.rounds` for more.")
+    if not budget:
+        return replace(row, warnings=warnings, budget=None, within_budget=None)
+    within = all((value := getattr(row, name)) is not None and value <= limit for name, limit in budget.items())
+    verdict = within if row.status == "ok" else None
+    return replace(row, warnings=warnings, budget=json.dumps(dict(budget)), within_budget=verdict)
+
+
+def _thin_percentiles(row: SummaryRow, budget: Mapping[str, float]) -> Iterator[str]:
+    for name, one_in in _TAILS.items():
+        if name in budget and row.count and row.count < (wanted := _TAIL_SAMPLES * one_in):
+            slowest = "slowest one" if row.count <= one_in else f"slowest {row.count // one_in + 1}"
+            yield f"The budget's {name} rests on the {slowest} of only {row.count} samples; it needs {wanted:,}."

@@ -1,0 +1,73 @@
+"""What a reader must know before trusting a case's figures, each under a short code."""
+
+from collections.abc import Iterator
+
+from inferlap.analysis.latency import Latency
+from inferlap.analysis.operators import uncounted_types
+from inferlap.graph import Graph
+from inferlap.measuring.loop import Loop
+from inferlap.measuring.series import Series
+from inferlap.target.machine import sensors
+from inferlap.target.trial.reports import EndReport, LoadReport, UnreadableOutputs
+
+Warnings = Iterator[tuple[str, str]]
+
+
+def of(series: Series, latency: Latency, loop: Loop, climate_before: sensors.Climate) -> dict[str, str]:
+    """The warnings of the backend, of the loop, and on the interval, the machine and the graph."""
+    first, graph = series.trials[0], series.prepared.graph
+    end = first.required(EndReport)
+    warnings = {
+        **first.required(LoadReport).warnings,
+        **end.ran.warnings,
+        **loop.warnings(series, latency),
+        **dict(_of_interval(series, latency)),
+        **dict(_of_machine(series, climate_before, end.nice)),
+        **dict(_of_graph(graph) if graph else ()),
+        **series.prepared.warnings,
+    }
+    if unreadable := first.report(UnreadableOutputs):
+        warnings["unchecked"] = f"The outputs could not be read for the output check: {unreadable.reason}"
+    return warnings
+
+
+def _of_interval(series: Series, latency: Latency) -> Warnings:
+    if latency.low_ns is None:
+        return
+    if latency.low_ns < min(series.measured_ns()):
+        yield (
+            "projected",
+            "The interval reaches below the fastest sample. That end is a projection of how much the noise may have "
+            "added, and was not measured. Measure again when the machine is quiet.",
+        )
+    if len(series.trials) == 1:
+        yield "one_process", "The interval comes from one process, so it leaves out how processes differ."
+
+
+def _of_machine(series: Series, climate_before: sensors.Climate, nice: int) -> Warnings:
+    cpus, threads = series.prepared.setup.cpus, series.prepared.setup.backend_setup.threads
+    if threads > len(cpus):
+        cores = "1 usable core" if len(cpus) == 1 else f"{len(cpus)} usable cores"
+        yield "oversubscribed", f"{threads} threads shared {cores}. Give fewer threads, or more cores."
+    if (quota := series.prepared.host.cpu_quota) and quota < len(cpus):
+        yield (
+            "quota",
+            f"The container's CPU quota is {quota:g} cores, and this case works on {len(cpus)}. The kernel pauses it "
+            "whenever the quota is used up, so it cannot keep up its latency. Give fewer threads, or raise the quota.",
+        )
+    if sign := sensors.throttling([climate_before, *(trial.climate for trial in series.trials)]):
+        yield "throttled", f"{sign} Improve the cooling or the power supply, and measure again."
+    if nice > 0:
+        yield "priority", f"The trials ran at nice {nice}, so any busy process slows them. Start inferlap at nice 0."
+
+
+def _of_graph(graph: Graph) -> Warnings:
+    if graph.empty_outputs:
+        yield "empty", "Every output is empty, so this is not the time of a real inference. Give larger inputs."
+    if branching := sorted({each.op_type for each in graph.operators if each.control_flow}):
+        yield "control_flow", f"The model has control flow ({', '.join(branching)}): its time depends on the inputs."
+    elif graph.sized_by_values:
+        yield "control_flow", "The inputs' values decide the sizes of tensors, and so the time. Give real inputs."
+    if uncounted := uncounted_types(graph):
+        listed = ", ".join(f"{op_type} ×{count}" for op_type, count in uncounted.most_common(5))
+        yield "lower_bound", f"MACs and FLOPs are a lower bound: they leave out {listed}."

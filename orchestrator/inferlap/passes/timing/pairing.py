@@ -1,0 +1,95 @@
+"""What a case's row says about its baseline: the ratio, the verdict and the outputs."""
+
+import math
+from typing import Any
+
+from inferlap.analysis import verdict
+from inferlap.measuring.passes import CaseGroup, Findings
+from inferlap.measuring.series import CohortTiming, Series
+
+QUOTIENT_TOLERANCE = 1.10
+"""Where the quotient of two latencies is further than this from their ratio, a warning explains it."""
+
+_COARSE_TYPES = ("float16", "bfloat16", "int8", "uint8", "int4", "uint4")
+_EXACT_DEVICES = ("cpu", "gpu_hidden", "opencl")
+"""The devices that are known to multiply float32 in all its bits."""
+
+
+def needs_outputs(series: Series, timing: CohortTiming) -> bool:
+    """Whether the case's outputs will be compared: under a gate, or with another case of the same model."""
+    return timing.gate is not None or sum(_same_model(series, other) for other in timing.series) > 1
+
+
+def against_baseline(series: Series, timing: CohortTiming, group: CaseGroup) -> Findings:
+    """The case's columns and warnings from its ratio and from the output check."""
+    ratio, outputs = _ratio(series, timing, group), _outputs(series, timing)
+    return Findings(figures={**ratio.figures, **outputs.figures}, warnings={**ratio.warnings, **outputs.warnings})
+
+
+def _ratio(series: Series, timing: CohortTiming, group: CaseGroup) -> Findings:
+    baseline, case = timing.series[0], series.prepared.case
+    if series.prepared.setup.backend().exclusive(case.device, case.options):
+        return _unpaired("only one process can hold this device, so the case ran alone")
+    if not group.loop.paired:
+        return Findings()
+    if group.why_no_baseline or not (ratio := timing.ratio(series)):
+        return _unpaired(group.why_no_baseline or "the baseline, which is the first case, did not run")
+    found: dict[str, Any] = {"baseline_id": baseline.prepared.case.case_id}
+    if series is baseline:
+        return Findings(figures=found | {"ratio": 1.0, "ratio_low": 1.0, "ratio_high": 1.0})
+    found |= {"ratio": ratio.value, "ratio_low": ratio.low, "ratio_high": ratio.high}
+    if timing.gate:
+        found["verdict"], found["verdict_reason"] = verdict.judge(ratio.low, ratio.high, timing.gate.margin)
+        if found["verdict"] == verdict.INCONCLUSIVE:
+            found["verdict_reason"] += f" The timing {series.stop_reason}."
+    ours, theirs = group.loop.estimate(series), group.loop.estimate(baseline)
+    if abs(math.log(ours.ns / theirs.ns / ratio.value)) <= math.log(QUOTIENT_TOLERANCE):
+        return Findings(figures=found)
+    why = (
+        "Noise slows the two unequally. The latencies hold for a quiet machine, and the ratio for one as busy as this."
+        if ours.settled and theirs.settled
+        else "One of the latencies has not settled, and noise can change the ratio too. Measure on a quieter machine."
+    )
+    differ = f"The latency is {ours.ns / theirs.ns:.2f}× the baseline's, but the paired ratio is {ratio.value:.2f}×."
+    return Findings(figures=found, warnings={"quotient": f"{differ} {why}"})
+
+
+def _unpaired(why: str) -> Findings:
+    return Findings(warnings={"unpaired": f"There is no ratio, because {why}."})
+
+
+def _outputs(series: Series, timing: CohortTiming) -> Findings:
+    """Compares with the baseline. Where that is another model or failed, with the first case of the same model."""
+    from inferlap.target.trial.outputs import FirstOutputs, difference
+
+    outputs = {
+        each: found for each in timing.series if not each.fault and (found := each.trials[0].report(FirstOutputs))
+    }
+    if series not in outputs:
+        return Findings()
+    if series is timing.series[0]:
+        return Findings(figures={"output_error": 0.0})
+    earlier = list(outputs)[: list(outputs).index(series)]
+    twins = [each for each in earlier if _same_model(each, series)]
+    for other in twins or earlier[:1]:
+        if found := difference(outputs[other], outputs[series], coarse=_is_coarse(series) or _is_coarse(other)):
+            figures = {"output_error": found.largest, "outputs_match": found.matches}
+            if found.matches or not twins:
+                return Findings(figures=figures)
+            by = "in size, or in where they are finite" if found.largest is None else f"by up to {found.largest:.3g}"
+            warning = f"On the same inputs, the outputs differ from the baseline's {by}."
+            return Findings(figures=figures, warnings={"outputs": warning})
+    return Findings()
+
+
+def _same_model(one: Series, other: Series) -> bool:
+    """Whether the two have the same content, or one name in two formats, as a built-in model has."""
+    a, b = one.prepared.case.model, other.prepared.case.model
+    return a.bundle.sha256 == b.bundle.sha256 or (a.name == b.name and a.format != b.format)
+
+
+def _is_coarse(series: Series) -> bool:
+    """Whether the case computes in fewer bits than float32 has, by its tensors' types or by its device."""
+    graph = series.prepared.graph
+    narrow = graph is not None and any(tensor.dtype in _COARSE_TYPES for tensor in graph.tensors)
+    return narrow or series.prepared.case.device not in _EXACT_DEVICES

@@ -1,0 +1,69 @@
+"""A case's id, which must stay the same in every release so that stored results go on joining and resuming."""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from inferlap import plugins
+from inferlap.job import Case, Protocol
+
+_FIRST_PROTOCOL = {
+    "name": "default",
+    "loop": "turns",
+    "timeout_secs": 120.0,
+    "build_timeout_secs": 1800.0,
+    "max_secs": 60.0,
+    "max_samples": 20_000,
+    "rounds": None,
+    "min_rounds": 10,
+    "max_rounds": 40,
+    "turns": 16,
+    "warmup_ms": 20.0,
+    "rewarm_ms": 5.0,
+    "measure_ms": 5.0,
+    "duration_secs": 30.0,
+    "num_runs": 50,
+    "min_secs": 1.0,
+    "warmup_runs": 1,
+    "warmup_min_secs": 0.5,
+    "run_delay_secs": 0.0,
+}
+"""The protocol's keys and defaults in version 0.2.0. Every id holds these, so this table never changes."""
+
+_encode = json.JSONEncoder(sort_keys=True, default=str).encode
+
+
+def identified(case: Case, given: Collection[str], of_passes: Mapping[str, Any]) -> Case:
+    """The case with the id and the `settings` that its other fields imply.
+
+    `given` names the protocol's keys that the sweep set. `of_passes` joins the settings, but not the id. A setting that
+    0.2.0 did not have enters either only where it differs from its default.
+    """
+    request, declared = case.request, plugins.backend(case.backend).options
+    inputs = {
+        name: {**vars(each), "file": case.input_files[name].sha256 if each.file else None}
+        for name, each in request.inputs.items()
+    }
+    model = {"name": case.model.name, "sha256": case.model.bundle.sha256, "format": case.model.format}
+    options = {name: v for name, v in case.options.items() if not declared[name].added or v != declared[name].default}
+    protocol = {**vars(case.protocol)}
+    of_loop = dict(protocol.pop("options"))
+    changed = {name: value for name, value in protocol.items() if value != getattr(Protocol, name)} | of_loop
+    released = {name: protocol[name] for name in _FIRST_PROTOCOL}
+    identity = {
+        "model": model
+        | {"inputs": inputs, "dims": request.dims, "signature": request.signature, "outputs": request.outputs},
+        "backend": {"name": case.backend, "python": case.python, **options},
+        "device": case.device,
+        "threads": case.threads,
+        "cores": case.cores,
+        "batch": request.batch,
+        "seed": case.seed,
+        "env": case.env,
+        # Where the sweep left a key alone, the id has its first default, whatever the default is today.
+        "protocol": _FIRST_PROTOCOL | {name: released[name] for name in given if name in released} | changed,
+    }
+    case_id = hashlib.sha256(_encode(identity).encode()).hexdigest()[:16]
+    return replace(case, case_id=case_id, settings=_encode({**identity, "protocol": released | changed, **of_passes}))

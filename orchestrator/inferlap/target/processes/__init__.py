@@ -1,0 +1,1 @@
+"""Fork servers, the trial processes that they fork, and the messages between them."""

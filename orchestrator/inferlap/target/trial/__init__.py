@@ -1,0 +1,1 @@
+"""What runs inside a trial's process. A pass or a loop brings a `program.Program`, usually a `model.ModelProgram`."""

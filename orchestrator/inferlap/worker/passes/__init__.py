@@ -1,1 +1,0 @@
-"""The passes that follow the timing, each in trials of its own."""
