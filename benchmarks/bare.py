@@ -1,12 +1,14 @@
-"""What a careful person writes without a harness: `python bare.py MODEL THREADS`. It imports no inferlap.
+"""What a careful person writes without a harness: `python bare.py MODEL THREADS [medians]`. It imports no inferlap.
 
 For each line of input it warms up, runs for that many seconds, and prints JSON: the mean time of an inference in each
-block of about 5 ms, and the process's peak memory.
+block of about 5 ms, and the process's peak memory. With `medians` it times each inference, and gives each
+block's median.
 """
 
 import json
 import os
 import sys
+from statistics import median
 from time import perf_counter
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
@@ -43,9 +45,17 @@ def onnxruntime(path, threads):
     return session.run_with_iobinding, (binding,)
 
 
-def main(path, threads):
+def main(path, threads, medians):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
     run, arguments = (litert if path.endswith(".tflite") else onnxruntime)(path, threads)
+
+    def median_block(count):
+        times = []
+        for _ in range(count):
+            began = perf_counter()
+            run(*arguments)
+            times.append(perf_counter() - began)
+        return median(times)
 
     def block(count):
         began = perf_counter()
@@ -61,7 +71,7 @@ def main(path, threads):
     def blocks_us(secs):
         found, deadline = [], perf_counter() + secs
         while perf_counter() < deadline:
-            found.append(block(count) * 1e6)
+            found.append((median_block if medians else block)(count) * 1e6)
         return found
 
     block(1)
@@ -78,4 +88,4 @@ def peak_rss_bytes():
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), "medians" in sys.argv[3:])

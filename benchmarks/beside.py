@@ -11,9 +11,9 @@ from pathlib import Path
 
 
 @contextmanager
-def bare_process(model: Path, threads: int) -> Iterator[Callable[[float], dict]]:
+def bare_process(model: Path, threads: int, medians: bool = False) -> Iterator[Callable[[float], dict]]:
     """Gives a function that lets it run for some seconds. In between it is stopped, so that its pool cannot spin."""
-    command = [sys.executable, Path(__file__).with_name("bare.py"), model, str(threads)]
+    command = [sys.executable, Path(__file__).with_name("bare.py"), model, str(threads), *["medians"] * medians]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
 
         def run(secs: float) -> dict:
@@ -30,8 +30,8 @@ def bare_process(model: Path, threads: int) -> Iterator[Callable[[float], dict]]
             process.kill()
 
 
-def bare(model: Path, threads: int, secs: float) -> dict:
-    with bare_process(model, threads) as run:
+def bare(model: Path, threads: int, secs: float, medians: bool = False) -> dict:
+    with bare_process(model, threads, medians) as run:
         return run(secs)
 
 

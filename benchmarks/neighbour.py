@@ -1,4 +1,7 @@
-"""A bursty neighbour: half the time it streams memory and multiplies matrices, on a core chosen anew for each burst."""
+"""A neighbour that works half the time, in random bursts, on a core chosen anew for each burst.
+
+The `cpu` kind multiplies small matrices, the `memory` kind streams through 128 MB, and `both` does each in turn.
+"""
 
 import os
 import random
@@ -8,10 +11,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+KINDS = ("none", "cpu", "memory")
+
 
 @contextmanager
-def running() -> Iterator[None]:
-    process = subprocess.Popen([sys.executable, __file__], env={**os.environ, "OPENBLAS_NUM_THREADS": "1"})
+def running(kind: str = "both") -> Iterator[None]:
+    if kind == "none":
+        yield
+        return
+    process = subprocess.Popen([sys.executable, __file__, kind], env={**os.environ, "OPENBLAS_NUM_THREADS": "1"})
     try:
         yield
     finally:
@@ -19,19 +27,21 @@ def running() -> Iterator[None]:
         process.wait()
 
 
-def main() -> None:
+def main(kind: str) -> None:
     import numpy as np
 
-    cpus, parent, rng = sorted(os.sched_getaffinity(0)), os.getppid(), random.Random(0)
-    stream, matrix = np.ones(8 * 2**20, np.float32), np.ones((256, 256), np.float32)
+    cpus, parent, rng = sorted(os.sched_getaffinity(0)), os.getppid(), random.Random()
+    stream, matrix = np.ones(2**25 if kind == "memory" else 2**23, np.float32), np.ones((256, 256), np.float32)
     while os.getppid() == parent:
         os.sched_setaffinity(0, {rng.choice(cpus)})
         until = time.monotonic() + rng.uniform(0.02, 1.0)
         while time.monotonic() < until:
-            stream *= 1.0
-            matrix @ matrix
+            if kind != "cpu":
+                stream *= 1.0
+            if kind != "memory":
+                matrix @ matrix
         time.sleep(rng.uniform(0.02, 1.0))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

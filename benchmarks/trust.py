@@ -1,26 +1,31 @@
-"""Whether verdicts and intervals can be trusted on this machine: `python benchmarks/trust.py MODELS [--share 0.1]`.
+"""Whether latencies and verdicts can be trusted on this machine: `python benchmarks/trust.py MODELS [--share 0.1]`.
 
-The slowdowns are real: a chain of 40 matrix products against chains of 41 and 42. The usual method does the same work
-beside it: A for a second, then B for a second, and a regression if B's mean is over the margin.
+`reruns.py` has the part on latencies. The gate's slowdowns are real: a chain of 40 matrix products against chains of 41
+and 42. The usual method does the same work beside it: A for a second, then B for a second, and a regression if B's mean
+is over the margin.
 """
 
 import argparse
 import itertools
 import math
+import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean, geometric_mean, median, stdev
+from statistics import fmean, geometric_mean, median
 
 import neighbour
 import numpy as np
 import onnx
+import reruns
 from beside import bare
 from onnx import TensorProto, helper, numpy_helper
+from reruns import share
 
 import inferlap
 
@@ -52,7 +57,6 @@ CELLS = (
 )
 USUAL_EVERY = 5
 """The usual method runs after every fifth pair, from the first."""
-RERUNS = 12
 COHORTS = 3
 
 
@@ -104,21 +108,6 @@ class Trust:
     def run(self, models: Sequence[Path], label: str) -> list[dict]:
         return inferlap.run(*self.words(models, label))["summary"].to_pylist()
 
-    def reruns(self) -> None:
-        """Each model is run again and again, every third time beside the neighbour."""
-        ours, usual = {name: [] for name in REAL}, {name: [] for name in REAL}
-        for number, name in itertools.product(range(max(3, self.scaled(RERUNS))), REAL):
-            with neighbour.running() if number % 3 == 2 else nullcontext():
-                (row,) = self.run([self.models / name], f"rerun {name} {number % 3 == 2}")
-                blocks = bare(self.models / name, 1, 1.0)["blocks_us"]
-            ours[name].append((row["latency_us"], row["latency_low_us"], row["latency_high_us"]))
-            mean, half = fmean(blocks), 1.96 * stdev(blocks) / len(blocks) ** 0.5
-            usual[name].append((mean, mean - half, mean + half))
-        print("\n| figure | inferlap | usual method |\n|---|---|---|")
-        print("| reruns whose latency differs by over 5% |", *(f"{apart(side)} |" for side in (ours, usual)))
-        print("| intervals that hold the long-run latency |", *(f"{held(side)} |" for side in (ours, usual)))
-        print("| median half-width of an interval |", *(f"±{width(side):.1%} |" for side in (ours, usual)), flush=True)
-
     def crowding(self) -> None:
         first = self.models / REAL[0]
         more = ("tiny_vww_fp32.tflite", "tiny_resnet8_int8.tflite", "mobilenet_v1_0.25_224_fp32.tflite")
@@ -130,29 +119,6 @@ class Trust:
         ]
         each = ", ".join(f"{ratio:.3f}" for ratio in ratios)
         print(f"\n{first.name} in a cohort of 8, over itself alone: median {median(ratios):.3f} ({each})")
-
-
-def share(flags: Iterable[bool]) -> str:
-    found = list(flags)
-    return f"{sum(found)} of {len(found)}"
-
-
-def apart(runs: dict[str, list[tuple]]) -> str:
-    pairs = (pair for each in runs.values() for pair in itertools.pairwise(each))
-    return share(max(a[0], b[0]) > 1.05 * min(a[0], b[0]) for a, b in pairs)
-
-
-def held(runs: dict[str, list[tuple]]) -> str:
-    """The long-run value of each run is the median of that model's other runs."""
-    return share(
-        low <= median(other[0] for at, other in enumerate(each) if at != place) <= high
-        for each in runs.values()
-        for place, (_, low, high) in enumerate(each)
-    )
-
-
-def width(runs: dict[str, list[tuple]]) -> float:
-    return median((high - low) / 2 / value for each in runs.values() for value, low, high in each)
 
 
 def print_cell(cell: Cell) -> None:
@@ -178,20 +144,25 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("--share", type=float, default=1.0, help="of the pairs and reruns: a short form for tuning")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep every sweep")
+    parser.add_argument("--only", choices=["latency", "gate"], help="one of the two parts")
+    parser.add_argument("--command", type=Path, default=Path(sys.executable).with_name("inferlap"), help="to rerun")
     arguments = parser.parse_args()
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := arguments.keep or Path(scratch)).mkdir(exist_ok=True)
+        os.environ["XDG_CACHE_HOME"] = str(Path(scratch, "cache"))  # No floor of an earlier run helps this one.
         trust = Trust(arguments.models.resolve(), folder.resolve(), arguments.share)
-        print(
-            "| work | threads | neighbour | slowdown | pass | inconclusive | regression | intervals that hold it "
-            "| median s | usual method: regression |\n|" + "---|" * 10
-        )
-        for cell in CELLS:
-            trust.compare(cell)
-            print_cell(cell)
-        trust.reruns()
-        trust.crowding()
+        if arguments.only != "gate":
+            reruns.measure(trust.models, trust.folder, trust.scaled(reruns.RERUNS), arguments.command)
+        if arguments.only != "latency":
+            print(
+                "\n| work | threads | neighbour | slowdown | pass | inconclusive | regression | intervals that hold it "
+                "| median s | usual method: regression |\n|" + "---|" * 10
+            )
+            for cell in CELLS:
+                trust.compare(cell)
+                print_cell(cell)
+            trust.crowding()
     print(f"\nThis took {(time.monotonic() - began) / 60:.0f} minutes.")
 
 
