@@ -6,6 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
+from dataclasses import make_dataclass
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -15,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferlap import ConfigError, load
-from inferlap.store import journal
+from inferlap.store import encoding, journal, writing
 from inferlap.store.encoding import encode, schema
 from inferlap.store.folder import new_folder
 from inferlap.store.tables import (
@@ -280,6 +283,55 @@ def test_a_column_that_an_older_file_lacks_is_null():
     write("out", rows_of("c2", "b"))
     assert load("out").summary.schema == schema("summary")
     assert column(load("out"), "summary", "verdict") == [None, None]
+
+
+@contextmanager
+def a_later_inferlap():
+    """Makes the store that of the next format, in which `turns` and `hosts` have a column `added`."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (encoding.__name__, writing.__name__, new_folder.__module__):
+            patch.setattr(f"{module}.FORMAT_VERSION", FORMAT_VERSION + 1)
+        for name in ("turns", "hosts"):
+            wider = make_dataclass(name, [("added", int | None, None)], bases=(TABLES[name],), frozen=True)
+            patch.setitem(TABLES, name, wider)
+        schema.cache_clear()
+        try:
+            yield
+        finally:
+            schema.cache_clear()
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_folder_that_a_later_format_resumes_stays_whole_and_is_refused_by_the_earlier(killed):
+    shutil.copytree(Path(__file__).parents[2] / "results/format-1", "out")
+    Path("out/sweep.json").write_text(json.dumps({"sweep_id": "s", "format_version": 1}, indent=8))
+    with Writer("out", "") as writer:
+        writer.commit(encode([*rows_of("c1", "a"), TABLES["turns"](cohort_id="c1", case_id="a")]))
+        shutil.copytree("out", "killed")
+    folder = "killed" if killed else "out"
+    before = {name: table.to_pylist() for name, table in load(folder).items()}
+
+    with a_later_inferlap():
+        with Writer(folder, "") as writer:
+            marker = json.loads(Path(folder, "sweep.json").read_text())
+            assert marker == {"sweep_id": "s", "format_version": FORMAT_VERSION + 1}
+            with pytest.raises(ConfigError, match="Another inferlap"):
+                write(folder)
+            writer.commit(encode([TABLES["turns"](case_id="b", added=7), TABLES["hosts"](host="new", added=8)]))
+        after = {name: table.to_pylist() for name, table in load(folder).items()}
+    for name, added in (("turns", 7), ("hosts", 8)):
+        assert [row.pop("added") for row in after[name]] == [*[None] * len(before[name]), added]
+        after[name].pop()
+    assert after == before
+    for use in (load, write):
+        with pytest.raises(ConfigError, match=f"{folder} is in results format {FORMAT_VERSION + 1}"):
+            use(folder)
+
+
+def test_tables_without_rows_load_and_resume():
+    write("out")
+    write("out")
+    assert [table.num_rows for table in load("out").values()] == [0] * len(TABLES)
 
 
 def with_a_bad_page(path):

@@ -153,7 +153,8 @@ class Journal:
         file, included = self._table_file(table)
         later = {number: content for number, content in self._contents.items() if number > included}
         replaced = Counter(key for _, keys in later.values() for key in keys)
-        if file is not None:
+        # A table without rows has no row group, and pyarrow 18 fails to iterate over none.
+        if file is not None and file.num_row_groups:
             with _naming_damage(table_path(self.folder, table)):
                 for batch in file.iter_batches(_GROUP_ROWS, columns=_declared(table, columns).names, use_threads=False):
                     yield without(table, pa.Table.from_batches([batch]), replaced)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
-from typing import Self, TextIO
+from typing import BinaryIO, Self
 
 import pyarrow as pa
 
@@ -40,11 +40,12 @@ class Writer:
         with ExitStack() as stack, self._explaining():
             marker = stack.enter_context(self._open_marker())
             self._lock(marker)
-            self.sweep_id = read_marker(self.folder) or _write_marker(marker)
+            self.sweep_id = read_marker(self.folder) or uuid.uuid4().hex[:16]
             stored = journal.Journal(self.folder)
             self._last_commit = stored.last_commit()
             for attempt in attempts_in(stored.groups):
                 self._attempts[attempt.case_id].append(attempt)
+            _write_marker(marker, self.sweep_id)
             self._write_config()
             remember(self.folder)
             self._held = stack.pop_all()
@@ -91,7 +92,7 @@ class Writer:
         if "hosts" in tables:
             self._hosts_stored.add(tables["hosts"])
 
-    def _open_marker(self) -> TextIO:
+    def _open_marker(self) -> BinaryIO:
         if self.folder.exists() and not self.folder.is_dir():
             raise ConfigError(f"{self.folder} is a file, and results need a folder. Choose another out=.")
         if read_marker(self.folder) is None:
@@ -103,11 +104,12 @@ class Writer:
                 )
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            return (self.folder / MARKER).open("a")
+            (self.folder / MARKER).touch()
+            return (self.folder / MARKER).open("r+b")
         except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
             raise ConfigError(f"Cannot write to {self.folder}: {error.strerror}. Choose another out=.") from error
 
-    def _lock(self, marker: TextIO) -> None:
+    def _lock(self, marker: BinaryIO) -> None:
         """The kernel frees this lock when its holder dies, however it dies."""
         try:
             fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -149,9 +151,12 @@ def _same_slot(one: Attempt, other: Attempt) -> bool:
     return (one.pass_name, one.host) == (other.pass_name, other.host)
 
 
-def _write_marker(marker: TextIO) -> str:
-    sweep_id = uuid.uuid4().hex[:16]
-    marker.write(json.dumps({"sweep_id": sweep_id, "format_version": FORMAT_VERSION}) + "\n")
+def _write_marker(marker: BinaryIO, sweep_id: str) -> None:
+    """Marks the folder with this inferlap's format, so that an older one refuses it instead of dropping columns.
+
+    The file holds the lock, so it cannot be replaced. One small write covers all of it, which a crash cannot halve.
+    """
+    content = json.dumps({"sweep_id": sweep_id, "format_version": FORMAT_VERSION}).encode()
+    marker.write(content.ljust(os.fstat(marker.fileno()).st_size - 1) + b"\n")
     marker.flush()
     os.fsync(marker.fileno())
-    return sweep_id
