@@ -3,15 +3,21 @@
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 import pytest
 
 
 @pytest.fixture
-def hub(models):
-    served = {
-        f"/me/net/resolve/v1/onnx/{each.name}": each.read_bytes() for each in (models / "mnist_external").iterdir()
-    }
+def revision():
+    """The only one that the server has."""
+    return "v1"
+
+
+@pytest.fixture
+def hub(models, revision):
+    folder = f"/me/net/resolve/{quote(revision, safe='')}/onnx"
+    served = {f"{folder}/{each.name}": each.read_bytes() for each in (models / "mnist_external").iterdir()}
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -35,8 +41,16 @@ def hub(models):
 
 
 @pytest.mark.slow
-def test_a_model_comes_with_its_companions_and_is_the_same_case_as_a_local_copy(inferlap, hub, models):
-    (fetched,) = inferlap.json("plan", "model=hf://me/net@v1/onnx/mnist.onnx", env=hub)["cases"]
+@pytest.mark.parametrize(
+    ("written", "revision"),
+    [
+        *((name, name) for name in ("v1", "refs/pr/3", "refs/convert/parquet", "refs/heads/x", "refs/tags/v1.0")),
+        ("feature%2Fx", "feature/x"),
+        ("refs/heads/feature%2Fx", "refs/heads/feature/x"),
+    ],
+)
+def test_a_model_comes_with_its_companions_and_is_the_same_case_as_a_local_copy(inferlap, hub, models, written):
+    (fetched,) = inferlap.json("plan", f"model=hf://me/net@{written}/onnx/mnist.onnx", env=hub)["cases"]
     assert [fetched] == inferlap.json("plan", models / "mnist_external/mnist.onnx")["cases"]
 
 
