@@ -1,1 +1,1 @@
-"""The results folder: its tables, durable writes, and reading."""
+"""The results folder: the declarations of its tables, and the code that writes them durably and reads them."""

@@ -1,4 +1,4 @@
-"""Writes that survive a crash, a power cut or Ctrl-C."""
+"""Helpers for writes that survive a crash, a power cut or Ctrl-C."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the path's place only once it is whole and on the disk."""
+    """Opens a file for writing that takes the path's place only once it is whole and on the disk."""
     # Readers of a whole folder, such as pyarrow's, skip names that start with a dot.
     partial = path.with_name(f".{path.name}.partial")
     try:

@@ -1,4 +1,4 @@
-"""Rows to Arrow and Parquet, by their declarations."""
+"""Turns rows into Arrow tables and Parquet, with the columns that their classes declare."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -24,30 +24,33 @@ _ARROW_TYPES = {
 
 @dataclass(frozen=True)
 class Commit:
-    """All that one cohort produced. It is stored whole or not at all."""
+    """All that one cohort produced, ready to be written. It is stored whole or not at all."""
 
     tables: Mapping[str, bytes]
-    """Parquet, by table name. A table without rows is left out."""
+    """Each table's rows as a Parquet file, by the table's name. A table without rows is left out."""
     logs: Mapping[str, bytes] = field(default_factory=dict)
-    """By path, relative to the results folder."""
+    """The content of each log, by its path in the results folder."""
 
 
 @cache
 def schema(table: str) -> pa.Schema:
+    """The Arrow schema of a table, stamped with the format's version."""
     columns = [pa.field(each.name, _ARROW_TYPES[get_args(each.type)[0]]) for each in fields(TABLES[table])]
     return pa.schema(columns, metadata={"inferlap.format_version": str(FORMAT_VERSION)})
 
 
 def from_columns(table: str, columns: Mapping[str, Any]) -> pa.Table:
+    """Makes an Arrow table from the values of each of its columns."""
     return pa.Table.from_pydict(columns, schema=schema(table))
 
 
 def from_rows(table: str, rows: Sequence[Row]) -> pa.Table:
+    """Makes an Arrow table from row objects."""
     return from_columns(table, {name: [getattr(row, name) for row in rows] for name in schema(table).names})
 
 
 def encode(rows: Iterable[Row], logs: Mapping[str, bytes] | None = None, samples: pa.Table | None = None) -> Commit:
-    """Samples are too many for an object each, so they come as a table."""
+    """Packs rows of any tables into a commit. Samples are too many for an object each, so they come as a table."""
     by_table: dict[str, list[Row]] = {}
     for row in rows:
         by_table.setdefault(row.table, []).append(row)

@@ -1,6 +1,6 @@
-"""What makes a folder a results folder, and where the newest one is.
+"""Recognises, makes and finds results folders. Each one holds these files:
 
-sweep.json        the sweep's id and format version; its writer holds a lock on it
+sweep.json        the sweep's id, and the latest format that wrote here; the writer holds a lock on it
 config.yaml       the resolved config of the latest run
 TABLE.parquet     the nine tables
 pending/N.zip     commits that are not in those files yet
@@ -31,6 +31,7 @@ def table_path(folder: Path, table: str) -> Path:
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:
+    """Expands a folder that the user named, and refuses a URI."""
     # `Path` has often folded the two slashes into one already.
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(given)):
         raise ConfigError(
@@ -40,15 +41,17 @@ def local_path(given: str | os.PathLike[str]) -> Path:
 
 
 def is_sweep(folder: Path) -> bool:
-    """A copy of the tables alone counts too."""
+    """Whether a folder holds a sweep's results. A copy of the tables alone counts too."""
     return (folder / MARKER).is_file() or table_path(folder, "summary").is_file()
 
 
 def sweeps_in(parent: Path) -> list[Path]:
+    """The results folders directly inside a folder."""
     return [each for each in sorted(parent.glob("*")) if is_sweep(each)]
 
 
 def check_format(version: int, where: Path) -> None:
+    """Refuses a folder or file of a later format, whose new columns this inferlap would drop."""
     if version > FORMAT_VERSION:
         raise ConfigError(
             f"{where} is in results format {version}, and this inferlap knows formats up to {FORMAT_VERSION}. "
@@ -57,7 +60,7 @@ def check_format(version: int, where: Path) -> None:
 
 
 def read_marker(folder: Path) -> str | None:
-    """The sweep's id, or None where no sweep has begun."""
+    """Checks a folder's sweep.json, and returns the sweep's id, or None where no sweep has begun."""
     path = folder / MARKER
     if not path.is_file() or not (content := path.read_bytes()):
         return None
@@ -96,6 +99,7 @@ def remember(folder: Path) -> None:
 
 
 def newest() -> Path:
+    """The sweep that was last run from this working folder, or else the newest one in `results/`."""
     with suppress(OSError):
         if is_sweep(_newest_link()):
             return _newest_link().readlink()

@@ -1,4 +1,4 @@
-"""A folder's rows: those in its table files, then those in its pending commits.
+"""Stores and reads a folder's rows, which are those in its table files and then those in its pending commits.
 
 A commit is one numbered zip file, with a Parquet file per table and the attempts that it replaces. Each table file
 records the last commit that it includes, so a compaction can stop between any two tables and nothing counts twice.
@@ -33,6 +33,7 @@ _GROUP_PIECES = 256
 
 
 def append(folder: Path, number: int, tables: Mapping[str, bytes], replaced: Collection[Key]) -> None:
+    """Writes a pending commit durably. `replaced` names the earlier attempts whose rows it supersedes."""
     pending = folder / PENDING
     if not pending.exists():
         pending.mkdir()
@@ -45,11 +46,12 @@ def append(folder: Path, number: int, tables: Mapping[str, bytes], replaced: Col
 
 
 def decode(table: str, content: bytes, columns: Sequence[str] | None = None) -> pa.Table:
+    """Reads one table of a commit, or some of its columns."""
     return pq.ParquetFile(pa.BufferReader(content)).read(_declared(table, columns).names, use_threads=False)
 
 
 def _joined(pieces: Sequence[pa.Table], declared: pa.Schema) -> pa.Table:
-    """In the declared columns. One that an older piece lacks is null there."""
+    """Joins pieces into one table of the declared columns. A column that an older piece lacks is null there."""
     empty = pa.Table.from_batches([], declared)
     return pa.concat_tables([empty, *pieces], promote_options="default").combine_chunks()
 
@@ -61,6 +63,7 @@ def _declared(table: str, columns: Sequence[str] | None) -> pa.Schema:
 
 @contextmanager
 def _naming_damage(path: Path) -> Iterator[None]:
+    """Turns a failure to decode a file into an error that names it."""
     try:
         yield
     except (pa.ArrowInvalid, zipfile.BadZipFile, OSError) as error:
@@ -80,22 +83,27 @@ def _check_types(path: Path, found: pa.Schema, declared: pa.Schema) -> None:
 
 
 class Journal:
-    """The folder as it is now. Reading raises `FileNotFoundError` if a writer has compacted it in the meantime."""
+    """A view of a results folder's table files and of the commits that were pending when it was made.
+
+    Reading raises `FileNotFoundError` if a writer has compacted the folder in the meantime.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._commits = {int(each.stem): each for each in sorted((folder / PENDING).glob("[0-9]*.zip"))}
 
     def last_commit(self) -> int:
+        """The number of the latest commit, pending or compacted, or 0 if there is none."""
         return max(0, *self._commits, *(self._table_file(table)[1] for table in TABLES))
 
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """Reads all of a table's current rows, or only some of their columns."""
         wanted = None if columns is None else [*columns, *COLUMNS]
         rows = _joined(list(self.groups(table, wanted)), _declared(table, wanted))
         return rows if columns is None else rows.select(columns)
 
     def groups(self, table: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """The table's current rows, a bounded number at a time. `columns` must include `attempts.COLUMNS`."""
+        """Yields a table's current rows, a bounded number at a time. `columns` must include `attempts.COLUMNS`."""
         groups = _grouped(self._pieces(table, columns), _declared(table, columns))
         if table == "hosts":
             latest = {host: rows.slice(at, 1) for rows in groups for at, host in enumerate(rows["host"].to_pylist())}
@@ -128,7 +136,7 @@ class Journal:
                 writer.write_table(_in_order(rows, places) if table == "summary" else rows)
 
     def _table_file(self, table: str) -> tuple[pq.ParquetFile | None, int]:
-        """With the number of the last commit in it."""
+        """Opens a table's file, if it has one, and gives the number of the last commit in it."""
         path = table_path(self.folder, table)
         if not path.exists():
             return None, 0

@@ -1,4 +1,4 @@
-"""The tables of one or many sweeps: finished, running or killed."""
+"""Loads the tables of one or many sweeps, whether they are finished, running or killed."""
 
 import glob
 import os
@@ -14,7 +14,7 @@ from inferlap.store.tables import TABLES
 
 
 class Results(Mapping[str, pa.Table]):
-    """Arrow tables by name, as `results["ops"]` or `results.ops`. Each is read when it is first used."""
+    """The Arrow tables of some sweeps, as `results["ops"]` or `results.ops`. Each is read when it is first used."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self.folders = tuple(folders)
@@ -22,7 +22,7 @@ class Results(Mapping[str, pa.Table]):
         self._tables: dict[str, pa.Table] = {}
 
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-        """A table, or only some of its columns, which is not kept in memory here."""
+        """Reads a table, or only some of its columns, without keeping it in memory here."""
         return pa.concat_tables(_read(journal, table, columns) for journal in self._journals)
 
     def __getitem__(self, table: str) -> pa.Table:

@@ -1,4 +1,4 @@
-"""The one writer of a results folder."""
+"""Writes a sweep's results into its folder, which has only one writer at a time."""
 
 import fcntl
 import json
@@ -61,11 +61,11 @@ class Writer:
                 raise
 
     def attempts(self, case_id: str) -> Sequence[Attempt]:
-        """What the folder holds of a case."""
+        """The attempts at a case that the folder holds."""
         return self._attempts.get(case_id, ())
 
     def commit(self, commit: Commit, retried: Iterable[Attempt] = ()) -> None:
-        """Stores all of it or nothing.
+        """Stores a commit, whole or not at all.
 
         Each attempt in it replaces the stored one of its case, host and pass. Those in `retried` go too.
         """
@@ -110,7 +110,7 @@ class Writer:
             raise ConfigError(f"Cannot write to {self.folder}: {error.strerror}. Choose another out=.") from error
 
     def _lock(self, marker: BinaryIO) -> None:
-        """The kernel frees this lock when its holder dies, however it dies."""
+        """Keeps other writers out. The kernel frees the lock when its holder dies, however it dies."""
         try:
             fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -119,7 +119,7 @@ class Writer:
             ) from None
 
     def _write_config(self) -> None:
-        """An earlier run's config stays beside it, under a number."""
+        """Stores this run's config. An earlier run's that differs stays beside it, under a number."""
         path, content = self.folder / CONFIG, self._config.encode()
         if path.exists():
             if (earlier := path.read_bytes()) == content:
@@ -138,6 +138,7 @@ class Writer:
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
+        """Turns a failed write into an error that says what to do."""
         try:
             yield
         except OSError as error:
