@@ -71,7 +71,7 @@ def test_papi_is_told_both_levels(event, given_to_papi):
 
 
 def test_cache_events_are_encoded_as_the_kernel_defines():
-    assert names.encode("perf::LLC-STORE-MISSES") == names.Encoding(3, 0x10102)
+    assert names.encode("perf::LLC-STORE-MISSES") == names.PerfEncoding(3, 0x10102)
 
 
 def test_every_name_that_papi_lists_is_accepted():

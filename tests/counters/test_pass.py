@@ -116,6 +116,12 @@ def test_split_set_with_a_dead_event(inferlap, pretend_pmu):
     assert "per 1000" not in swept.stdout, "its two events were counted in different trials"
 
 
+def test_a_count_that_an_eviction_froze_is_null(inferlap, libpapi, pretend_pmu):
+    swept = inferlap.sweep("model=mlp", "counters=perf::CYCLES", env=pretend_pmu | {"PRETEND_EVICTED": "100"})
+    assert swept.row["status"] == "ok"
+    assert [(row["value"], row["reason"]) for row in swept["counters"]] == [(None, causes.too_many())]
+
+
 class TestDram:
     def test_without_any_counter_it_is_null(self, inferlap, no_pmu):
         found = metrics(inferlap.sweep("model=mlp", "counters=memory"))

@@ -1,14 +1,14 @@
 """The providers against what the kernel reports by other means. Each test counts in a fresh process."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from inferlap.counters import system
-from inferlap.counters.meter import Meter
+from inferlap.counters import causes, system
 from support import missing, missing_hardware
 
 COUNT = """
@@ -89,23 +89,27 @@ def test_counts_agree_with_perf_stat(provider, event, libpapi):
     assert ours == pytest.approx(theirs - start_up, rel=0.02)
 
 
-class Costly:
-    """Each reading costs 7."""
+EVICTED = """
+import os, sys, threading
+from inferlap.counters.causes import Uncountable
+from inferlap.counters.papi import Papi
 
-    count = 0
+counters = Papi(sys.argv[1:])
+thread = threading.Thread(target=sum, args=[range(500_000)])
+thread.start(), sum(range(500_000)), thread.join()
+counts = [counters.read() for _ in range(30)]
+assert len(counts[-1]) == len(sys.argv[1:]) and all(counts[0])
+try:
+    counters.verify()
+except Uncountable as error:
+    print(error, end="")
+"""
 
-    def read(self):
-        self.count += 7
-        return [self.count]
 
-    def work(self, amount):
-        self.count += amount
-
-
-def test_meter_takes_off_the_cost_of_each_reading():
-    counters = Costly()
-    meter = Meter(counters)
-    for place, amount in [(0, 100), (1, 0), (0, 20)]:
-        meter.around(lambda amount=amount: counters.work(amount), place)
-    assert {place: sums[0] for place, sums in meter.collect().items()} == {0: 120, 1: 0}
-    assert meter.collect() == {}
+@pytest.mark.parametrize("events", [["perf::CYCLES"], ["perf::CYCLES", "perf::TASK-CLOCK", "perf::INSTRUCTIONS"]])
+@pytest.mark.parametrize("eviction", [{}, {"PRETEND_EVICTED": "30"}, {"PRETEND_EVICTED_THREADS": "1"}], ids=str)
+def test_papi_refuses_counts_that_an_eviction_froze(events, eviction, libpapi, pretend_pmu):
+    command = [sys.executable, "-c", EVICTED, *events]
+    done = subprocess.run(command, env=os.environ | pretend_pmu | eviction, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == (causes.too_many() if eviction else "")

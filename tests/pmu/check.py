@@ -44,6 +44,11 @@ def known_cpu(found):
     yield from loops("papi", found["papi"])
     yield from loops("perf_event", found["perf_event"])
     yield from oversized("papi", found["oversized"])
+    for where, evicted in found["evicted"].items():
+        refused = (evicted["reason"] or "").startswith("The PMU has too few free counters")
+        yield refused, f"{where}: an evicted count, {evicted['count']:,} of {2 * LONG:,}, is refused"
+    for event, count in found["cluster"].items():
+        yield near(count, LONG), f"{event}, through a cluster's own PMU type: {count:,.0f}"
     root, user = found["root"], found["user"]
     yield root["INST_RETIRED"]["providers"] == ["papi"], "a native event counts through PAPI"
     yield root["L1D_CACHE_REFILL"]["silent"], "an event that QEMU accepts and never counts is found out"

@@ -4,11 +4,16 @@ import ctypes
 import json
 import mmap
 import os
+import struct
 import sys
+import tempfile
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
+from inferlap.counters import system
+from inferlap.counters.causes import Uncountable
 from inferlap.counters.meter import Meter
 from inferlap.counters.probe import probe
 from inferlap.counters.splitting import Part
@@ -16,6 +21,7 @@ from inferlap.counters.trying import PROVIDERS
 
 LONG, SHORT = 20_000_000, 1_000_000
 NOBODY = 65534
+PERF_EVENT_OPEN, PINNED = 241, 1 << 2
 
 # subs x0, x0, #1; b.ne back; ret
 code = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
@@ -55,6 +61,7 @@ def on_two_threads(part):
         meter.around(share)
         counts = meter.collect()[0]
         gate.wait()
+        counters.verify()
     return counts[0]
 
 
@@ -66,7 +73,8 @@ def step_counts(part):
             meter.around(lambda: execute(SHORT), place=0)
             meter.record(1, before := meter.mark(), after := meter.mark())
         sums = meter.collect()
-    return {"short": sums[0][0] / 20, "empty": sums[1][0] / 20, "reading": after[0][0] - before[1][0]}
+    (_, _, start), (_, end, _) = before, after
+    return {"short": sums[0][0] / 20, "empty": sums[1][0] / 20, "reading": end[0] - start[0]}
 
 
 def instructions(provider, event):
@@ -81,6 +89,50 @@ def oversized():
     return [{"provider": part.provider, "counts": counted(part, lambda: execute(LONG))} for part in split.parts]
 
 
+def take_every_counter():
+    """Opens pinned system-wide events, which the kernel puts before any thread's: six of instructions, and cycles."""
+    attrs = [struct.pack("IIQQQQQ16x", 4, 64, event, 0, 0, 0, PINNED) for event in (*[0x08] * 6, 0x11)]
+    return [ctypes.CDLL(None).syscall(PERF_EVENT_OPEN, attr, -1, 0, -1, 0) for attr in attrs]
+
+
+def evicted(provider, on_thread):
+    """What a provider says when another profiler has had the PMU for one of two loops, on this thread or another."""
+
+    def crowded():
+        taken = take_every_counter()
+        time.sleep(0.001)
+        execute(LONG)
+        for descriptor in taken:
+            os.close(descriptor)
+
+    with closing(PROVIDERS[provider](["perf::INSTRUCTIONS"])) as counters:
+        execute(LONG)
+        if on_thread:
+            thread = threading.Thread(target=lambda: (time.sleep(0.1), crowded()))
+            thread.start()
+            thread.join()
+        else:
+            crowded()
+        (count,) = counters.read()
+        try:
+            counters.verify()
+        except Uncountable as error:
+            return {"count": count, "reason": str(error)}
+    return {"count": count, "reason": None}
+
+
+def on_a_cluster():
+    """Counts with the real PMU made to look like one of two, on a kernel that refuses a PMU in a generic event."""
+    real, (pmu,) = system.DEVICES, system.core_pmus()
+    system.DEVICES = Path(tempfile.mkdtemp())
+    (system.DEVICES / pmu.name).symlink_to(pmu)
+    (system.DEVICES / "other").mkdir()
+    (system.DEVICES / "other/cpus").write_text("1")
+    counts = counted(Part("perf_event", ("perf::INSTRUCTIONS", "perf::CYCLES")), lambda: execute(LONG))
+    system.DEVICES = real
+    return counts
+
+
 def verdicts(*events):
     return {event: vars(found) for event, found in ask(*events).support.items()}
 
@@ -90,6 +142,12 @@ def known_cpu():
         "papi": instructions("papi", "PAPI_TOT_INS"),
         "perf_event": instructions("perf_event", "perf::INSTRUCTIONS"),
         "oversized": oversized(),
+        "evicted": {
+            f"{provider}, {where}": evicted(provider, where == "another thread")
+            for provider in PROVIDERS
+            for where in ("this thread", "another thread")
+        },
+        "cluster": on_a_cluster(),
         "root": verdicts("PAPI_TOT_INS", "INST_RETIRED", "PAPI_FP_OPS", "perf::NODE-LOADS", "L1D_CACHE_REFILL"),
     }
     os.seteuid(NOBODY)

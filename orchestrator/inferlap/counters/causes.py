@@ -1,4 +1,4 @@
-"""Why an event has no value. Each sentence gives the cause, then what fixes it."""
+"""The reasons that are stored where an event has no count. Each gives the cause, and then what fixes it."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from inferlap.errors import Unsupported
 
 
 class Uncountable(Unsupported):
-    """Its message is a row's `reason`."""
+    """An event cannot be counted here. The message is stored as the `reason` of its row."""
 
 
 NO_PMU = (
@@ -58,6 +58,7 @@ MIXED_CORES = "The case's cores are of several kinds, each with its own PMU. Use
 
 
 def too_many() -> str:
+    """The reason where the events did not fit the PMU, or were pushed off it while they counted."""
     watchdog = system.setting("nmi_watchdog")
     return "The PMU has too few free counters, and a multiplexed count would be an estimate. Stop other profilers" + (
         ", and free the NMI watchdog's counter with `sudo sysctl kernel.nmi_watchdog=0`." if watchdog else "."
@@ -65,23 +66,30 @@ def too_many() -> str:
 
 
 def unknown_cpu(papi_says: str) -> str:
+    """The reason where PAPI has disabled itself for want of a table of this CPU's events."""
     return (
         f"PAPI does not know this CPU ({papi_says}). Install a newer PAPI and libpfm4, or use the perf:: events or "
         "a raw code such as r11, which need neither."
     )
 
 
+def unreadable(error: OSError) -> str:
+    """The reason where a file that describes a PMU cannot be read."""
+    return f"{error.filename} cannot be read ({error.strerror}). Check its permissions, and that its cores are online."
+
+
 def misspelt(hint: str) -> str:
+    """The reason where PAPI cannot resolve a name."""
     return f"PAPI knows no such event on this CPU. {hint}"
 
 
 def and_no_pmu(reason: str) -> str:
-    """Adds the next obstacle, so that nobody follows the first advice in vain."""
+    """Adds to a reason that the machine has no PMU, if so, lest the user follow the first advice in vain."""
     return reason if system.core_pmus() else f"{reason} {NO_PMU}"
 
 
 def refused(code: int, *, kernel: bool = False, system_wide: bool = False) -> str:
-    """Why perf_event_open gave this errno for an event by itself."""
+    """The reason where perf_event_open refused a single event with this errno."""
     if code == errno.ENOSYS:
         return NO_PERF_EVENTS
     if code == errno.EPERM and system.under_seccomp():

@@ -1,19 +1,19 @@
-"""The memory controller's own counters, found in sysfs. They count the whole system's traffic."""
+"""Measures DRAM traffic with the memory controllers' own counters, which see the whole system's traffic."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferlap.counters import system
+from inferlap.counters import causes, system
 from inferlap.counters.causes import Uncountable
-from inferlap.counters.names import Encoding
-from inferlap.counters.perf_event import Group
+from inferlap.counters.names import PerfEncoding
+from inferlap.counters.perf_event import EventGroup
 
 READ, WRITE = 0, 1
 
 LOWER_BOUND = "A lower bound"
-"""How the note of a figure begins that was not read from a controller."""
+"""The first words of a traffic figure's note, where the figure comes from cache misses instead of a controller."""
 
 NO_CONTROLLER = (
     "The kernel offers no memory controller counters that inferlap knows (uncore_imc, amd_umc, imx8_ddr). "
@@ -35,12 +35,12 @@ _UNIT_BYTES = {"MiB": 1 << 20, "MB": 10**6, "Bytes": 1}
 
 
 @dataclass(frozen=True)
-class Channel:
-    """One counter of one controller."""
+class ControllerCounter:
+    """One counter of one memory controller, as sysfs describes it."""
 
-    pmu: str
     direction: int
-    encoding: Encoding
+    """`READ` or `WRITE`."""
+    encoding: PerfEncoding
     cpu: int
     """The core through which the kernel reaches it: one per socket."""
     bytes_per_count: float
@@ -48,6 +48,8 @@ class Channel:
 
 @dataclass(frozen=True)
 class Traffic:
+    """The bytes that moved to and from DRAM, and the time in which they did."""
+
     read_bytes: float
     write_bytes: float
     wall_ns: int
@@ -59,24 +61,29 @@ class Traffic:
 
 
 class Controller:
-    """Raises `Uncountable` unless every channel opens: a part of the traffic would pass for all of it."""
+    """Counts the traffic of all memory controllers together, from its creation on.
 
-    def __init__(self, devices: Path = system.DEVICES) -> None:
-        self._groups: list[tuple[Channel, Group]] = []
+    It raises `Uncountable` unless every counter opens, since a part of the traffic would pass for all of it.
+    """
+
+    def __init__(self) -> None:
+        self._groups: list[tuple[ControllerCounter, EventGroup]] = []
         try:
-            for channel in channels(devices):
-                self._groups.append((channel, Group([channel.encoding], channel.cpu)))
+            for channel in channels():
+                self._groups.append((channel, EventGroup([channel.encoding], channel.cpu)))
         except Uncountable:
             self.close()
             raise
 
     def read(self) -> Traffic:
+        """The totals so far. The difference of two is the traffic between them."""
         moved = [0.0, 0.0]
         for channel, group in self._groups:
             moved[channel.direction] += group.read()[0] * channel.bytes_per_count
         return Traffic(moved[READ], moved[WRITE], time.perf_counter_ns())
 
     def verify(self) -> None:
+        """Raises `Uncountable` if a counter failed or was shared, or if none counted a read."""
         for _, group in self._groups:
             group.verify()
         if not self.read().read_bytes:
@@ -87,56 +94,41 @@ class Controller:
             group.close()
 
 
-def channels(devices: Path = system.DEVICES) -> list[Channel]:
+def channels(devices: Path = system.DEVICES) -> list[ControllerCounter]:
+    """Every read and write counter of the first known family of controllers that this machine has."""
     try:
-        families = [list(_listed(devices, *family)) for family in _FAMILIES]
-        families.append(
-            [
-                channel
-                for pmu in sorted(devices.glob("amd_umc*"))
-                for direction, terms in enumerate(_AMD_TERMS)
-                for channel in _per_socket(pmu, direction, terms, _CAS_BYTES)
-            ]
-        )
-    except (OSError, KeyError, ValueError) as error:
+        for family in (*(_listed(devices, *patterns) for patterns in _FAMILIES), _amd(devices)):
+            found = list(family)
+            if {channel.direction for channel in found} == {READ, WRITE}:
+                return found
+    except OSError as error:
+        raise Uncountable(causes.unreadable(error)) from error
+    except (KeyError, ValueError) as error:
         raise Uncountable(f"inferlap cannot interpret this memory controller ({error}). Try `perf stat -a`.") from error
-    for found in families:
-        if {channel.direction for channel in found} == {READ, WRITE}:
-            return found
     raise Uncountable(NO_CONTROLLER)
 
 
-def _listed(devices: Path, pmus: str, *patterns: str) -> Iterator[Channel]:
-    for direction, pattern in enumerate(patterns):
-        for event in sorted(devices.glob(f"{pmus}/events/{pattern}")):
-            if not event.suffix:
-                yield from _per_socket(event.parents[1], direction, _text(event), _bytes_per_count(event))
+def _listed(devices: Path, pmus: str, *patterns: str) -> Iterator[ControllerCounter]:
+    for pmu in system.entries(devices, pmus):
+        for direction, pattern in enumerate(patterns):
+            for event in system.entries(pmu / "events", pattern):
+                if not event.suffix:
+                    yield from _per_socket(pmu, direction, system.text(event), _bytes_per_count(event))
+
+
+def _amd(devices: Path) -> Iterator[ControllerCounter]:
+    for pmu in system.entries(devices, "amd_umc*"):
+        for direction, terms in enumerate(_AMD_TERMS):
+            yield from _per_socket(pmu, direction, terms, _CAS_BYTES)
 
 
 def _bytes_per_count(event: Path) -> float:
     if (scale := event.with_suffix(".scale")).exists():
-        return float(_text(scale)) * _UNIT_BYTES[_text(event.with_suffix(".unit"))]
-    return _IMX_CYCLE_BYTES[_text(event.parents[1] / "identifier")]
+        return float(system.text(scale)) * _UNIT_BYTES[system.text(event.with_suffix(".unit"))]
+    return _IMX_CYCLE_BYTES[system.text(event.parents[1] / "identifier")]
 
 
-def _per_socket(pmu: Path, direction: int, terms: str, bytes_per_count: float) -> Iterator[Channel]:
-    encoding = Encoding(int(_text(pmu / "type")), _config(pmu, terms))
-    for cpu in system.numbers(_text(pmu / "cpumask")):
-        yield Channel(pmu.name, direction, encoding, cpu, bytes_per_count)
-
-
-def _config(pmu: Path, terms: str) -> int:
-    """Puts each term of `event=0x04,umask=0x0f` into the bits that its format names, such as `config:8-15,32-35`."""
-    config = 0
-    for term in terms.split(","):
-        name, _, number = term.partition("=")
-        field, _, spans = _text(pmu / "format" / name).partition(":")
-        if field != "config":
-            raise ValueError(f"{name} is in {field}")
-        value = int(number or "1", 0)
-        config |= sum((value >> place & 1) << bit for place, bit in enumerate(system.numbers(spans)))
-    return config
-
-
-def _text(path: Path) -> str:
-    return path.read_text().strip()
+def _per_socket(pmu: Path, direction: int, terms: str, bytes_per_count: float) -> Iterator[ControllerCounter]:
+    encoding = PerfEncoding(int(system.text(pmu / "type")), system.event_config(pmu, terms))
+    for cpu in system.numbers(system.text(pmu / "cpumask")):
+        yield ControllerCounter(direction, encoding, cpu, bytes_per_count)

@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from inferlap.errors import ConfigError, nearest
 
 HARDWARE, SOFTWARE, CACHE, RAW = 0, 1, 3, 4
-"""perf_event_attr's types."""
+"""The kinds of event, as the `type` of perf_event_attr numbers them."""
 
 # A name's place is its number in linux/perf_event.h. The words of one place are libpfm's spellings of it.
 _HARDWARE = (
@@ -67,14 +67,16 @@ def _generic_codes() -> dict[str, tuple[int, int]]:
 
 
 GENERIC = _generic_codes()
+"""The type and config of each generic event, under each of its spellings."""
+
 _MODIFIED = re.compile(r"(?P<name>.*?)(?P<modifiers>(?::[ukh](?![^:=])(?:=[^:]*)?|:\w+=[^:]*)*)", re.I | re.S)
 _RAW = re.compile(r"(?:perf_raw::)?r(?P<code>[0-9a-f]{1,16})", re.I)
 _LEVEL = re.compile(r"(?P<level>[uk])(?:=(?P<on>[01]))?")
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """An event as perf_event_open takes it."""
+class PerfEncoding:
+    """An event in the form that perf_event_open takes, with whether it counts in user code and in the kernel."""
 
     type: int
     config: int
@@ -83,7 +85,7 @@ class Encoding:
 
 
 def check(event: str) -> str:
-    """The event's usual spelling, in any letter case. Raises ConfigError for a name that no machine can have."""
+    """Returns an event's usual spelling, given any letter case. Raises ConfigError if no machine can have it."""
     name, modifiers = _parts(event.strip())
     spelt = _spelling(name) + "".join(f":{each.lower()}" for each in modifiers)
     if in_scheduler(spelt) and not levels(spelt)[1]:
@@ -91,18 +93,18 @@ def check(event: str) -> str:
     return spelt
 
 
-def encode(event: str) -> Encoding | None:
-    """None for an event that only PAPI can encode."""
+def encode(event: str) -> PerfEncoding | None:
+    """Encodes a generic event or a raw code for perf_event_open. Returns None if only PAPI can encode the event."""
     name, modifiers = _parts(event)
     raw = _RAW.fullmatch(name)
     code = (RAW, int(raw["code"], 16)) if raw else GENERIC.get(name)
     if code is None or not all(map(_LEVEL.fullmatch, modifiers)):
         return None
-    return Encoding(*code, *levels(event))
+    return PerfEncoding(*code, *levels(event))
 
 
 def levels(event: str) -> tuple[bool, bool]:
-    """Whether it counts in user code, and whether in the kernel. As in perf, naming one leaves out the other."""
+    """Whether an event counts in user code, and whether in the kernel. As in perf, naming one leaves out the other."""
     given = {each["level"]: each["on"] != "0" for each in map(_LEVEL.fullmatch, _parts(event)[1]) if each}
     if not given:
         return True, in_scheduler(event)
@@ -110,7 +112,10 @@ def levels(event: str) -> tuple[bool, bool]:
 
 
 def for_papi(event: str) -> str:
-    """With both levels written out, unless they are PAPI's default: it overrides any that is not, and a bare `:k`."""
+    """Spells an event for PAPI, which overrides a bare `:k` and any level that is not written out.
+
+    Both levels are therefore stated, unless they are PAPI's default.
+    """
     name, modifiers = _parts(event)
     user, kernel = levels(event)
     stated = [] if user and not kernel else [f"u={user:d}", f"k={kernel:d}"]
@@ -118,25 +123,27 @@ def for_papi(event: str) -> str:
 
 
 def is_software(event: str) -> bool:
+    """Whether the kernel counts the event itself, with no PMU."""
     return _software_number(event) is not None
 
 
 def in_scheduler(event: str) -> bool:
-    """Whether it happens only inside the kernel, so that a counter of user code reads a false 0."""
+    """Whether the event happens only inside the kernel, so that a counter of user code reads a false 0."""
     return _software_number(event) in _SCHEDULER_EVENTS
 
 
 def may_be_zero(event: str) -> bool:
-    """Whether a 0 can be believed without having seen the event count: the kernel's own, apart from its clocks."""
+    """Whether a 0 can be believed of an event that was never seen to count: any software event but the clocks."""
     return is_software(event) and unit(event) != "ns"
 
 
 def unit(event: str) -> str:
+    """The unit of the event's counts."""
     return "ns" if _software_number(event) in _CLOCKS else "count"
 
 
 def suggestion(event: str, known: Collection[str]) -> str:
-    """Like `nearest`, for lists that are too long to print."""
+    """A sentence that names the closest known event, or the four closest: all of them would be too many to print."""
     by_folded = {name.casefold(): name for name in known}
     return nearest(event, [by_folded[name] for name in get_close_matches(event.casefold(), by_folded, 4, cutoff=0)])
 
@@ -147,6 +154,7 @@ def _software_number(event: str) -> int | None:
 
 
 def _parts(event: str) -> tuple[str, list[str]]:
+    """Splits an event into its name and its modifiers, such as `u` or `k=1`."""
     match = _MODIFIED.fullmatch(event)
     assert match, "the pattern takes any text"
     return match["name"], match["modifiers"].split(":")[1:]

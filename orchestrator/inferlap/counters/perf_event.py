@@ -1,4 +1,4 @@
-"""Counting through the kernel's own system call, which needs no library and no table of CPUs."""
+"""Counts through the kernel's system call perf_event_open, which needs no library and no table of CPUs."""
 
 import ctypes
 import errno
@@ -6,12 +6,11 @@ import fcntl
 import os
 import struct
 from collections.abc import Sequence
-from dataclasses import replace
 
-from inferlap.counters import causes, names, system
+from inferlap.counters import causes, core_kinds, names
 from inferlap.counters.causes import Uncountable
-from inferlap.counters.names import Encoding
-from inferlap.counters.provider import Counters
+from inferlap.counters.names import PerfEncoding
+from inferlap.counters.provider import CounterProvider
 
 _SYSCALLS = {"x86_64": 298, "i686": 336, "aarch64": 241, "riscv64": 241, "armv7l": 364, "armv8l": 364, "ppc64le": 319}
 _SYSCALLS_32_BIT = {"x86_64": 336, "aarch64": 364}
@@ -21,19 +20,18 @@ _ATTR = struct.Struct("IIQQQQQ16x")
 _DISABLED, _INHERIT, _EXCLUDE_USER, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1, 1 << 1, 1 << 4, 1 << 5, 1 << 6
 _TIMES_AND_GROUP = 1 | 2 | 8
 _ENABLE, _CLOSE_ON_EXEC = 0x2400, 8
-_PMU_TYPE_SHIFT = 32
 
 _LEAST_RUNNING_SHARE = 0.999
-"""Of the time enabled. The kernel takes its two times a moment apart."""
+"""The share of its enabled time that a group must spend on the PMU. The kernel takes the two times a moment apart."""
 
 
-class Group:
-    """Events that the kernel puts on the PMU all at once or not at all, and that one call reads.
+class EventGroup:
+    """A group of events that the kernel puts on the PMU all at once or not at all, and that one call reads.
 
-    With a `cpu`, they count the whole system there. Otherwise they count this thread and its later ones.
+    With a `cpu`, they count the whole system there. Otherwise they count this thread and those that it starts later.
     """
 
-    def __init__(self, encodings: Sequence[Encoding], cpu: int | None = None) -> None:
+    def __init__(self, encodings: Sequence[PerfEncoding], cpu: int | None = None) -> None:
         self._descriptors: list[int] = []
         self._layout = struct.Struct(f"{3 + len(encodings)}Q")
         self._last = (0,) * (3 + len(encodings))
@@ -49,7 +47,7 @@ class Group:
         # A sibling that joins a running leader counts too little.
         fcntl.ioctl(self._descriptors[0], _ENABLE)
 
-    def _open(self, encoding: Encoding, cpu: int | None) -> int:
+    def _open(self, encoding: PerfEncoding, cpu: int | None) -> int:
         leader = self._descriptors[0] if self._descriptors else -1
         flags = _DISABLED if leader == -1 else 0
         if cpu is None:  # A memory controller's PMU refuses every one of these.
@@ -89,11 +87,13 @@ class Group:
             os.close(self._descriptors.pop())
 
 
-class PerfEvent(Group, Counters):
+class PerfEvent(EventGroup, CounterProvider):
+    """The provider that counts generic events and raw codes as one of the kernel's groups."""
+
     name = "perf_event"
 
     def __init__(self, events: Sequence[str]) -> None:
-        super().__init__([_on_own_pmu(event) for event in events])
+        super().__init__([_encoded(event) for event in events])
 
 
 def _syscall_number() -> int:
@@ -104,15 +104,8 @@ def _syscall_number() -> int:
     return numbers[machine]
 
 
-def _on_own_pmu(event: str) -> Encoding:
-    """Where cores are of several kinds, an event goes to the first kind's PMU unless it names another."""
+def _encoded(event: str) -> PerfEncoding:
     encoding = names.encode(event)
     if encoding is None:
         raise Uncountable(f"Only PAPI knows {event}.")
-    own = system.pmus_of(os.sched_getaffinity(0))
-    if encoding.type == names.SOFTWARE or len(system.core_pmus()) < 2 or not own:
-        return encoding
-    number = int((own[0] / "type").read_text())
-    if encoding.type == names.RAW:
-        return replace(encoding, type=number)
-    return replace(encoding, config=encoding.config | number << _PMU_TYPE_SHIFT)
+    return core_kinds.on_own_pmu(encoding)

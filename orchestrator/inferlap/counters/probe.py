@@ -1,4 +1,4 @@
-"""Asks a process of its own what counts here, so that libpapi is never loaded in a driver or a node."""
+"""Finds out what counts on this machine. It asks a new process, so that no driver or node ever loads libpapi."""
 
 import os
 import pickle
@@ -12,17 +12,23 @@ from inferlap.counters.splitting import Split, Support
 
 _TIMEOUT_SECS = 60
 
+# With this process's import path, no file in the working folder can stand in for a module.
+_ANSWERING = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as probe; probe.answer()"
+
 
 @dataclass(frozen=True)
-class Probed:
+class ProbeAnswer:
+    """How a set of events can be counted on some cores."""
+
     single: Split
-    """For a process with one thread."""
+    """How to count in a process with one thread."""
     threaded: Split
+    """How to count in a process with several."""
     papi_version: str | None = None
 
 
 @dataclass(frozen=True)
-class _Question:
+class _ProbeQuestion:
     figures: tuple[tuple[str, ...], ...]
     together: tuple[tuple[str, ...], ...]
     cpus: frozenset[int]
@@ -31,19 +37,23 @@ class _Question:
 
 def probe(
     figures: Sequence[Sequence[str]], together: Sequence[Sequence[str]], cpus: Sequence[int], env: Mapping[str, str]
-) -> Probed:
-    """How to count these figures on these cores. The answer is kept for as long as this process lives."""
+) -> ProbeAnswer:
+    """Finds how to count these figures on these cores. The answer is kept for as long as this process lives.
+
+    A figure is a list of events, of which the first that counts is taken. Each list in `together` names events that
+    should be counted in one trial. `env` is added to the environment in which they are tried.
+    """
     frozen = tuple(map(tuple, figures)), tuple(map(tuple, together))
-    return _ask(_Question(*frozen, frozenset(cpus), tuple(sorted(env.items()))))
+    return _ask(_ProbeQuestion(*frozen, frozenset(cpus), tuple(sorted(env.items()))))
 
 
 @cache
-def _ask(question: _Question) -> Probed:
+def _ask(question: _ProbeQuestion) -> ProbeAnswer:
     # A libpapi that crashes or hangs must not take the kernel's own events with it.
     for with_papi in (True, False):
         try:
             done = subprocess.run(
-                [sys.executable, "-P", "-c", f"import {__name__} as probe; probe.answer()"],
+                [sys.executable, "-c", _ANSWERING, *sys.path],
                 input=pickle.dumps((question, with_papi)),
                 env=os.environ | dict(question.env),
                 capture_output=True,
@@ -53,16 +63,16 @@ def _ask(question: _Question) -> Probed:
             fault = str(error)
             continue
         if done.returncode == 0:
-            probed: Probed = pickle.loads(done.stdout)
+            probed: ProbeAnswer = pickle.loads(done.stdout)
             return probed
         fault = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
     failed = Support(reason=f"The process that tries the counters failed ({fault}). Run `inferlap doctor`.")
     nothing = Split({events[0]: failed for events in question.figures}, ())
-    return Probed(nothing, nothing)
+    return ProbeAnswer(nothing, nothing)
 
 
 def answer() -> None:
-    """The other process's half."""
+    """Runs in the new process: reads a question from standard input, and writes the answer to standard output."""
     from inferlap.counters import papi, trying
 
     question, with_papi = pickle.load(sys.stdin.buffer)
@@ -74,4 +84,4 @@ def answer() -> None:
             trying.arrange(question.figures, question.together, threaded=threaded, providers=providers)
             for threaded in (False, True)
         )
-        pickle.dump(Probed(single, threaded, papi.version() if with_papi else None), reply)
+        pickle.dump(ProbeAnswer(single, threaded, papi.version() if with_papi else None), reply)

@@ -1,4 +1,4 @@
-"""The ratios that reports show. Their two events are counted in one trial wherever the PMU has room."""
+"""The ratios of two events that reports show, such as IPC. Both are counted in one trial if the PMU has room."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from inferlap.counters.names import encode
 _CYCLES = ("perf::CYCLES", "PAPI_TOT_CYC")
 _INSTRUCTIONS = ("perf::INSTRUCTIONS", "PAPI_TOT_INS")
 
-# Where not all can stay together, the earlier ones do.
+# A name, the events that can be its numerator and its denominator, and a scale. Where the PMU cannot keep every
+# ratio's events together, the earlier ratios win.
 _RATIOS = (
     ("IPC", _INSTRUCTIONS, _CYCLES, 1),
     ("miss rate %", ("perf::CACHE-MISSES",), ("perf::CACHE-REFERENCES",), 100),
@@ -26,6 +27,8 @@ _RATIOS = (
 
 @dataclass(frozen=True)
 class Ratio:
+    """A figure that is one event's count over another's, times `scale`."""
+
     name: str
     numerator: str
     denominator: str
@@ -33,7 +36,7 @@ class Ratio:
 
 
 def ratios_among(events: Iterable[str]) -> list[Ratio]:
-    """The ratios that these events form, under whichever of their spellings."""
+    """Returns the ratios that can be formed from these events, however they are spelt."""
     spelt = {encode(event) or event: event for event in events}
 
     def find(names: tuple[str, ...]) -> str | None:

@@ -8,19 +8,19 @@ from inferlap.counters.ratios import ratios_among
 
 @dataclass(frozen=True)
 class Support:
-    """What one event did by itself on a known workload."""
+    """Whether and how one event can be counted, as found by counting a known workload with it alone."""
 
     providers: tuple[str, ...] = ()
-    """Those that can count it, best first."""
+    """The providers that can count the event, with the preferred one first."""
     silent: bool = False
-    """It read 0, which is right for a rare event. A 0 for the model as well proves nothing, and is not stored."""
+    """Whether it read 0, as both a rare event and a dead one do. If the model then reads 0 too, no count is stored."""
     reason: str | None = None
-    """Why it has no provider."""
+    """Why no provider can count the event, if none can."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """What one trial counts."""
+    """The events that one trial counts together, and the provider that counts them."""
 
     provider: str
     events: tuple[str, ...]
@@ -28,13 +28,15 @@ class Part:
 
 @dataclass(frozen=True)
 class Split:
+    """A set of events, divided into parts that each fit the PMU."""
+
     support: Mapping[str, Support]
     """The event chosen for each figure, in the set's order."""
     parts: tuple[Part, ...]
 
 
 def choose(figures: Sequence[Sequence[str]], support: Callable[[str], Support]) -> dict[str, Support]:
-    """For each figure the first event that counts, or else the first that is accepted, or else the first."""
+    """Picks each figure's event: the first that counts, or else the first that is accepted, or else the first."""
     chosen = {}
     for events in figures:
         counting = (event for event in events if support(event).providers and not support(event).silent)
@@ -45,7 +47,7 @@ def choose(figures: Sequence[Sequence[str]], support: Callable[[str], Support]) 
 
 
 def split(support: Mapping[str, Support], together: Sequence[Sequence[str]], fits: Callable[[Part], bool]) -> Split:
-    """Joins the events that belong together, then any others, for as long as the PMU has room."""
+    """Divides the events into parts. It joins those that belong together, then any others, while the PMU has room."""
     usable = [event for event, found in support.items() if found.providers]
     parts = [Part(support[event].providers[0], (event,)) for event in usable]
 

@@ -1,29 +1,30 @@
-"""Finds what counts by adding and counting: PAPI lists many events that it cannot add, and some that add read 0."""
+"""Finds what counts by trying each event: PAPI lists many that it cannot add, and some that it adds read 0."""
 
 import ctypes
 import mmap
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 
-from inferlap.counters import causes, names, system
+from inferlap.counters import causes, core_kinds, names
 from inferlap.counters.causes import Uncountable
 from inferlap.counters.papi import Papi
 from inferlap.counters.perf_event import PerfEvent
-from inferlap.counters.provider import Counters
+from inferlap.counters.provider import CounterProvider
 from inferlap.counters.splitting import Part, Split, Support, choose, split
 
-PROVIDERS: dict[str, type[Counters]] = {Papi.name: Papi, PerfEvent.name: PerfEvent}
-"""Best first."""
+PROVIDERS: dict[str, type[CounterProvider]] = {Papi.name: Papi, PerfEvent.name: PerfEvent}
+"""The ways to count, by name, with the preferred one first."""
 
 _WORKLOAD_BYTES = 4 << 20
 _ODD_STRIDE_BYTES = 4096 + 64
 
 
 @dataclass(frozen=True)
-class _Tried:
+class _WorkloadOutcome:
+    """What came of counting the known workload: the events that read 0, or the reason why none was counted."""
+
     zeros: frozenset[str] = frozenset()
     follows_threads: bool = False
     reason: str | None = None
@@ -36,7 +37,7 @@ def arrange(
     threaded: bool,
     providers: Sequence[str] = tuple(PROVIDERS),
 ) -> Split:
-    """How to count these figures on this thread's cores, in a process that has other threads or has none."""
+    """Finds how to count these figures on this thread's cores, in a process that has other threads or has none."""
     chosen = choose(figures, lambda event: _support(event, threaded, providers))
 
     def fits(part: Part) -> bool:
@@ -47,8 +48,11 @@ def arrange(
 
 
 def _support(event: str, threaded: bool, providers: Sequence[str]) -> Support:
-    if not names.is_software(event) and len(system.pmus_of(os.sched_getaffinity(0))) > 1:
-        return Support(reason=causes.MIXED_CORES)
+    if not names.is_software(event):
+        try:
+            core_kinds.own_pmu()
+        except Uncountable as error:
+            return Support(reason=str(error))
     reason = "libpapi crashed, and only PAPI knows this event. Check it with `papi_component_avail`."
     counting, silent = [], []
     for provider in providers:
@@ -67,7 +71,7 @@ def _support(event: str, threaded: bool, providers: Sequence[str]) -> Support:
 
 
 @cache
-def _try(part: Part) -> _Tried:
+def _try(part: Part) -> _WorkloadOutcome:
     try:
         with closing(PROVIDERS[part.provider](part.events)) as counters:
             before = counters.read()
@@ -75,9 +79,9 @@ def _try(part: Part) -> _Tried:
             after = counters.read()
             counters.verify()
     except Uncountable as error:
-        return _Tried(reason=str(error))
+        return _WorkloadOutcome(reason=str(error))
     zeros = (event for event, start, end in zip(part.events, before, after, strict=True) if start == end)
-    return _Tried(frozenset(zeros), counters.follows_threads)
+    return _WorkloadOutcome(frozenset(zeros), counters.follows_threads)
 
 
 def _known_workload() -> None:
