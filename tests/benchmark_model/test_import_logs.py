@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inferlap.benchmark_model import imported
-from inferlap.benchmark_model.logs import LoggedNode, runs_in
-from inferlap.benchmark_model.profile import Tables
+from inferlap.benchmark_model.logs import OperatorLine, runs_in
+from inferlap.benchmark_model.profile import OperatorTables
 from inferlap.benchmark_model.stats import Stats
 from inferlap.cli.import_logs import LIMIT_BYTES
 from support import missing, warning
@@ -94,7 +94,7 @@ PREFIXES = [
 
 
 def rows(text):
-    return list(imported.rows([runs_in(text)], imported.Labels("host"), "sweep"))
+    return list(imported.rows([runs_in(text)], imported.GivenLabels("host"), "sweep"))
 
 
 def summaries(text):
@@ -257,8 +257,10 @@ def test_a_statistics_line_reads_back(times_us):
 
 @given(st.lists(st.integers(0, 99_999), min_size=1, max_size=8), st.booleans())
 def test_an_operator_table_reads_back(times_us, csv):
-    nodes = [LoggedNode(f"[n/{place}]:{place}", "CONV_2D", 7, us, 1000) for place, us in enumerate(times_us)]
-    (run,) = runs_in("\n".join([TFLITE, *Tables(nodes, csv).in_run_order(), *Tables(nodes, csv).by_time(3)]))
+    nodes = [OperatorLine(f"[n/{place}]:{place}", "CONV_2D", 7, us, 1000) for place, us in enumerate(times_us)]
+    (run,) = runs_in(
+        "\n".join([TFLITE, *OperatorTables(nodes, csv).in_run_order(), *OperatorTables(nodes, csv).by_time(3)])
+    )
     assert run.nodes == nodes
 
 

@@ -1,7 +1,7 @@
 """The table of event counts by operator."""
 
-from inferlap.report.cases import read_cases
-from inferlap.report.counters import counter_tables
+from inferlap.report.reading.cases import read_cases
+from inferlap.report.tables.counters import counter_tables
 from inferlap.store.encoding import from_rows
 from inferlap.store.tables import CounterRow, OpRow, SummaryRow
 
@@ -37,28 +37,28 @@ def tables(*case_ids, by_operator=True):
     return list(counter_tables(results, read_cases(results)))
 
 
-def column(grid, header):
-    return [row[grid.headers.index(header)].value for row in grid.rows]
+def column(table, header):
+    return [row[table.headers.index(header)].value for row in table.rows]
 
 
 def test_sum_adds_the_operators_and_total_is_the_whole_model():
-    grid, _ = tables("a")
-    assert [row[1] for row in grid.rows] == ["dense", "relu", "softmax", "Sum", "Total"]
-    assert column(grid, "perf::INSTRUCTIONS") == [3000, None, 100, 3100, 2500]
-    assert grid.rows[1][2] == "Relu (in #0)"
+    table, _ = tables("a")
+    assert [row[1] for row in table.rows] == ["dense", "relu", "softmax", "Sum", "Total"]
+    assert column(table, "perf::INSTRUCTIONS") == [3000, None, 100, 3100, 2500]
+    assert table.rows[1][2] == "Relu (in #0)"
 
 
 def test_ratios_are_of_sums_and_never_divide_by_zero():
-    grid, _ = tables("a")
-    assert column(grid, "IPC") == [3, None, None, 3.1, 2]
-    assert column(grid, "backend stall %") == [25, None, None, 25, 40]
-    assert column(grid, "miss rate %") == [10, None, 50, 18, 5]
+    table, _ = tables("a")
+    assert column(table, "IPC") == [3, None, None, 3.1, 2]
+    assert column(table, "backend stall %") == [25, None, None, 25, 40]
+    assert column(table, "miss rate %") == [10, None, 50, 18, 5]
 
 
 def test_measured_flops_stand_beside_the_analytic_ones():
-    grid, _ = tables("a")
-    assert grid.headers[-3:] == ["PAPI_SP_OPS", "FLOPs", "MACs"]
-    assert column(grid, "FLOPs") == [2000, 10, 50, 2060, 2060]
+    table, _ = tables("a")
+    assert table.headers[-3:] == ["PAPI_SP_OPS", "FLOPs", "MACs"]
+    assert column(table, "FLOPs") == [2000, 10, 50, 2060, 2060]
 
 
 def test_each_reason_is_given_once_and_names_its_cases():
@@ -72,6 +72,6 @@ def test_a_sum_well_above_the_total_is_pointed_out():
 
 
 def test_counts_of_the_whole_model_alone_get_one_row():
-    grid, _ = tables("a", by_operator=False)
-    assert [row[1] for row in grid.rows] == ["Total"]
-    assert column(grid, "MACs") == [1000]
+    table, _ = tables("a", by_operator=False)
+    assert [row[1] for row in table.rows] == ["Total"]
+    assert column(table, "MACs") == [1000]

@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 
 from inferlap import load
-from inferlap.report.cases import read_cases
 from inferlap.report.page.findings import findings
 from inferlap.report.page.history import BY_TIME, histories
 from inferlap.report.page.timeline import read_timelines
-from inferlap.report.profiles import read_profiles
+from inferlap.report.reading.cases import read_cases
+from inferlap.report.reading.profiles import read_profiles
 from inferlap.store.tables import OpRow
 from report.invented import against, case, ids, write
 

@@ -1,22 +1,25 @@
 """Units, and tables that fit any width."""
 
 import io
+import os
 import re
+from contextlib import redirect_stdout
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
-from rich.console import Console
 
 from inferlap.report import text
-from inferlap.report.grid import Grid
+from inferlap.report.table import TextTable
+from inferlap.report.terminal import print_tables
 
 
-def printed(grid, width):
-    console = Console(file=io.StringIO(), width=width)
-    console.print(grid, crop=False)
-    return console.file.getvalue()
+def printed(table, width):
+    with mock.patch.dict(os.environ, COLUMNS=str(width)), redirect_stdout(io.StringIO()) as out:
+        print_tables([table])
+    return out.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -65,9 +68,9 @@ def test_plain_text_cannot_steer_a_terminal(words):
     st.integers(1, 12),
     st.integers(40, 120),
 )
-def test_a_grid_fits_and_every_figure_stays_whole_under_its_name(names, columns, width):
+def test_a_table_fits_and_every_figure_stays_whole_under_its_name(names, columns, width):
     rows = [[f"<{name}>", *(f"{place}.{column:03}e9" for column in range(columns))] for place, name in enumerate(names)]
-    output = printed(Grid("", ["model", *(f"c{each}" for each in range(columns))], rows), width)
+    output = printed(TextTable("", ["model", *(f"c{each}" for each in range(columns))], rows), width)
 
     assert max(map(cell_len, output.splitlines())) <= width
     for name, *figures in rows:
@@ -77,7 +80,21 @@ def test_a_grid_fits_and_every_figure_stays_whole_under_its_name(names, columns,
 
 def test_only_an_elastic_column_is_ever_shortened():
     rows = [["7", "a/" * 40 + "end", "123,456,789"]]
-    grid = Grid("", ["op", "name", "count"], rows, keys=2, elastic="name")
-    assert re.fullmatch(r"7   a/a.*….*/end  123,456,789", printed(grid, 50).splitlines()[1])
-    assert "…" not in printed(grid, 200)
-    assert "…" not in printed(Grid("", grid.headers, rows, keys=2), 50)
+    table = TextTable("", ["op", "name", "count"], rows, keys=2, elastic="name")
+    assert re.fullmatch(r"7   a/a.*….*/end  123,456,789", printed(table, 50).splitlines()[1])
+    assert "…" not in printed(table, 200)
+    assert "…" not in printed(TextTable("", table.headers, rows, keys=2), 50)
+
+
+@pytest.mark.parametrize("width", [10, 30, 60, 400])
+def test_no_width_cuts_a_figure_or_reads_markup(width):
+    figures = [f"{each},234,567,890,123" for each in range(6)]
+    table = TextTable("", ["[b]", "k", *"abcdef", "note"], [["[red]", "\x1b", *figures, ":x: [/]"]], keys=2, tail=True)
+    output = printed(table, width)
+    assert all(word in output for word in (*figures, "[b]", "[red]", ":x:", "[/]"))
+    assert "\x1b" not in output
+
+
+def test_a_long_table_keeps_one_line_for_each_row():
+    rows = [[f"model_{each}" * 9, f"{each}.5"] for each in range(1000)]
+    assert [line.split() for line in printed(TextTable("", ["model", "time"], rows), 40).splitlines()[1:]] == rows

@@ -29,7 +29,7 @@ _DEVICE_FLAGS = {
 
 
 @dataclass(frozen=True)
-class Labels:
+class GivenLabels:
     """What a log cannot tell about a run."""
 
     host: str
@@ -39,7 +39,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Timing:
+class LoggedTiming:
     """The untraced loop. Without `mean_us`, the log does not reach its end."""
 
     mean_us: float | None = None
@@ -48,7 +48,7 @@ class Timing:
     doubt: str | None = None
 
 
-def _timing(run: LoggedRun) -> Timing:
+def _timing(run: LoggedRun) -> LoggedTiming:
     """A statistics line does not say which loop it is from. The closing line tells, or else the order of the loops."""
     plain = [loop.stats for loop in run.loops if not loop.traced]
     if run.tool == "tensorflow" and len(plain) == 3:
@@ -59,18 +59,20 @@ def _timing(run: LoggedRun) -> Timing:
     if agreeing:
         # The tool for frozen graphs truncates the mean on its closing line.
         exact = run.tool == "tensorflow" or run.timings_may_be_cut
-        return Timing(agreeing[-1].mean if exact else mean_us, agreeing[-1], warmup)
+        return LoggedTiming(agreeing[-1].mean if exact else mean_us, agreeing[-1], warmup)
     by_order = run.tool and (len(plain) == 2 or (len(plain) == 1 and run.loops[-1].traced))
     if by_order and (measured := plain[-1]) and (mean_us is None or run.timings_may_be_cut):
         doubt = "The log ends before the tool's closing line. The mean is that of its second loop."
-        return Timing(measured.mean, measured, warmup, doubt)
+        return LoggedTiming(measured.mean, measured, warmup, doubt)
     if run.timings_may_be_cut:
-        return Timing(mean_us, doubt="The log ends right after the mean, with no line end: check that it is whole.")
+        return LoggedTiming(
+            mean_us, doubt="The log ends right after the mean, with no line end: check that it is whole."
+        )
     if mean_us is not None and by_order and plain[-1]:
-        return Timing(
+        return LoggedTiming(
             mean_us, doubt="The closing line and the statistics line disagree. The mean is the closing line's."
         )
-    return Timing(mean_us, warmup=warmup)
+    return LoggedTiming(mean_us, warmup=warmup)
 
 
 def _model_name(run: LoggedRun) -> str | None:
@@ -94,7 +96,7 @@ def _identified(runs: Sequence[LoggedRun]) -> Iterator[tuple[str, LoggedRun]]:
         seen[key] += 1
 
 
-def rows(logs: Sequence[Sequence[LoggedRun]], labels: Labels, sweep_id: str) -> Iterator[Row]:
+def rows(logs: Sequence[Sequence[LoggedRun]], labels: GivenLabels, sweep_id: str) -> Iterator[Row]:
     """A run that several logs hold counts once."""
     renames = labels.model and len(model_names(logs)) == 1
     for case_id, run in dict(each for runs in logs for each in _identified(runs)).items():
@@ -106,7 +108,7 @@ def rows(logs: Sequence[Sequence[LoggedRun]], labels: Labels, sweep_id: str) -> 
             yield replace(row, sweep_id=sweep_id, host=labels.host, case_id=case_id, cohort_id=cohort_id)
 
 
-def _summary(run: LoggedRun, found: Timing, model: str | None, tags: Mapping[str, str]) -> SummaryRow:
+def _summary(run: LoggedRun, found: LoggedTiming, model: str | None, tags: Mapping[str, str]) -> SummaryRow:
     whole: dict[str, Any] = {
         name: int(run.figures[name])
         for name in ("model_bytes", "model_rss_bytes", "peak_rss_bytes", "flops")
@@ -162,7 +164,7 @@ def _device(run: LoggedRun) -> str | None:
     return run.parameters.get("device") or next(iter(asked), "cpu" if run.tool == "tflite" and run.parameters else None)
 
 
-def _warnings(run: LoggedRun, found: Timing) -> Iterator[str]:
+def _warnings(run: LoggedRun, found: LoggedTiming) -> Iterator[str]:
     if found.doubt:
         yield f"log: {found.doubt}"
     if run.figure_may_be_cut:
@@ -185,7 +187,7 @@ def _ops(run: LoggedRun) -> Iterator[OpRow]:
         )
 
 
-def _metrics(run: LoggedRun, found: Timing) -> Iterator[MetricRow]:
+def _metrics(run: LoggedRun, found: LoggedTiming) -> Iterator[MetricRow]:
     low_us, _, high_us = (found.measured and found.measured.percentiles) or (None, None, None)
     # Without operator rows there is no ops pass, and a later import would not replace that kind's figures.
     profile = OPS if run.nodes else TIMING

@@ -7,9 +7,9 @@ from typing import Any
 from inferlap import __version__
 from inferlap.benchmark_model.flags import FLAGS
 from inferlap.benchmark_model.logs import MIB, MULTIPLES
-from inferlap.benchmark_model.measured import Measured
-from inferlap.benchmark_model.profile import Tables
-from inferlap.benchmark_model.request import Request
+from inferlap.benchmark_model.measured import MeasuredRun
+from inferlap.benchmark_model.profile import OperatorTables
+from inferlap.benchmark_model.request import ToolRequest
 from inferlap.benchmark_model.stats import Stats
 from inferlap.graph import Graph
 from inferlap.report.text import plain
@@ -18,7 +18,7 @@ _COUNTED_FOR_FLOPS = ("Conv2D", "DepthwiseConv2dNative", "MatMul", "QuantizedCon
 _TOP = 10
 
 
-def tflite(request: Request, found: Measured) -> Iterator[str]:
+def tflite(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
     flags, row = request.flags, found.row
     yield "STARTING!"
     yield from _parameters(request, found, everything=flags["verbose"])
@@ -43,14 +43,14 @@ def tflite(request: Request, found: Measured) -> Iterator[str]:
         yield f"Overall peak memory footprint (MB) via periodic monitoring: {row.peak_rss_bytes / MIB:g}"
 
 
-def tflite_profile(request: Request, found: Measured) -> Iterator[str]:
-    tables = Tables(found.nodes(tflite=True), request.profile_is_csv)
+def tflite_profile(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
+    tables = OperatorTables(found.nodes(tflite=True), request.profile_is_csv)
     yield "Operator-wise Profiling Info for Regular Benchmark Runs:"
     yield from (*tables.in_run_order(), *tables.by_time(_TOP), *tables.by_type())
     yield from _node_summary(found, tables)
 
 
-def tensorflow(request: Request, found: Measured) -> Iterator[str]:
+def tensorflow(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
     flags, traced = request.flags, found.traced("ops_hooked")
     yield from _parameters(request, found, everything=True)
     yield f"Initialized session in {(found.row.init_us or 0) / 1e6:g}s"
@@ -79,8 +79,8 @@ def _flops_estimate(graph: Graph) -> int:
     return 2 * sum(op.macs or 0 for op in graph.operators if op.op_type in _COUNTED_FOR_FLOPS)
 
 
-def _tensorflow_profile(request: Request, found: Measured) -> Iterator[str]:
-    flags, tables = request.flags, Tables(found.nodes(tflite=False))
+def _tensorflow_profile(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
+    flags, tables = request.flags, OperatorTables(found.nodes(tflite=False))
     for shown, lines in (
         ("show_run_order", tables.in_run_order(flags["run_order_limit"])),
         ("show_time", tables.by_time(flags["time_limit"])),
@@ -92,7 +92,7 @@ def _tensorflow_profile(request: Request, found: Measured) -> Iterator[str]:
             yield from lines
 
 
-def _node_summary(found: Measured, tables: Tables) -> Iterator[str]:
+def _node_summary(found: MeasuredRun, tables: OperatorTables) -> Iterator[str]:
     if summed := found.traced("ops_sum"):
         written = found.metrics.get("traced_output_bytes")
         yield f"Timings (microseconds): {summed.line()}"
@@ -100,7 +100,7 @@ def _node_summary(found: Measured, tables: Tables) -> Iterator[str]:
         yield from (f"{len(tables.nodes)} nodes observed", "")
 
 
-def _parameters(request: Request, found: Measured, *, everything: bool) -> Iterator[str]:
+def _parameters(request: ToolRequest, found: MeasuredRun, *, everything: bool) -> Iterator[str]:
     """What was left to a default or found from the graph is printed as it ran."""
     ran: dict[str, Any] = {"num_threads": found.row.threads}
     if graph := request.graph:

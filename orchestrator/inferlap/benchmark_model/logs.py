@@ -61,7 +61,7 @@ _SHARES = re.compile(
 
 
 @dataclass(frozen=True)
-class LoggedNode:
+class OperatorLine:
     """A row of the table `Run Order`."""
 
     name: str
@@ -72,7 +72,7 @@ class LoggedNode:
 
 
 @dataclass
-class Loop:
+class LoggedLoop:
     traced: bool = False
     stats: Stats | None = None
 
@@ -85,7 +85,7 @@ class LoggedRun:
     tool: Tool | None = None
     parameters: dict[str, str] = field(default_factory=dict)
     """By flag."""
-    loops: list[Loop] = field(default_factory=list)
+    loops: list[LoggedLoop] = field(default_factory=list)
     timings_us: dict[str, float] = field(default_factory=dict)
     """From the closing line: `mean`, and some of `warmup`, `init`, `first` and `traced`."""
     timings_may_be_cut: bool = False
@@ -97,12 +97,12 @@ class LoggedRun:
     """The first complaint, which the tool may have got over."""
     failed: bool = False
     """The tool's own verdict. Where a measured inference fails, it comes after all the figures."""
-    nodes: list[LoggedNode] = field(default_factory=list)
+    nodes: list[OperatorLine] = field(default_factory=list)
     node_count: int | None = None
     node_sum: Stats | None = None
 
 
-class _Process:
+class _ProcessLogReader:
     """Reads one process's lines, which may hold several runs."""
 
     def __init__(self) -> None:
@@ -135,7 +135,7 @@ class _Process:
             tool: Tool = "tensorflow" if match[1] == "max" or "stat logging" in line else "tflite"
             run = self._begin(number, anew=ended or len(self.run.loops) == (2 if tool == "tflite" else 3))
             run.tool = tool
-            run.loops.append(Loop(traced="with detailed" in line))
+            run.loops.append(LoggedLoop(traced="with detailed" in line))
         elif match := _TIMINGS.search(line):
             self._timings(self._begin(number, anew=ended), match[1], whole=whole)
         elif "Timings (microseconds)" in line or "Memory (bytes)" in line:
@@ -144,7 +144,7 @@ class _Process:
         elif stats := Stats.find(line, whole=whole):
             loops = self._begin(number, anew=ended).loops
             if not loops or loops[-1].stats:
-                loops.append(Loop())
+                loops.append(LoggedLoop())
             loops[-1].stats = stats
         elif not self._profile(line):
             self._remark(line, whole=whole)
@@ -198,7 +198,7 @@ class _Process:
             run.failed |= "Benchmarking failed" in line
 
 
-def _node(line: str, has_start_column: bool) -> LoggedNode | None:
+def _node(line: str, has_start_column: bool) -> OperatorLine | None:
     if (match := _SHARES.search(line)) is None:
         return None
     before = line[: match.start()].rstrip(", \t").rsplit(maxsplit=1 + has_start_column)
@@ -207,7 +207,7 @@ def _node(line: str, has_start_column: bool) -> LoggedNode | None:
     op_type = re.split(r"\t|\s{2}|[\]:] ", before[0])[-1].strip(", ")
     average_ms, memory_kb, calls, name = match.groups()
     first_us, time_us = (round(float(ms) * 1000 * int(calls), 3) for ms in (before[-1], average_ms))
-    return LoggedNode(name.strip(), op_type, first_us, time_us, round(float(memory_kb) * 1000))
+    return OperatorLine(name.strip(), op_type, first_us, time_us, round(float(memory_kb) * 1000))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
@@ -220,13 +220,13 @@ def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
 
 def runs_in(text: str) -> list[LoggedRun]:
     """In the order of their first lines. In logcat, each process's lines are read apart from the others'."""
-    processes: dict[str | None, _Process] = {}
+    processes: dict[str | None, _ProcessLogReader] = {}
     key = None
     for number, line, whole in _lines(text):
         if match := _PROCESS.search(line, 0, 80):
             key = match[1] or match[2]
         if key not in processes:
-            processes[key] = _Process()
+            processes[key] = _ProcessLogReader()
         processes[key].read(number, line, whole=whole)
     runs = [run for process in processes.values() for run in process.runs]
     real = [run for run in runs if run.loops or run.timings_us or "graph" in run.parameters]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from inferlap.benchmark_model.logs import LoggedNode
+from inferlap.benchmark_model.logs import OperatorLine
 from inferlap.benchmark_model.stats import Stats
 from inferlap.errors import InferlapError
-from inferlap.report.cases import rows_of
+from inferlap.report.reading.rows import rows_of
 from inferlap.store.reading import Results
 from inferlap.store.tables import MetricRow, OpRow, SummaryRow, TrialRow
 
@@ -16,7 +16,7 @@ _STATS_SUFFIXES = ("first_us", "last_us", "min_us", "max_us", "mean_us", "std_us
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredRun:
     row: SummaryRow
     warmup: Stats | None
     plain: Stats
@@ -31,10 +31,10 @@ class Measured:
         first, last, low, high, mean, std = (self.metrics[f"{name}_{suffix}"] for suffix in _STATS_SUFFIXES)
         return Stats(int(self.metrics[f"{name}_count"]), first, last, low, high, mean, std)
 
-    def nodes(self, *, tflite: bool) -> list[LoggedNode]:
+    def nodes(self, *, tflite: bool) -> list[OperatorLine]:
         timed = [op for op in self.ops if op.time_us is not None]
         nodes = [
-            LoggedNode(op.name or "", op.op_type or "", op.first_us or 0, op.time_us or 0, op.output_bytes or 0)
+            OperatorLine(op.name or "", op.op_type or "", op.first_us or 0, op.time_us or 0, op.output_bytes or 0)
             for op in timed
         ]
         if not tflite:
@@ -44,7 +44,7 @@ class Measured:
         ]
 
 
-def measured(results: Results, case_id: str) -> Measured:
+def measured(results: Results, case_id: str) -> MeasuredRun:
     rows = [row for row in rows_of(results["summary"], SummaryRow) if row.case_id == case_id]
     row = rows[-1]
     if row.status != "ok":
@@ -55,7 +55,7 @@ def measured(results: Results, case_id: str) -> Measured:
     warmup_us = times_us[phases != "measured"]
     metrics = rows_of(results["metrics"], MetricRow)
     errors = (each.error for each in rows_of(results["trials"], TrialRow) if each.case_id == case_id and each.error)
-    return Measured(
+    return MeasuredRun(
         row,
         Stats.of(warmup_us) if len(warmup_us) else None,
         Stats.of(times_us[phases == "measured"]),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from inferlap.benchmark_model.logs import LoggedNode
+from inferlap.benchmark_model.logs import OperatorLine
 from inferlap.report.text import plain
 
 _NODE_HEADER = ("[node type]", "[first]", "[avg ms]", "[%]", "[cdf%]", "[mem KB]", "[times called]", "[Name]")
@@ -17,8 +17,8 @@ _TYPE_CSV_HEADER = "node type, count, avg_ms, avg %, cdf %, mem KB, times called
 
 
 @dataclass(frozen=True)
-class Tables:
-    nodes: Sequence[LoggedNode]
+class OperatorTables:
+    nodes: Sequence[OperatorLine]
     csv: bool = False
 
     def in_run_order(self, limit: int = 0) -> Iterator[str]:
@@ -31,7 +31,7 @@ class Tables:
         return self._by_node("Top by Memory Use", sorted(self.nodes, key=lambda node: -node.memory_bytes), limit)
 
     def by_type(self) -> Iterator[str]:
-        groups: dict[str, list[LoggedNode]] = {}
+        groups: dict[str, list[OperatorLine]] = {}
         for node in self.nodes:
             groups.setdefault(node.op_type, []).append(node)
         totals = sorted(((sum(node.time_us for node in group), name) for name, group in groups.items()), reverse=True)
@@ -44,7 +44,7 @@ class Tables:
             yield self._row((name, count, *figures, self._thousandths(memory_bytes), count), _TYPE_WIDTHS)
         yield ""
 
-    def _by_node(self, title: str, nodes: Sequence[LoggedNode], limit: int) -> Iterator[str]:
+    def _by_node(self, title: str, nodes: Sequence[OperatorLine], limit: int) -> Iterator[str]:
         shown = nodes[:limit] if limit > 0 else nodes
         yield _title(title)
         yield _NODE_CSV_HEADER if self.csv else self._row(_NODE_HEADER, _NODE_WIDTHS)

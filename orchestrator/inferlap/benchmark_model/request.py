@@ -28,7 +28,7 @@ _TOOLS: dict[str, Tool] = {
 
 
 @dataclass(frozen=True)
-class Request:
+class ToolRequest:
     tool: Tool
     flags: Mapping[str, Any]
     """Every flag of the tool."""
@@ -51,7 +51,7 @@ class Request:
         return Path(os.path.expanduser(given)) if given else None  # noqa: PTH111 (Path's raises for an unknown user)
 
 
-class _Planner:
+class _SweepBuilder:
     def __init__(self, graph: str, overrides: Sequence[str]) -> None:
         self._overrides = overrides
         self.model: dict[str, Any] = {"path": graph}
@@ -76,23 +76,23 @@ class _Planner:
         return read(case.model.bundle.path, replace(case.request, inputs=inputs))
 
 
-def request(given: Mapping[str, str | None], overrides: Sequence[str]) -> Request:
+def request(given: Mapping[str, str | None], overrides: Sequence[str]) -> ToolRequest:
     if not (path := given.get("graph")):
         raise ConfigError("Name the model: --graph=FILE.")
-    planner = _Planner(path, overrides)
-    model = planner.plan().cases[0].model
+    builder = _SweepBuilder(path, overrides)
+    model = builder.plan().cases[0].model
     if (tool := _TOOLS.get(model.format)) is None:
         raise ConfigError(f"{model.name} is {format_named(model.format).title}. Use: inferlap run model={path}")
     flags = values(tool, given)
     if flags["num_threads"] < ALL_THREADS:
         raise ConfigError("--num_threads takes a count, or -1 for the tool's default.")
     if tool == "tflite":
-        _add_tflite_inputs(planner, flags)
+        _add_tflite_inputs(builder, flags)
         sweep, graph = _tflite(flags), None
     else:
-        sweep, graph = _tensorflow(flags), _add_tensorflow_layers(planner, flags)
+        sweep, graph = _tensorflow(flags), _add_tensorflow_layers(builder, flags)
     tags = {"benchmark_name": flags["benchmark_name"]} if flags["benchmark_name"] else {}
-    return Request(tool, flags, frozenset(given), planner.plan(**sweep, tags=tags), graph)
+    return ToolRequest(tool, flags, frozenset(given), builder.plan(**sweep, tags=tags), graph)
 
 
 def _tflite(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -150,16 +150,16 @@ def _real_names(names: Sequence[str], specs: Sequence[InputSpec]) -> dict[str, s
     return dict(zip(names, own, strict=True))
 
 
-def _add_tflite_inputs(planner: _Planner, flags: Mapping[str, Any]) -> None:
+def _add_tflite_inputs(builder: _SweepBuilder, flags: Mapping[str, Any]) -> None:
     if flags["signature_to_run_for"]:
-        planner.model["signature"] = flags["signature_to_run_for"]
+        builder.model["signature"] = flags["signature_to_run_for"]
     names = layers.listed(flags["input_layer"])
-    real = _real_names(names, planner.graph().input_specs) if names or flags["input_layer_shape"] else {}
+    real = _real_names(names, builder.graph().input_specs) if names or flags["input_layer_shape"] else {}
     names = names or list(real)
     # A file outranks a range.
     contents = layers.ranges(flags["input_layer_value_range"]) | layers.files(flags["input_layer_value_files"])
     for inputs in (layers.shaped(flags, names), contents):
-        planner.add({real.get(name, name): setting for name, setting in inputs.items()})
+        builder.add({real.get(name, name): setting for name, setting in inputs.items()})
 
 
 def _tensorflow(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -176,12 +176,12 @@ def _tensorflow(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {"threads": flags["num_threads"] or ALL_THREADS, "protocol": protocol, "profile": True}
 
 
-def _add_tensorflow_layers(planner: _Planner, flags: Mapping[str, Any]) -> Graph:
+def _add_tensorflow_layers(builder: _SweepBuilder, flags: Mapping[str, Any]) -> Graph:
     if outputs := layers.listed(flags["output_layer"]) + layers.listed(flags["target_layer"]):
-        planner.model["outputs"] = outputs
-    names = layers.listed(flags["input_layer"]) or [spec.name for spec in planner.graph().input_specs]
+        builder.model["outputs"] = outputs
+    names = layers.listed(flags["input_layer"]) or [spec.name for spec in builder.graph().input_specs]
     shaped = layers.shaped(flags, names)
-    graph = planner.graph(shaped)
-    planner.add(shaped)
-    planner.add(layers.filled(flags, names, graph))
+    graph = builder.graph(shaped)
+    builder.add(shaped)
+    builder.add(layers.filled(flags, names, graph))
     return graph

@@ -14,8 +14,8 @@ from inferlap.cli import OK, WRONG_USE, command_parser
 from inferlap.errors import ConfigError, InferlapError
 
 if TYPE_CHECKING:
-    from inferlap.benchmark_model.measured import Measured
-    from inferlap.benchmark_model.request import Request
+    from inferlap.benchmark_model.measured import MeasuredRun
+    from inferlap.benchmark_model.request import ToolRequest
 
 _SETTINGS = ("out", "device", "backend", "cores", "env", "tags")
 """The keys of a sweep that no flag stands for."""
@@ -95,7 +95,7 @@ def _is_value(name: str, word: str) -> bool:
     return not word.startswith("--")
 
 
-def _check_destinations(asked: "Request") -> None:
+def _check_destinations(asked: "ToolRequest") -> None:
     from inferlap.store.folder import is_sweep, local_path
 
     if asked.profile_file and not (folder := asked.profile_file.parent).is_dir():
@@ -109,7 +109,7 @@ def _check_destinations(asked: "Request") -> None:
             raise ConfigError(f"{asked.plan.out} already holds this case. Choose another out= to measure it again.")
 
 
-def _measure(asked: "Request") -> "Measured":
+def _measure(asked: "ToolRequest") -> "MeasuredRun":
     from inferlap.benchmark_model.measured import measured
     from inferlap.driver import execute
 
@@ -118,7 +118,7 @@ def _measure(asked: "Request") -> "Measured":
         return measured(execute(replace(asked.plan, out=out), retry_failed=True), asked.case.case_id)
 
 
-def _explanation(asked: "Request", found: "Measured") -> Iterator[str]:
+def _explanation(asked: "ToolRequest", found: "MeasuredRun") -> Iterator[str]:
     from inferlap.report.text import plain
 
     yield f"Why count is {found.plain.count}: {found.row.stop_reason}"

@@ -34,15 +34,19 @@ def main(argv: Sequence[str]) -> int:
 
     outcome = judge_words(words, unlike_hosts=args.unlike_hosts, progress=True, command=["inferlap", "compare", *argv])
 
-    from inferlap.report import exports, grid, text, verdicts
+    from inferlap.comparison.tables import verdict_tables
+    from inferlap.report import text
+    from inferlap.report.exports.markdown import write_markdown
+    from inferlap.report.exports.rows import write_json
+    from inferlap.report.terminal import print_tables
 
     if args.json:
-        exports.write_json(map(asdict, outcome.comparisons), sys.stdout)
+        write_json(map(asdict, outcome.comparisons), sys.stdout)
         sys.stderr.writelines(f"{text.plain(note)}\n" for note in outcome.left_out)
     elif args.markdown:
-        exports.write_markdown(verdicts.verdict_grids(outcome), sys.stdout)
+        write_markdown(verdict_tables(outcome), sys.stdout)
     else:
-        grid.print_all(verdicts.verdict_grids(outcome))
+        print_tables(verdict_tables(outcome))
     return _status(outcome.comparisons)
 
 

@@ -28,14 +28,15 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _print(topics: Mapping[str, Sequence["Finding"]]) -> None:
-    from inferlap.report.cases import grouped
-    from inferlap.report.grid import Grid, print_all
+    from inferlap.report.reading.rows import grouped
+    from inferlap.report.table import TextTable
+    from inferlap.report.terminal import print_tables
 
-    grids = []
+    tables = []
     for topic, findings in topics.items():
         width = max(len(each.name) for each in findings)
         lines = [f"  {'ok' if each.ok else '!!'}  {each.name:{width}}  {each.detail}".rstrip() for each in findings]
         advised = grouped((each for each in findings if each.advice), lambda each: each.advice)
         advice = [f"{', '.join(each.name for each in found)}: {text}" for text, found in advised.items()]
-        grids.append(Grid(title=topic.capitalize(), notes=[*lines, *advice]))
-    print_all(grids)
+        tables.append(TextTable(title=topic.capitalize(), notes=[*lines, *advice]))
+    print_tables(tables)

@@ -17,7 +17,7 @@ _KEYS = ("out", "host", "model", "tags.NAME")
 
 
 @dataclass
-class Request:
+class ImportArguments:
     logs: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
@@ -30,31 +30,31 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.usage = "%(prog)s LOG... [out=DIR] [host=NAME] [model=NAME] [tags.NAME=VALUE]..."
     parser.epilog = f"A log may hold several runs, and up to {LIMIT_BYTES // MIB} MiB."
-    request = _request(parser.parse_args(argv).words)
-    return _store(request, [_runs(log) for log in dict.fromkeys(request.logs)])
+    arguments = _arguments(parser.parse_args(argv).words)
+    return _store(arguments, [_runs(log) for log in dict.fromkeys(arguments.logs)])
 
 
-def _request(words: Sequence[str]) -> Request:
-    request = Request()
+def _arguments(words: Sequence[str]) -> ImportArguments:
+    arguments = ImportArguments()
     for word in words:
         key, equals, value = word.lstrip("+").partition("=")
         if not equals or "/" in key or (key not in _KEYS and Path(word).exists()):
-            request.logs += _logs(word)
+            arguments.logs += _logs(word)
         elif not value:
             raise ConfigError(f"{key}= needs a value.")
         elif key.startswith("tags."):
-            request.tags[key.removeprefix("tags.")] = value
+            arguments.tags[key.removeprefix("tags.")] = value
         elif key == "tags":
-            request.tags |= _tags(value)
+            arguments.tags |= _tags(value)
         elif key in ("host", "model") and not value.isprintable():
             raise ConfigError(f"{key}= takes a name in printable UTF-8, not {value!a}.")
         elif key in _KEYS:
-            request.settings[key] = value
+            arguments.settings[key] = value
         else:
             raise ConfigError(f"{word} is neither a log nor a setting of this command. {nearest(key, _KEYS)}")
-    if not request.logs:
+    if not arguments.logs:
         raise ConfigError("Name at least one log, as in: inferlap import phone.log host=pixel")
-    return request
+    return arguments
 
 
 def _logs(word: str) -> list[str]:
@@ -92,33 +92,38 @@ def _runs(log: str) -> list[LoggedRun]:
     return runs
 
 
-def _store(request: Request, logs: Sequence[Sequence[LoggedRun]]) -> int:
+def _store(arguments: ImportArguments, logs: Sequence[Sequence[LoggedRun]]) -> int:
     import yaml
 
     from inferlap.benchmark_model import imported
-    from inferlap.report.terminal import print_summary
+    from inferlap.report.reading.cases import read_cases
+    from inferlap.report.tables.results import summary_tables
+    from inferlap.report.terminal import print_tables
     from inferlap.store.encoding import encode
     from inferlap.store.folder import CONFIG, local_path, new_folder
     from inferlap.store.reading import load
     from inferlap.store.tables import HostRow, SummaryRow
     from inferlap.store.writing import Writer
 
-    labels = imported.Labels(request.settings.get("host", UNKNOWN_HOST), request.settings.get("model"), request.tags)
+    labels = imported.GivenLabels(
+        arguments.settings.get("host", UNKNOWN_HOST), arguments.settings.get("model"), arguments.tags
+    )
     names = imported.model_names(logs)
     if labels.model and len(names) > 1 and None not in names:
         print(f"The logs name {len(names)} models, so each keeps its own name, not {labels.model}.", file=sys.stderr)
-    folder = local_path(request.settings["out"]) if "out" in request.settings else new_folder("imported")
+    folder = local_path(arguments.settings["out"]) if "out" in arguments.settings else new_folder("imported")
     # A measured sweep's config stays, so that it can still be resumed from it.
     if (folder / CONFIG).is_file():
         config = (folder / CONFIG).read_bytes().decode(errors="replace")
     else:
-        config = yaml.safe_dump({"imported": request.logs, "tags": request.tags})
+        config = yaml.safe_dump({"imported": arguments.logs, "tags": arguments.tags})
     with Writer(folder, config) as writer:
         rows = list(imported.rows(logs, labels, writer.sweep_id))
         if labels.host not in load(folder).hosts["host"].to_pylist():
             rows.append(HostRow(sweep_id=writer.sweep_id, host=labels.host))
         writer.commit(encode(rows))
-    print_summary(load(folder))
+    results = load(folder)
+    print_tables(summary_tables(results, read_cases(results)))
     statuses = [row.status for row in rows if isinstance(row, SummaryRow)]
     print(f"Imported {len(statuses)} run{'s' * (len(statuses) != 1)} into {folder}", file=sys.stderr)
     return FAILED if "failed" in statuses else OK

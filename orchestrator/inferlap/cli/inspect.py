@@ -39,10 +39,10 @@ def main(argv: Sequence[str]) -> int:
         # JSON cannot hold an input's value that is a file's bytes, such as a recording.
         print(json.dumps(asdict(inspection), default=_null_for_bytes))
     else:
-        from inferlap.report.grid import print_all
-        from inferlap.report.inspection import inspection_grids
+        from inferlap.report.tables.inspection import inspection_tables
+        from inferlap.report.terminal import print_tables
 
-        print_all(inspection_grids(inspection))
+        print_tables(inspection_tables(inspection))
     return OK
 
 

@@ -10,7 +10,7 @@ from inferlap.cli.sweep_words import print_config, sweep_parser
 
 if TYPE_CHECKING:
     from inferlap.job import Case, Plan
-    from inferlap.report.grid import Grid
+    from inferlap.report.table import TextTable
 
 _ALWAYS_SHOWN = ("model", "backend", "device", "threads")
 
@@ -35,9 +35,9 @@ def main(argv: Sequence[str]) -> int:
     elif args.json:
         print(json.dumps(_described(planned, expected_secs(planned))))
     else:
-        from inferlap.report.grid import terminal
+        from inferlap.report.terminal import print_tables
 
-        terminal().print(_grid(planned, expected_secs(planned)), crop=False)
+        print_tables([_table(planned, expected_secs(planned))])
     return OK
 
 
@@ -68,8 +68,8 @@ def _described_case(case: "Case") -> dict[str, Any]:
     }
 
 
-def _grid(plan: "Plan", expected_secs: float) -> "Grid":
-    from inferlap.report.grid import Grid
+def _table(plan: "Plan", expected_secs: float) -> "TextTable":
+    from inferlap.report.table import TextTable
     from inferlap.report.text import counted
 
     names = list(dict.fromkeys([*_ALWAYS_SHOWN, *(name for case in plan.cases for name in case.axes)]))
@@ -81,7 +81,7 @@ def _grid(plan: "Plan", expected_secs: float) -> "Grid":
         f"{counted(len(plan.cases), 'case')} in {counted(len(plan.cohorts), 'cohort')}. Expected time: about "
         f"{_rounded(expected_secs)} on one quiet node; more for models that are slow to load or run."
     )
-    return Grid(
+    return TextTable(
         title=plan.name,
         headers=[*names, "cohort", "case_id", "passes"],
         rows=rows,

@@ -24,9 +24,9 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--by", default="started_at", metavar="TAG", help="draw several sweeps' history by this tag")
     args = parser.parse_intermixed_args(argv)
 
-    from inferlap.report import selection
-    from inferlap.report.cases import read_cases
     from inferlap.report.page.document import render
+    from inferlap.report.reading import selection
+    from inferlap.report.reading.cases import read_cases
     from inferlap.store.reading import load
 
     results = load(*args.results)

@@ -24,14 +24,18 @@ def main(argv: Sequence[str]) -> int:
         return OK
     results = execute(planned, retry_failed=args.retry_failed, progress=True, command=["inferlap", "run", *argv])
 
-    from inferlap.report import exports, terminal
+    from inferlap.report.reading.cases import read_cases
 
+    cases = read_cases(results)
     if args.json:
-        exports.write_json(results["summary"].to_pylist(), sys.stdout)
+        from inferlap.report.exports.rows import case_rows, write_json
+
+        write_json(case_rows(results, cases).rows, sys.stdout)
     else:
-        terminal.print_summary(results)
-        terminal.print_counters(results)
+        from inferlap.report.tables.results import run_tables
+        from inferlap.report.terminal import print_tables
+
+        print_tables(run_tables(results, cases))
     ids = {case.case_id for case in planned.cases}
-    outcomes = results["summary"].select(["case_id", "status", "within_budget"]).to_pylist()
-    well = all(row["status"] == "ok" and row["within_budget"] is not False for row in outcomes if row["case_id"] in ids)
-    return OK if well else FAILED
+    rows = [case.row for case in cases.shown if case.row.case_id in ids]
+    return OK if all(row.status == "ok" and row.within_budget is not False for row in rows) else FAILED

@@ -42,8 +42,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str]) -> int:
     args = _parse(argv)
 
-    from inferlap.report import exports, grid, perfetto, records, selection, terminal
-    from inferlap.report.cases import read_cases
+    from inferlap.report.exports import markdown, perfetto, rows
+    from inferlap.report.reading import selection
+    from inferlap.report.reading.cases import read_cases
+    from inferlap.report.tables.results import case_tables, ops_tables
+    from inferlap.report.terminal import print_tables
     from inferlap.store.reading import load
 
     results = load(*args.results)
@@ -53,16 +56,16 @@ def main(argv: Sequence[str]) -> int:
         perfetto.write_trace(results, cases, args.perfetto)
         print(f"Wrote {plain(str(args.perfetto))}. Open it in Perfetto's trace viewer.")
     elif args.json or args.csv:
-        table = records.operator_records(results, cases) if args.ops else records.case_records(results, cases)
+        exported = rows.operator_rows(results, cases) if args.ops else rows.case_rows(results, cases)
         if args.json:
-            exports.write_json(table.rows, sys.stdout)
+            rows.write_json(exported.rows, sys.stdout)
         else:
-            exports.write_csv(table.columns, table.rows, sys.stdout)
+            rows.write_csv(exported.columns, exported.rows, sys.stdout)
     else:
         top = args.top or None
-        grids = terminal.ops_grids(results, cases, top) if args.ops else terminal.case_grids(results, cases)
+        tables = ops_tables(results, cases, top) if args.ops else case_tables(results, cases)
         if args.markdown:
-            exports.write_markdown(grids, sys.stdout)
+            markdown.write_markdown(tables, sys.stdout)
         else:
-            grid.print_all(grids)
+            print_tables(tables)
     return OK

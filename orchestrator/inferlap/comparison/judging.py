@@ -1,20 +1,21 @@
 """From two rows of `summary` to a comparison."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from inferlap.analysis.unpaired import unpaired
+from inferlap.analysis.unpaired import differ_in_kind, unpaired
 from inferlap.analysis.verdict import INCONCLUSIVE, judge
 from inferlap.comparison import operators
 from inferlap.comparison.outcome import Comparison, OperatorChange
-from inferlap.report.cases import Key, key_of
+from inferlap.report.reading.estimates import meaning_of
+from inferlap.report.reading.rows import CaseKey, key_of
 from inferlap.store.tables import OpRow, SummaryRow
 
 _STALE = "The results folder holds this case from a plain run, or against another baseline. Give a new out=."
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _Ruling:
     verdict: str
     reason: str
     ratio: float | None = None
@@ -27,13 +28,13 @@ class Judge:
     margin: float
     comparisons: int
     """How many verdicts the command gives: they share the rate of false alarms."""
-    ops: Mapping[Key, list[OpRow]]
-    names: Mapping[Key, str]
+    ops: Mapping[CaseKey, list[OpRow]]
+    names: Mapping[CaseKey, str]
 
     def compare(self, baseline: SummaryRow, row: SummaryRow, why_unpaired: str | None) -> Comparison:
         broken = next((each for each in (baseline, row) if each.status != "ok"), None)
         if broken:
-            found = _Finding(INCONCLUSIVE, f"{self.names[key_of(broken)]}: {broken.status}: {broken.error}")
+            found = _Ruling(INCONCLUSIVE, f"{self.names[key_of(broken)]}: {broken.status}: {broken.error}")
         else:
             found = self._unpaired(baseline, row, why_unpaired) if why_unpaired else self._paired(baseline, row)
         same_run = not why_unpaired and row.baseline_id == baseline.case_id
@@ -60,31 +61,43 @@ class Judge:
             output_error=row.output_error if same_run else None,
             outputs_match=row.outputs_match if same_run else None,
             within_budget=all(budgets) if budgets else None,
-            warnings=tuple(dict.fromkeys([*(baseline.warnings or ()), *(row.warnings or ())])),
+            warnings=tuple(dict.fromkeys(_warnings(baseline, row, paired=not why_unpaired))),
             operators=self._operators(baseline, row, found),
         )
 
-    def _paired(self, baseline: SummaryRow, row: SummaryRow) -> _Finding:
+    def _paired(self, baseline: SummaryRow, row: SummaryRow) -> _Ruling:
         """The node has widened the interval for its looks and for the other comparisons, so any margin may judge it."""
         if row.baseline_id not in (None, baseline.case_id) or (row.ratio is not None and row.verdict is None):
-            return _Finding(INCONCLUSIVE, _STALE)
+            return _Ruling(INCONCLUSIVE, _STALE)
         if row.ratio is None:
-            return _Finding(INCONCLUSIVE, row.verdict_reason or "The two were not timed in the same rounds.")
+            return _Ruling(INCONCLUSIVE, row.verdict_reason or "The two were not timed in the same rounds.")
         verdict, reason = judge(row.ratio_low, row.ratio_high, self.margin)
         if verdict == INCONCLUSIVE:
             reason += f" The timing {row.stop_reason}."
-        return _Finding(verdict, reason, row.ratio, row.ratio_low, row.ratio_high)
+        return _Ruling(verdict, reason, row.ratio, row.ratio_low, row.ratio_high)
 
-    def _unpaired(self, baseline: SummaryRow, row: SummaryRow, why: str) -> _Finding:
+    def _unpaired(self, baseline: SummaryRow, row: SummaryRow, why: str) -> _Ruling:
         ratio = unpaired(baseline, row, self.comparisons)
         if ratio is None or ratio.low is None:
-            reason = f"Unpaired, since {why}, and one side's latency has no useful interval."
-            return _Finding(INCONCLUSIVE, reason, ratio.value if ratio else None)
+            has_mean = "mean" in (baseline.estimate, row.estimate)
+            lack = "a mean of one process has no interval" if has_mean else "there are too few rounds for an interval"
+            reason = f"Unpaired, since {why}, and {lack}."
+            return _Ruling(INCONCLUSIVE, reason, ratio.value if ratio else None)
         verdict, reason = judge(ratio.low, ratio.high, self.margin)
-        return _Finding(verdict, f"Unpaired, since {why}. {reason}", ratio.value, ratio.low, ratio.high)
+        return _Ruling(verdict, f"Unpaired, since {why}. {reason}", ratio.value, ratio.low, ratio.high)
 
-    def _operators(self, baseline: SummaryRow, row: SummaryRow, found: _Finding) -> tuple[OperatorChange, ...]:
+    def _operators(self, baseline: SummaryRow, row: SummaryRow, found: _Ruling) -> tuple[OperatorChange, ...]:
         if not (found.ratio and found.low and found.high and baseline.latency_us) or found.low <= 1 <= found.high:
             return ()
         before, after = (self.ops.get(key_of(each), []) for each in (baseline, row))
         return tuple(operators.changes(before, after, baseline.latency_us, found.ratio))
+
+
+def _warnings(baseline: SummaryRow, row: SummaryRow, *, paired: bool) -> Iterator[str]:
+    if not paired and differ_in_kind(baseline, row):
+        yield (
+            f"estimate: The two latencies differ in kind. The baseline's is {meaning_of(baseline)}; the other is "
+            f"{meaning_of(row)}. That alone can change the figure, so only a larger difference gets a verdict. "
+            "Measure both again with one version of inferlap and one protocol."
+        )
+    yield from (*(baseline.warnings or ()), *(row.warnings or ()))

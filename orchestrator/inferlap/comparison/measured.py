@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 
-from inferlap.comparison.outcome import Outcome
+from inferlap.comparison.outcome import CompareOutcome
 from inferlap.driver import execute
 from inferlap.job import Case
 from inferlap.sweep.pairing import pair
 from inferlap.sweep.words import Word
 
 
-def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str]) -> Outcome:
+def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str]) -> CompareOutcome:
     pairing = pair(words)
     results = execute(pairing.plan, retry_failed=True, progress=progress, command=command)
 
     from inferlap.comparison.judging import Judge
-    from inferlap.report.cases import by_case, grouped, key_of, rows_of
-    from inferlap.store.tables import OpRow, SummaryRow
+    from inferlap.report.reading.rows import by_case, grouped, key_of, summary_rows
+    from inferlap.store.tables import OpRow
 
     planned = {case.case_id: case for case in pairing.plan.cases}
-    wanted = (row for row in rows_of(results["summary"], SummaryRow) if row.case_id in planned)
+    wanted = (row for row in summary_rows(results) if row.case_id in planned)
     rows = grouped(wanted, lambda row: row.case_id or "")
     names = {
         key_of(row): _name(planned[case_id]) + (f" host={row.host}" if len(found) > 1 else "")
@@ -34,7 +34,7 @@ def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str])
             baseline = max(baselines, key=lambda one: (one.host == row.host, one.host_kind == row.host_kind))
             comparisons.append(judge.compare(baseline, row, each.why_unpaired))
     left_out = [f"{_name(case)} has no counterpart, and was not measured." for case in pairing.unmatched]
-    return Outcome(comparisons, [*left_out, *(each.reason for each in pairing.plan.skipped)], results.folders)
+    return CompareOutcome(comparisons, [*left_out, *(each.reason for each in pairing.plan.skipped)], results.folders)
 
 
 def _name(case: Case) -> str:

@@ -55,7 +55,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CompareOutcome:
     comparisons: Sequence[Comparison]
     left_out: Sequence[str]
     """A sentence for each thing that was named but not compared."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from inferlap.comparison.outcome import Outcome
+from inferlap.comparison.outcome import CompareOutcome
 from inferlap.errors import ConfigError
 from inferlap.store.folder import is_sweep
 from inferlap.sweep import keys, validation
@@ -12,7 +12,7 @@ from inferlap.sweep.words import Word, command_line, read
 
 def judge_words(
     words: Sequence[Word], *, unlike_hosts: bool = False, progress: bool = False, command: Sequence[str] = ()
-) -> Outcome:
+) -> CompareOutcome:
     request = read(words)
     folders = [command_line().path(each) for each in request.models]
     if not any(map(is_sweep, folders)):

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.comparison.judging import Judge
-from inferlap.comparison.outcome import Outcome
+from inferlap.comparison.outcome import CompareOutcome
 from inferlap.errors import ConfigError
-from inferlap.report.cases import Case, by_case, grouped, read_cases
+from inferlap.report.reading.cases import StoredCase, read_cases
+from inferlap.report.reading.rows import by_case, grouped
 from inferlap.store.reading import load
 from inferlap.store.tables import OpRow
 from inferlap.sweep.cases import PASS_SETTINGS
@@ -16,7 +17,7 @@ from inferlap.sweep.cases import PASS_SETTINGS
 _INCIDENTAL = ("model.sha256", "protocol.timeout_secs", "protocol.build_timeout_secs", *PASS_SETTINGS)
 
 
-def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool) -> Outcome:
+def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool) -> CompareOutcome:
     results = [load(before), load(after)]
     old, new = map(read_cases, results)
     labels = (before.name, after.name) if before.name != after.name else (str(before), str(after))
@@ -41,27 +42,29 @@ def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool
     judge = Judge(margin, len(pairs), ops, names)
     comparisons = [judge.compare(baseline.row, case.row, _why_unpaired(baseline, case)) for baseline, case in pairs]
     used = {case.key for each in pairs for case in each}
-    return Outcome(comparisons, [f"{name} has no counterpart." for key, name in names.items() if key not in used], ())
+    return CompareOutcome(
+        comparisons, [f"{name} has no counterpart." for key, name in names.items() if key not in used], ()
+    )
 
 
-def _pairs(old: Sequence[Case], new: Sequence[Case]) -> list[tuple[Case, Case]]:
+def _pairs(old: Sequence[StoredCase], new: Sequence[StoredCase]) -> list[tuple[StoredCase, StoredCase]]:
     baselines = grouped(old, _identity)
     found = ((baselines.get(_identity(case)), case) for case in new)
     return [(max(alike, key=lambda each: _closeness(each, case)), case) for alike, case in found if alike]
 
 
-def _identity(case: Case) -> str:
+def _identity(case: StoredCase) -> str:
     return json.dumps(_settings(case), sort_keys=True)
 
 
-def _closeness(baseline: Case, case: Case) -> tuple[Any, ...]:
+def _closeness(baseline: StoredCase, case: StoredCase) -> tuple[Any, ...]:
     """A resumed folder may hold several versions of a model. The latest counts."""
     old, new = baseline.row, case.row
     same_label = baseline.axes.get("model") == case.axes.get("model")
     return _alike(baseline, case), old.host == new.host, same_label, old.started_at.timestamp() if old.started_at else 0
 
 
-def _settings(case: Case) -> Mapping[str, Any]:
+def _settings(case: StoredCase) -> Mapping[str, Any]:
     columns = {
         "model.name": case.row.model,
         "backend.name": case.row.backend,
@@ -75,7 +78,7 @@ def _settings(case: Case) -> Mapping[str, Any]:
     }
 
 
-def _nearest_miss(old: Sequence[Case], new: Sequence[Case]) -> str:
+def _nearest_miss(old: Sequence[StoredCase], new: Sequence[StoredCase]) -> str:
     if not old or not new:
         return " One of them has no case."
     wanted = _settings(new[0])
@@ -86,15 +89,15 @@ def _nearest_miss(old: Sequence[Case], new: Sequence[Case]) -> str:
     return f" The closest two differ in {', '.join(fewest)}."
 
 
-def _alike(baseline: Case, case: Case) -> bool:
+def _alike(baseline: StoredCase, case: StoredCase) -> bool:
     """An imported log has no kind of host, only the name that it was given."""
     old, new = baseline.row, case.row
     return old.host_kind == new.host_kind and (new.host_kind is not None or old.host == new.host)
 
 
-def _why_unpaired(baseline: Case, case: Case) -> str:
+def _why_unpaired(baseline: StoredCase, case: StoredCase) -> str:
     return "they ran at other times" if _alike(baseline, case) else "they ran at other times on unlike hosts"
 
 
-def _host(case: Case) -> str:
+def _host(case: StoredCase) -> str:
     return f"{case.row.host} ({case.row.host_kind or 'of unknown kind'})"

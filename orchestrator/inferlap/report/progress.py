@@ -42,7 +42,7 @@ class Meter:
         return f"{timedelta(seconds=round(secs))} left"
 
 
-class _Lines(Meter):
+class _LogLines(Meter):
     """For batch logs: a line per cohort, and a sign of life during a long one."""
 
     def __init__(self) -> None:
@@ -62,19 +62,19 @@ class _Lines(Meter):
             self.say(", ".join(filter(None, parts)))
 
 
-class _Bar(Meter):
+class _ProgressBar(Meter):
     def __init__(self) -> None:
         from rich.progress import BarColumn, Progress, TextColumn
         from rich.table import Column
 
-        from inferlap.report.grid import terminal
+        from inferlap.report.terminal import plain_console
 
         super().__init__()
         self.bar = Progress(
             BarColumn(bar_width=20),
             TextColumn("{task.fields[count]}", markup=False),
             TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
-            console=terminal(stderr=True),
+            console=plain_console(stderr=True),
             auto_refresh=False,
             transient=True,
             expand=True,
@@ -106,8 +106,8 @@ class _Bar(Meter):
 @contextmanager
 def meter(shown: bool) -> Iterator[Meter]:
     if shown and sys.stderr.isatty():
-        drawn = _Bar()
+        drawn = _ProgressBar()
         with drawn.bar:
             yield drawn
     else:
-        yield _Lines() if shown else Meter()
+        yield _LogLines() if shown else Meter()

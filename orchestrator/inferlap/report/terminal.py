@@ -1,65 +1,98 @@
-"""What `run` and `show` print."""
+"""Prints `TextTable` values in a terminal or a pipe.
 
-from collections.abc import Iterator
+A table that has room gets one line for each row. One that is too wide for the terminal goes to `fitting`.
+"""
+
+import os
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from inferlap.report.budget import budget_lines
-from inferlap.report.cases import Cases, read_cases
-from inferlap.report.grid import Grid, print_all
-from inferlap.report.operators import operator_grids
-from inferlap.report.profiles import read_profiles
-from inferlap.report.summary import legend, summary_grid
-from inferlap.report.totals import totals_grid, whole_counts
+from inferlap.report.table import GAP, TextTable, width_of
+from inferlap.report.text import plain_lines
 
 if TYPE_CHECKING:
-    from inferlap.store.reading import Results
+    from rich.console import Console
 
-_CASES_BY_OPERATOR = 8
+_StyledLine = tuple[str, str]
+
+_UNLIMITED = 100_000
+_MOST_FITTED = 300
+"""rich takes milliseconds to fit a row. A table with more rows keeps its long lines, and the terminal wraps them."""
 
 
-def print_summary(results: "Results") -> None:
-    """The table, its notes, what fits the budget, and where the results are."""
-    print_all(_summary_grids(results, read_cases(results)))
+def plain_console(stderr: bool = False) -> "Console":
+    """Returns a rich console that reads no markup in text."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def print_counters(results: "Results") -> None:
-    """By operator for a few cases. For more, those tables would push the summary out of sight."""
-    cases = read_cases(results)
-    if not (whole := whole_counts(results, cases)):
-        return
-    print()
-    if len(whole) <= _CASES_BY_OPERATOR:
-        print_all(_counter_tables(results, cases))
+def print_tables(tables: Iterable[TextTable], stderr: bool = False) -> None:
+    """Prints each table with its title and notes, and a blank line between two. Control characters are spelt out.
+
+    Into a pipe nothing is wrapped, unless COLUMNS says otherwise, and rich's console is not even imported.
+    """
+    out = sys.stderr if stderr else sys.stdout
+    console = plain_console(stderr) if out.isatty() or "COLUMNS" in os.environ else None
+    for place, table in enumerate(each.printable() for each in tables):
+        if place:
+            out.write("\n")
+        if console:
+            _print_within_width(table, console)
+        else:
+            out.writelines(f"{line}\n" for line, _ in _lines(table, _UNLIMITED))
+
+
+def _print_within_width(table: TextTable, console: "Console") -> None:
+    from rich.segment import Segment, Segments
+
+    from inferlap.report.fitting import fitted, shortened_to
+
+    def segments(lines: Iterable[_StyledLine]) -> Iterator[Segment]:
+        for line, style in lines:
+            yield from (Segment(line, console.get_style(style) if style else None), Segment.line())
+
+    width = console.width
+    table = shortened_to(table, width)
+    if table.width > width and 0 < len(table.rows) <= _MOST_FITTED:
+        parts = [*segments(_title(table, width)), *fitted(table, console), *segments(_notes(table, width))]
     else:
-        print_all([totals_grid(cases, whole), Grid(notes=["`inferlap show --ops` has them by operator."])])
+        parts = list(segments(_lines(table, width)))
+    console.print(Segments(parts), crop=False)
 
 
-def case_grids(results: "Results", cases: Cases) -> Iterator[Grid]:
-    """The tables of `show`."""
-    yield from _summary_grids(results, cases)
-    if whole := whole_counts(results, cases):
-        yield totals_grid(cases, whole)
+def _lines(table: TextTable, width: int) -> Iterator[_StyledLine]:
+    yield from _title(table, width)
+    if table.rows:
+        columns = [
+            [cell.rjust(room + len(cell) - width_of(cell)) for cell in cells]
+            if place in table.figure_columns
+            else [cell.ljust(room + len(cell) - width_of(cell)) for cell in cells]
+            for place, (cells, room) in enumerate(zip(table.columns, table.widths, strict=True))
+        ]
+        header, *rows = ((" " * GAP).join(cells).rstrip() for cells in zip(*columns, strict=True))
+        yield header, "bold"
+        yield from ((row, table.style_of(place)) for place, row in enumerate(rows))
+    yield from _notes(table, width)
 
 
-def ops_grids(results: "Results", cases: Cases, top: int | None) -> Iterator[Grid]:
-    """The tables of `show --ops`."""
-    yield from _summary_grids(results, cases)
-    for profile in read_profiles(results, cases.shown):
-        yield Grid(title=f"== {cases.name(profile.case)} ==")
-        yield from operator_grids(profile, top)
-    yield from _counter_tables(results, cases)
+def _title(table: TextTable, width: int) -> Iterator[_StyledLine]:
+    return ((line, "bold") for line in _wrapped(table.title, width))
 
 
-def _counter_tables(results: "Results", cases: Cases) -> Iterator[Grid]:
-    from inferlap.report.counters import counter_tables  # It loads the providers, which most runs do without.
-
-    return counter_tables(results, cases)
+def _notes(table: TextTable, width: int) -> Iterator[_StyledLine]:
+    return ((line, "") for note in table.notes for line in _wrapped(note, width))
 
 
-def _summary_grids(results: "Results", cases: Cases) -> list[Grid]:
-    closing = [legend(cases), *(f"Results: {folder}" for folder in results.folders)]
-    if any(case.row.status in ("failed", "timeout") for case in cases.shown):
-        logs = (folder / "logs" for folder in results.folders)
-        closing += [f"The failed trials' output: {folder}" for folder in logs if folder.is_dir()]
-    paragraphs = (budget_lines(cases), list(filter(None, closing)))
-    return [summary_grid(cases), *(Grid(notes=notes) for notes in paragraphs if notes)]
+def _wrapped(paragraph: str, width: int) -> Iterator[str]:
+    for place, line in enumerate(plain_lines(paragraph).splitlines()):
+        indent = "    " if place else ""
+        if len(indent + line) <= width:
+            yield indent + line
+        else:
+            # A word that is too long stays whole: it may be a path to copy.
+            yield from textwrap.wrap(
+                indent + line, width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+            )

@@ -43,6 +43,12 @@ def shortened(text: str, length: int) -> str:
     return f"{text[:head]}…{text[head + 1 - length :]}"
 
 
+def labelled(keys: Sequence[str], values: Sequence[str]) -> str:
+    """Such as `net.onnx threads=2`: the first value speaks for itself."""
+    rest = (f"{key}={value}" for key, value in zip(keys[1:], values[1:], strict=True) if value)
+    return " ".join([values[0], *rest]).strip()
+
+
 def counted(count: int, noun: str) -> str:
     plural = "es" if noun.endswith(("ch", "ss")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -6,9 +6,10 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from inferlap.report import text
-from inferlap.report.cases import grouped
-from inferlap.report.grid import Grid, print_all, terminal
-from inferlap.report.kernels import kernel_grid
+from inferlap.report.reading.rows import grouped
+from inferlap.report.table import TextTable
+from inferlap.report.tables.kernels import kernel_table
+from inferlap.report.terminal import print_tables
 from inferlap.tracing.recording import Recording
 from inferlap.tracing.rows import copy_totals, launches
 
@@ -21,11 +22,11 @@ def print_recording(recording: Recording, as_json: bool) -> None:
     if as_json:
         print(_json(recording))
     elif not recording.why_untimed:
-        print_all(_grids(recording.trace))
+        print_tables(_tables(recording.trace))
     lines = recording.trace.damaged_lines
     damaged = lines and f"Left out of the trace: {text.counted(lines, 'damaged line')}."
     if notes := [note for note in (recording.failure, damaged, recording.why_untimed) if note]:
-        print_all([Grid(notes=notes)], terminal(stderr=True))
+        print_tables([TextTable(notes=notes)], stderr=True)
 
 
 def _json(recording: Recording) -> str:
@@ -41,12 +42,12 @@ def _fields(command: "Command", name_as: str, *left_out: str) -> dict[str, objec
     return {name_as if key == "name" else key: value for key, value in asdict(command).items() if key not in left_out}
 
 
-def _grids(trace: "Trace") -> Iterator[Grid]:
+def _tables(trace: "Trace") -> Iterator[TextTable]:
     for device, kernels in grouped(trace.kernels, lambda each: each.device).items():
-        yield kernel_grid(f"Kernels on {device}", launches(kernels))
+        yield kernel_table(f"Kernels on {device}", launches(kernels))
     rows = [
         [each.kind, text.number(each.count), text.size(each.size_bytes), text.duration(each.time_us)]
         for each in copy_totals(trace.copies)
     ]
     if rows:
-        yield Grid("Copies", ["kind", "count", "size", "total"], rows)
+        yield TextTable("Copies", ["kind", "count", "size", "total"], rows)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from inferlap import __version__
 from inferlap.report import text
-from inferlap.report.cases import grouped
+from inferlap.report.reading.rows import grouped
 from inferlap.store.tables import FORMAT_VERSION, KernelRow, MetricRow, Row, SummaryRow
 from inferlap.tracing.recording import Recording
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 
 from inferlap.report import text
-from inferlap.report.cases import grouped
 from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json
-from inferlap.report.page.timeline import Timeline
-from inferlap.report.profiles import Profile, time_of
+from inferlap.report.page.timeline import SampleTimeline
+from inferlap.report.reading.profiles import StoredProfile, time_of
+from inferlap.report.reading.rows import grouped
 from inferlap.store.tables import OpRow
 
 _BARS = 12
@@ -20,7 +20,7 @@ _LEVEL_REACH = 3
 """A memory level that is this many times the largest working set would flatten the chart, and is left out."""
 
 
-def case_charts(profile: Profile, timeline: Timeline) -> Iterator[Chart]:
+def case_charts(profile: StoredProfile, timeline: SampleTimeline) -> Iterator[Chart]:
     if timeline.time_us:
         yield _samples(timeline, profile.case.row.latency_us)
     if profile.sum_us:
@@ -39,7 +39,7 @@ def case_charts(profile: Profile, timeline: Timeline) -> Iterator[Chart]:
         yield _bars("Kernels by time", "By the device's own events.", bars, sum(times_us.values()))
 
 
-def _samples(timeline: Timeline, latency_us: float | None) -> Chart:
+def _samples(timeline: SampleTimeline, latency_us: float | None) -> Chart:
     factor, unit = text.time_unit(latency_us or timeline.time_us[0])
     looks = {
         False: ("noisy turn", {"color": parts.VERMILION, "symbol": "x-thin-open", "size": 5}),
@@ -67,7 +67,7 @@ def _samples(timeline: Timeline, latency_us: float | None) -> Chart:
     return Chart("Samples over time", caption, data, layout, wide=True)
 
 
-def _operators(profile: Profile) -> Chart:
+def _operators(profile: StoredProfile) -> Chart:
     bars = [(_label(profile, op), op.time_us or 0, op.name or "") for op in profile.slowest]
     caption = "With each one's share of the operators' sum."
     if any(op.fused_into is not None for op in profile.ops):
@@ -75,11 +75,11 @@ def _operators(profile: Profile) -> Chart:
     return _bars("Operators by time", caption, bars, profile.sum_us)
 
 
-def _label(profile: Profile, op: OpRow) -> str:
+def _label(profile: StoredProfile, op: OpRow) -> str:
     return f"#{op.op_index} {profile.type_of(op)}"
 
 
-def _types(profile: Profile) -> Chart:
+def _types(profile: StoredProfile) -> Chart:
     totals = ((name, time_of(ops), text.counted(len(ops), "operator")) for name, ops in profile.by_type.items())
     bars = [(name, time_us, tip) for name, time_us, tip in totals if time_us]
     return _bars("Time by type", "A fused operator counts with the one that holds it.", bars, profile.sum_us)
@@ -105,7 +105,7 @@ def _bars(title: str, caption: str, bars: Sequence[tuple[str, float, str]], whol
     return Chart(title, caption + more, [trace], {"xaxis": across, "yaxis": {**rows, "showgrid": False}})
 
 
-def _memory(profile: Profile) -> Chart:
+def _memory(profile: StoredProfile) -> Chart:
     ops = [op for op in profile.ops if op.live_bytes is not None]
     stacks = {
         "live activations": [op.live_bytes or 0 for op in ops],
@@ -144,7 +144,7 @@ def _memory(profile: Profile) -> Chart:
     return Chart("Live memory by layer", caption, data, layout)
 
 
-def _roofline(profile: Profile, ops: Sequence[OpRow], flops_per_s: float, bytes_per_s: float) -> Chart:
+def _roofline(profile: StoredProfile, ops: Sequence[OpRow], flops_per_s: float, bytes_per_s: float) -> Chart:
     speeds = {op.op_index: sum(each.flops or 0 for each in profile.step_of(op)) * 1e6 / (op.time_us or 1) for op in ops}
     ridge = flops_per_s / bytes_per_s
     intensities = [ridge, *(op.intensity or ridge for op in ops)]

@@ -15,20 +15,22 @@ from plotly.offline import get_plotlyjs
 
 from inferlap import __version__
 from inferlap.report import text
-from inferlap.report.budget import budget_lines
-from inferlap.report.cases import Cases, grouped, narrowed, rows_of
-from inferlap.report.counters import counter_tables
-from inferlap.report.grid import Grid
-from inferlap.report.operators import operator_grids
 from inferlap.report.page.detail import case_charts
 from inferlap.report.page.findings import findings
 from inferlap.report.page.history import histories, history_pane
-from inferlap.report.page.overview import comparison_charts, latency_words, scaling_panes
+from inferlap.report.page.overview import comparison_charts, scaling_panes
 from inferlap.report.page.parts import Pane, Section
 from inferlap.report.page.timeline import read_timelines
-from inferlap.report.profiles import Profile, read_profiles
-from inferlap.report.summary import legend, remarks, summary_grid
-from inferlap.report.totals import totals_grid, whole_counts
+from inferlap.report.reading.cases import CaseListing, narrowed
+from inferlap.report.reading.estimates import latency_words, meaning_of
+from inferlap.report.reading.profiles import StoredProfile, read_profiles
+from inferlap.report.reading.rows import grouped, rows_of
+from inferlap.report.table import TextTable
+from inferlap.report.tables.budget import budget_lines
+from inferlap.report.tables.counters import counter_tables
+from inferlap.report.tables.operators import operator_tables
+from inferlap.report.tables.summary import legend, remarks, summary_table
+from inferlap.report.tables.totals import totals_table, whole_counts
 from inferlap.store.tables import HostRow
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ _OPERATORS, _OPERATORS_EACH = 5_000, 200
 _COUNTER_ROWS = 5_000
 
 
-def render(results: "Results", cases: Cases, by: str) -> str:
+def render(results: "Results", cases: CaseListing, by: str) -> str:
     """`by` is the key that orders each case's history."""
     cases = _newest_first(cases)
     profiles = read_profiles(results, cases.shown[:_PANES])
@@ -51,7 +53,7 @@ def render(results: "Results", cases: Cases, by: str) -> str:
     sections = [
         Section("history", "History", [history_pane(each) for each in pasts[:_PANES]], _cut(_PANES, len(pasts))),
         Section("speed", "Speed", [Pane("", charts)] if charts else [], uncharted),
-        Section("cases", "Cases", [Pane("", grids=[_summary(cases)])]),
+        Section("cases", "Cases", [Pane("", tables=[_summary(cases)])]),
         Section("failures", "Failures", list(_failures(cases))),
         Section("scaling", "Thread scaling", list(scaling_panes(charted)), uncharted),
         Section("detail", "Case in detail", list(_details(results, cases, profiles)), _cut(_PANES, len(cases.shown))),
@@ -101,59 +103,60 @@ def _cut(shown: int, count: int) -> str:
     return f"Here are the first {shown:,} of {count:,}. Choose others with --where." if count > shown else ""
 
 
-def _newest_first(cases: Cases) -> Cases:
+def _newest_first(cases: CaseListing) -> CaseListing:
     sweeps = grouped(cases.shown, lambda case: case.row.sweep_id).values()
     by_start = sorted(sweeps, key=lambda sweep: sweep[0].text("started_at"), reverse=True)
     return replace(cases, shown=[case for sweep in by_start for case in sweep])
 
 
-def _summary(cases: Cases) -> Grid:
-    grid = summary_grid(cases)
-    return replace(grid, notes=list(filter(None, [legend(cases), *grid.notes, *budget_lines(cases)])))
+def _summary(cases: CaseListing) -> TextTable:
+    table = summary_table(cases)
+    return replace(table, notes=list(filter(None, [legend(cases), *table.notes, *budget_lines(cases)])))
 
 
-def _failures(cases: Cases) -> Iterator[Pane]:
+def _failures(cases: CaseListing) -> Iterator[Pane]:
     bad = [case for case in cases.shown if case.row.status != "ok"]
     groups = grouped(bad, lambda case: (case.row.status or "", case.row.error or ""))
     rows = [["\n".join(text.plain(cases.name(case)) for case in group), *why] for why, group in groups.items()]
     if rows:
-        yield Pane("", grids=[Grid("", ["cases", "status", "reason"], rows, keys=2, tail=True)])
+        yield Pane("", tables=[TextTable("", ["cases", "status", "reason"], rows, keys=2, tail=True)])
 
 
-def _details(results: "Results", cases: Cases, profiles: Sequence[Profile]) -> Iterator[Pane]:
+def _details(results: "Results", cases: CaseListing, profiles: Sequence[StoredProfile]) -> Iterator[Pane]:
     if not profiles:
         return
     timelines = read_timelines(results, [each.case for each in profiles], min(_SAMPLES // len(profiles), _SAMPLES_EACH))
     top = min(_OPERATORS // len(profiles), _OPERATORS_EACH)
     for profile in profiles:
         case = profile.case
-        facts = [*([f"Latency: {latency_words(case.row)}."] if case.row.latency_us else []), *remarks(case.row)]
-        grids = list(operator_grids(profile, top))
-        yield Pane(cases.name(case), list(case_charts(profile, timelines[case.key])), grids, facts)
+        latency = [f"Latency: {latency_words(case.row)}. It is {meaning_of(case.row)}."] if case.row.latency_us else []
+        facts = [*latency, *remarks(case.row)]
+        tables = list(operator_tables(profile, top))
+        yield Pane(cases.name(case), list(case_charts(profile, timelines[case.key])), tables, facts)
 
 
-def _counters(results: "Results", cases: Cases, profiles: Sequence[Profile]) -> Section:
+def _counters(results: "Results", cases: CaseListing, profiles: Sequence[StoredProfile]) -> Section:
     """The whole model's counts of all cases side by side, and each case's operators as far as there is room."""
     whole = whole_counts(results, cases)
     candidates = [each for each in profiles if each.case.key in whole]
     rows_before = accumulate((len(each.ops) for each in candidates), initial=0)
     detailed = [each.case for each, rows in zip(candidates, rows_before, strict=False) if rows < _COUNTER_ROWS]
-    panes = [Pane("All cases", grids=[totals_grid(cases, whole)])] if len(whole) > 1 else []
+    panes = [Pane("All cases", tables=[totals_table(cases, whole)])] if len(whole) > 1 else []
     if detailed:
-        tables = {name: narrowed(results[name], detailed) for name in ("counters", "ops", "metrics")}
-        *grids, remarks = counter_tables(tables, replace(cases, shown=detailed))
-        for case, grid in zip(detailed, grids, strict=True):
-            panes.append(Pane(cases.name(case), grids=[replace(grid, notes=[*grid.notes, *remarks.notes])]))
+        stored = {name: narrowed(results[name], detailed) for name in ("counters", "ops", "metrics")}
+        *tables, remarks = counter_tables(stored, replace(cases, shown=detailed))
+        for case, table in zip(detailed, tables, strict=True):
+            panes.append(Pane(cases.name(case), tables=[replace(table, notes=[*table.notes, *remarks.notes])]))
     return Section("counters", "Counters", panes, _cut(len(detailed), len(whole)))
 
 
-def _hosts(results: "Results", cases: Cases) -> Iterator[Pane]:
+def _hosts(results: "Results", cases: CaseListing) -> Iterator[Pane]:
     shown = {(case.row.sweep_id, case.row.host) for case in cases.shown}
     hosts = [each for each in rows_of(results["hosts"], HostRow) if (each.sweep_id, each.host) in shown]
     headers = ["host", "kind", "processor", "system", "cores", "memory", "L1d", "L2", "L3"]
     if rows := list(dict.fromkeys(map(_host_cells, hosts))):
         notes = list(dict.fromkeys(filter(None, map(_host_note, hosts))))
-        yield Pane("", grids=[Grid("", headers, rows, keys=4, notes=notes).without_empty_columns()])
+        yield Pane("", tables=[TextTable("", headers, rows, keys=4, notes=notes).without_empty_columns()])
 
 
 def _host_cells(host: HostRow) -> tuple[str, ...]:

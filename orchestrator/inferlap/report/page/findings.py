@@ -5,40 +5,44 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+from inferlap.analysis.unpaired import differ_in_kind, unpaired
 from inferlap.job import Gate
 from inferlap.report import text
-from inferlap.report.budget import budget_lines
-from inferlap.report.cases import Case, Cases, grouped
-from inferlap.report.page.history import History
-from inferlap.report.page.overview import latency_words
-from inferlap.report.profiles import Profile, time_of
-from inferlap.report.summary import is_base
-from inferlap.store.tables import OpRow
+from inferlap.report.page.history import CaseHistory
+from inferlap.report.reading.cases import CaseListing, StoredCase
+from inferlap.report.reading.estimates import MEANINGS, latency_words
+from inferlap.report.reading.profiles import StoredProfile, time_of
+from inferlap.report.reading.rows import grouped
+from inferlap.report.tables.budget import budget_lines
+from inferlap.report.tables.summary import is_base
+from inferlap.store.tables import OpRow, SummaryRow
 
 _NAMED = 2
 _FEW = 8
 _MARGIN = Gate.margin
 
 
-def findings(cases: Cases, profiles: Sequence[Profile], histories: Sequence[History]) -> list[str]:
+def findings(cases: CaseListing, profiles: Sequence[StoredProfile], histories: Sequence[CaseHistory]) -> list[str]:
     sound = [case for case in cases.shown if case.row.latency_us and case.row.outputs_match is not False]
     return [
         *_faults(cases),
         *_range(cases, sound),
+        *_kinds(sound),
         *_differences(cases, sound),
+        *_without_intervals(cases, sound),
         *_changes(histories),
         *budget_lines(cases)[:_NAMED],
         *_costs(cases, profiles),
-        *_noise(cases.shown),
+        *_noise(cases),
     ]
 
 
-def _some(cases: Cases, some: Sequence[Case]) -> str:
+def _some(cases: CaseListing, some: Sequence[StoredCase]) -> str:
     names = ", ".join(map(cases.name, some[:_NAMED]))
     return names + (f" and {len(some) - _NAMED:,} more" if some[_NAMED:] else "")
 
 
-def _faults(cases: Cases) -> Iterator[str]:
+def _faults(cases: CaseListing) -> Iterator[str]:
     if bad := [case for case in cases.shown if case.row.status != "ok"]:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(case.row.status for case in bad).items())
         yield f"{len(bad):,} of {text.counted(len(cases.shown), 'case')} gave no time ({kinds}): {_some(cases, bad)}."
@@ -48,7 +52,7 @@ def _faults(cases: Cases) -> Iterator[str]:
         yield f"Over budget: {_some(cases, over)}."
 
 
-def _range(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
+def _range(cases: CaseListing, timed: Sequence[StoredCase]) -> Iterator[str]:
     if len(timed) == 1:
         row = timed[0].row
         tail = f" 99% of all samples took at most {text.duration(row.p99_us)}." if row.p99_us else ""
@@ -59,7 +63,22 @@ def _range(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
         yield f"The estimates of latency run from {ends[0]} to {ends[1]}."
 
 
-def _differences(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
+def _kinds(timed: Sequence[StoredCase]) -> Iterator[str]:
+    counts = Counter(case.row.estimate for case in timed)
+    kinds = {words: counts[name] for name, words in MEANINGS.items() if counts[name]}
+    if len(kinds) > 1:
+        listed = "; ".join(f"in {text.counted(count, 'case')} {words}" for words, count in kinds.items())
+        yield f"The latencies are of different kinds, and so not directly comparable: {listed}."
+    elif counts["fastest"]:
+        yield f"A latency here is {MEANINGS['fastest']}. The p50 and p99 include the machine's noise."
+
+
+def _without_intervals(cases: CaseListing, timed: Sequence[StoredCase]) -> Iterator[str]:
+    if unsure := [case for case in timed if not is_base(case) and case.row.ratio_low is None]:
+        yield f"There are too few rounds to tell the ratio of {_some(cases, unsure)}. Give more with protocol.rounds."
+
+
+def _differences(cases: CaseListing, timed: Sequence[StoredCase]) -> Iterator[str]:
     """The largest gain and the largest loss, each judged by the end of its interval that is nearest to no change."""
     paired = [case for case in timed if not is_base(case) and None not in (case.row.ratio_low, case.row.ratio_high)]
     if not paired:
@@ -84,7 +103,7 @@ def _differences(cases: Cases, timed: Sequence[Case]) -> Iterator[str]:
         )
 
 
-def _changes(histories: Sequence[History]) -> Iterator[str]:
+def _changes(histories: Sequence[CaseHistory]) -> Iterator[str]:
     """The largest moves from a case's first sweep to its latest, on one kind of host."""
     moves = []
     for history in histories:
@@ -100,14 +119,22 @@ def _changes(histories: Sequence[History]) -> Iterator[str]:
         yield "The intervals do not show a change in any case from its first sweep to its latest."
 
 
-def _gap(fast: Sequence[Case], slow: Sequence[Case]) -> float:
-    """Above 1 if every slow interval lies above every fast one. A row without an interval proves nothing."""
-    return min(case.row.latency_low_us or 0 for case in slow) / max(
-        case.row.latency_high_us or math.inf for case in fast
-    )
+def _gap(fast: Sequence[StoredCase], slow: Sequence[StoredCase]) -> float:
+    """Returns a figure above 1 if every slow interval lies above every fast one.
+
+    A row without an interval proves nothing. Between two kinds of estimate, the gap is what `compare` would find.
+    """
+
+    def apart(below: SummaryRow, above: SummaryRow) -> float:
+        if differ_in_kind(below, above):
+            ratio = unpaired(below, above)
+            return (ratio and ratio.low) or 0
+        return (above.latency_low_us or 0) / (below.latency_high_us or math.inf)
+
+    return min(apart(one.row, other.row) for one in fast for other in slow)
 
 
-def _costs(cases: Cases, profiles: Sequence[Profile]) -> Iterator[str]:
+def _costs(cases: CaseListing, profiles: Sequence[StoredProfile]) -> Iterator[str]:
     if not (profiled := [each for each in profiles if each.sum_us]):
         return
     profile = max(profiled, key=lambda each: each.sum_us)
@@ -121,15 +148,15 @@ def _costs(cases: Cases, profiles: Sequence[Profile]) -> Iterator[str]:
     yield f"{sentence}{roof}."
 
 
-def _with_fused(profile: Profile, ops: Sequence[OpRow]) -> str:
+def _with_fused(profile: StoredProfile, ops: Sequence[OpRow]) -> str:
     """A delegate's whole partition can count as one convolution."""
     count = sum(len(profile.step_of(op)) - 1 for op in ops)
     return f", with {text.counted(count, 'operator')} fused into it," if count else ""
 
 
-def _noise(shown: Sequence[Case]) -> Iterator[str]:
-    if rough := sum(case.row.estimate == "all" for case in shown):
+def _noise(cases: CaseListing) -> Iterator[str]:
+    if noisy := [case for case in cases.shown if any(each.startswith("noisy:") for each in case.row.warnings or ())]:
         yield (
-            f"In {text.counted(rough, 'case')}, quiet turns were too few or do not apply, "
-            "so the latency includes the machine's noise."
+            f"In {text.counted(len(noisy), 'case')} the machine's noise makes the latency doubtful: "
+            f"{_some(cases, noisy)}. Measure again when the machine is less busy."
         )

@@ -5,14 +5,16 @@ from functools import partial
 from statistics import median
 
 from inferlap.report import text
-from inferlap.report.cases import Case, Cases, grouped
 from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json, Pane
-from inferlap.report.ratios import time_over
-from inferlap.report.summary import is_base
+from inferlap.report.reading.cases import CaseListing, StoredCase
+from inferlap.report.reading.estimates import latency_ends, latency_words, ratio_interval
+from inferlap.report.reading.ratios import time_over
+from inferlap.report.reading.rows import grouped
+from inferlap.report.tables.summary import is_base
 from inferlap.store.tables import SummaryRow
 
-Estimate = tuple[float, float | None, float | None]
+ValueWithEnds = tuple[float, float | None, float | None]
 
 _WRONG, _WRONG_LOOK = "wrong outputs", {"color": parts.VERMILION, "symbol": "x", "size": 10}
 _ROW_EACH = 32
@@ -20,11 +22,12 @@ _ROW_EACH = 32
 _ROW_FILL, _DENSE_ROW = 0.6, 16
 
 
-def latency_of(row: SummaryRow) -> Estimate:
-    return row.latency_us or 0, row.latency_low_us, row.latency_high_us
+def latency_of(row: SummaryRow) -> ValueWithEnds:
+    low_us, high_us = latency_ends(row) or (None, None)
+    return row.latency_us or 0, low_us, high_us
 
 
-def comparison_charts(cases: Cases) -> Iterator[Chart]:
+def comparison_charts(cases: CaseListing) -> Iterator[Chart]:
     if timed := [case for case in cases.shown if case.row.latency_us]:
         yield _latency(cases, timed)
     if paired := [case for case in cases.shown if not is_base(case)]:
@@ -38,10 +41,12 @@ def comparison_charts(cases: Cases) -> Iterator[Chart]:
             "shapes": [same],
         }
         caption = "From paired turns, with 95% intervals. Left of the line is faster. Hover for the baseline's name."
+        if any(case.row.ratio_low is None for case in paired):
+            caption += " A point without a bar has too few rounds."
         yield Chart("Against the baseline", caption, data, layout, wide=True)
 
 
-def _latency(cases: Cases, timed: Sequence[Case]) -> Chart:
+def _latency(cases: CaseListing, timed: Sequence[StoredCase]) -> Chart:
     times_us = [case.row.latency_us or 0 for case in timed]
     factor, unit = text.time_unit(median(times_us))
     data, layout = _dots(cases, timed, latency_of, factor)
@@ -62,7 +67,7 @@ def _latency(cases: Cases, timed: Sequence[Case]) -> Chart:
 
 
 def _dots(
-    cases: Cases, shown: Sequence[Case], estimate: Callable[[SummaryRow], Estimate], unit: float = 1
+    cases: CaseListing, shown: Sequence[StoredCase], estimate: Callable[[SummaryRow], ValueWithEnds], unit: float = 1
 ) -> tuple[list[Json], Json]:
     crowded = len(shown) > _ROW_EACH
     rows = _rows(cases, shown)
@@ -76,7 +81,7 @@ def _dots(
     places = {case.key: place for place, case in enumerate(cases.shown)}
     tint = next((key for key in cases.naming[1:] if crowded and _few(cases.shown, key)), None)
 
-    def series(case: Case) -> str:
+    def series(case: StoredCase) -> str:
         return _WRONG if case.row.outputs_match is False else f"{tint}={case.text(tint)}" if tint else ""
 
     # Numbered over all cases, so that a setting looks the same in each chart.
@@ -100,35 +105,30 @@ def _dots(
     return data, parts.listing(list(rows), row_px=max(24, min(4 * fullest, 480 // len(rows))))
 
 
-def _rows(cases: Cases, shown: Sequence[Case]) -> dict[str, list[Case]]:
+def _rows(cases: CaseListing, shown: Sequence[StoredCase]) -> dict[str, list[StoredCase]]:
     """By as many of the naming keys as there is room for, and at least by model."""
     for depth in range(len(cases.naming), 0, -1):
         keys = cases.naming[:depth]
-        rows = grouped(shown, partial(Case.name, keys=keys))
+        rows = grouped(shown, partial(StoredCase.name, keys=keys))
         if len(rows) <= _ROW_EACH:
             break
     return rows
 
 
-def _few(cases: Sequence[Case], key: str) -> bool:
+def _few(cases: Sequence[StoredCase], key: str) -> bool:
     return 1 < len({case.text(key) for case in cases}) < len(parts.COLOURS)
 
 
-def _tip(cases: Cases, case: Case) -> list[str]:
+def _tip(cases: CaseListing, case: StoredCase) -> list[str]:
     row = case.row
     lines = [cases.name(case), latency_words(row)]
     if not is_base(case):
-        ratio = f"{text.times(row.ratio)} {text.ratio_range(row.ratio_low, row.ratio_high)}"
+        ratio = f"{text.times(row.ratio)} {ratio_interval(row)}"
         lines += [ratio, f"against {cases.baseline_name(case)}"]
     return lines
 
 
-def latency_words(row: SummaryRow) -> str:
-    ends = text.duration_range(row.latency_us, row.latency_low_us, row.latency_high_us)
-    return text.duration(row.latency_us) + (f" (95% interval {ends})" if ends else "")
-
-
-def scaling_panes(cases: Cases) -> Iterator[Pane]:
+def scaling_panes(cases: CaseListing) -> Iterator[Pane]:
     """A line for each set of cases that differ in their threads alone."""
     keys = [key for key in cases.naming if key != "threads"]
     timed = [case for case in cases.shown if case.row.latency_us and (case.row.threads or 0) > 0]
@@ -144,7 +144,7 @@ def scaling_panes(cases: Cases) -> Iterator[Pane]:
         yield Pane(f"{some[0][0]} and {len(some) - 1} more" if some[1:] else some[0][0], [_scaling(some)])
 
 
-def _scaling(lines: Sequence[tuple[str, Sequence[Case]]]) -> Chart:
+def _scaling(lines: Sequence[tuple[str, Sequence[StoredCase]]]) -> Chart:
     counts = sorted({case.row.threads or 0 for _, line in lines for case in line})
     spacing = (counts[-1] - counts[0]) / 80
     data = []
@@ -174,6 +174,6 @@ def _scaling(lines: Sequence[tuple[str, Sequence[Case]]]) -> Chart:
     return Chart("Speed-up with threads", caption, data, layout, wide=True)
 
 
-def _speed_up(first: Case, case: Case) -> Estimate:
+def _speed_up(first: StoredCase, case: StoredCase) -> ValueWithEnds:
     ratio = None if case is first else time_over(first, case)
     return (ratio.value, ratio.low, ratio.high) if ratio else (1, None, None)

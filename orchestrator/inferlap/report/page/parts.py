@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inferlap.report import text
-from inferlap.report.grid import Grid
+from inferlap.report.table import TextTable
 
 Json = dict[str, Any]
 
@@ -37,7 +37,7 @@ class Chart:
 class Pane:
     name: str
     charts: Sequence[Chart] = ()
-    grids: Sequence[Grid] = ()
+    tables: Sequence[TextTable] = ()
     facts: Sequence[str] = ()
 
 

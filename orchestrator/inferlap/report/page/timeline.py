@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inferlap.report.cases import Case, Key
+from inferlap.report.reading.cases import StoredCase
+from inferlap.report.reading.rows import CaseKey
 from inferlap.store import attempts
 from inferlap.store.journal import Journal
 
@@ -21,7 +22,7 @@ _TURN = ("cohort_id", "case_id", "trial_id", "turn")
 
 
 @dataclass
-class Timeline:
+class SampleTimeline:
     stride: int
     """One sample in this many is kept, on average."""
     at_s: list[float] = field(default_factory=list)
@@ -30,9 +31,9 @@ class Timeline:
     quiet: list[bool | None] = field(default_factory=list)
 
 
-def read_timelines(results: "Results", cases: Sequence[Case], points: int) -> dict[Key, Timeline]:
+def read_timelines(results: "Results", cases: Sequence[StoredCase], points: int) -> dict[CaseKey, SampleTimeline]:
     """About `points` samples of each case, from the cohort that its summary row is from."""
-    lines = {case.key: Timeline(math.ceil((case.row.count or 1) / points)) for case in cases}
+    lines = {case.key: SampleTimeline(math.ceil((case.row.count or 1) / points)) for case in cases}
     by_attempt = {(case.row.cohort_id, case.row.case_id): lines[case.key] for case in cases}
     strides = {f"{cohort} {case}": line.stride for (cohort, case), line in by_attempt.items()}
     kept = defaultdict(list)

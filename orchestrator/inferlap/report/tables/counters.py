@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from inferlap.counters.dram import LOWER_BOUND
-from inferlap.counters.ratios import Ratio, ratios_among
+from inferlap.counters.ratios import ratios_among
 from inferlap.job import COUNTERS
-from inferlap.report.cases import Case, Cases, Tables, by_case
-from inferlap.report.grid import Grid
+from inferlap.report.reading.cases import CaseListing, StoredCase
+from inferlap.report.reading.rows import ResultTables, by_case
+from inferlap.report.table import TextTable
 from inferlap.report.text import Figure, amount, number
 from inferlap.store.tables import CounterRow, MetricRow, OpRow
 
@@ -23,7 +24,7 @@ _DISTURBED = (
 
 
 @dataclass(frozen=True)
-class _Column:
+class _CountColumn:
     header: str
     operators: Mapping[int, float]
     sum: float | None
@@ -35,12 +36,12 @@ class _Column:
 
 
 @dataclass(frozen=True)
-class _Counted:
+class _CountedEvent:
     whole: CounterRow
-    column: _Column
+    column: _CountColumn
 
 
-def counter_tables(results: Tables, cases: Cases) -> Iterator[Grid]:
+def counter_tables(results: ResultTables, cases: CaseListing) -> Iterator[TextTable]:
     """A table per case, and then each reason once."""
     counters = by_case(results["counters"], CounterRow)
     shown = [case for case in cases.shown if case.key in counters]
@@ -51,20 +52,20 @@ def counter_tables(results: Tables, cases: Cases) -> Iterator[Grid]:
     for case in shown:
         own_ops = sorted(ops.get(case.key, []), key=lambda op: op.op_index or 0)
         own_metrics = [metric for metric in metrics.get(case.key, []) if metric.kind == COUNTERS]
-        yield _grid(f"Counters of {cases.name(case)}", case, counters[case.key], own_ops, own_metrics)
+        yield _case_table(f"Counters of {cases.name(case)}", case, counters[case.key], own_ops, own_metrics)
         for remark in _remarks(counters[case.key], own_ops, own_metrics):
             remarks.setdefault(remark, []).append(cases.name(case))
     notes = [text if len(of) == len(shown) else f"{text} ({'; '.join(of)})" for text, of in remarks.items()]
-    yield Grid(notes=[_LEGEND, *notes])
+    yield TextTable(notes=[_LEGEND, *notes])
 
 
-def _grid(
-    title: str, case: Case, rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence[MetricRow]
-) -> Grid:
+def _case_table(
+    title: str, case: StoredCase, rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence[MetricRow]
+) -> TextTable:
     sets = _by_set(rows)
     measured = [each.column for events in sets for each in events.values()]
     derived = [
-        _ratio(ratio, events[ratio.numerator].column, events[ratio.denominator].column)
+        _ratio(ratio.name, ratio.scale, events[ratio.numerator].column, events[ratio.denominator].column)
         for events in sets
         for ratio in ratios_among(events)
         # Counts from two trials of a split set are of different inferences.
@@ -83,7 +84,7 @@ def _grid(
     closing = [["", "Total", "", *(column.show(column.total) for column in columns)]]
     if body and any(column.sum is not None for column in columns):
         closing.insert(0, ["", "Sum", "", *(column.show(column.sum) for column in columns)])
-    return Grid(
+    return TextTable(
         title=title,
         headers=["#", "operator", "type", *(column.header for column in columns)],
         rows=[*body, *closing],
@@ -94,39 +95,39 @@ def _grid(
     )
 
 
-def _operator_row(op: OpRow, columns: Sequence[_Column], measured: Sequence[_Column]) -> list[str]:
+def _operator_row(op: OpRow, columns: Sequence[_CountColumn], measured: Sequence[_CountColumn]) -> list[str]:
     figures = [column.show(column.operators.get(op.op_index or 0)) for column in columns]
     fused = f" (in #{op.fused_into})" if any(op.fused_into in column.operators for column in measured) else ""
     return [number(op.op_index), op.name or "", (op.op_type or "") + fused, *figures]
 
 
-def _by_set(rows: Sequence[CounterRow]) -> list[dict[str, _Counted]]:
+def _by_set(rows: Sequence[CounterRow]) -> list[dict[str, _CountedEvent]]:
     """Each set's events that have a value."""
     values: dict[tuple[str | None, str | None], dict[int | None, float | None]] = {}
     for row in rows:
         values.setdefault((row.counter_set, row.event), {})[row.op_index] = row.value
-    sets: dict[str | None, dict[str, _Counted]] = {}
+    sets: dict[str | None, dict[str, _CountedEvent]] = {}
     for row in rows:
         if row.event and row.op_index is None and row.value is not None:
             column = _summed(row.event, values[row.counter_set, row.event], row.value, row.unit)
-            sets.setdefault(row.counter_set, {})[row.event] = _Counted(row, column)
+            sets.setdefault(row.counter_set, {})[row.event] = _CountedEvent(row, column)
     return list(sets.values())
 
 
 def _summed(
     header: str, values: Mapping[int | None, float | None], total: float | None, unit: str | None = None
-) -> _Column:
+) -> _CountColumn:
     known = {index: value for index, value in values.items() if index is not None and value is not None}
-    return _Column(header, known, sum(known.values()) if known else None, total, unit)
+    return _CountColumn(header, known, sum(known.values()) if known else None, total, unit)
 
 
-def _ratio(ratio: Ratio, above: _Column, below: _Column) -> _Column:
+def _ratio(name: str, scale: float, above: _CountColumn, below: _CountColumn) -> _CountColumn:
     def divided(numerator: float | None, denominator: float | None) -> float | None:
-        return ratio.scale * numerator / denominator if numerator is not None and denominator else None
+        return scale * numerator / denominator if numerator is not None and denominator else None
 
     shares = {index: divided(value, below.operators.get(index)) for index, value in above.operators.items()}
     known = {index: share for index, share in shares.items() if share is not None}
-    return _Column(ratio.name, known, divided(above.sum, below.sum), divided(above.total, below.total))
+    return _CountColumn(name, known, divided(above.sum, below.sum), divided(above.total, below.total))
 
 
 def _dram(metrics: Sequence[MetricRow]) -> list[MetricRow]:
@@ -148,7 +149,7 @@ def _remarks(rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence
     yield from _grouped((metric.name, metric.note) for metric in _dram(metrics))
 
 
-def _is_disturbed(column: _Column) -> bool:
+def _is_disturbed(column: _CountColumn) -> bool:
     """Less than one event per inference is too few to tell."""
     total = column.total or 0
     return total >= 1 and (column.sum or 0) > _DISTURBED_FROM * total

@@ -1,71 +1,33 @@
 """The summary's rows, each named by what sets it apart from the others."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import UTC
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from inferlap.report.grid import labelled
-from inferlap.store.tables import CaseRow, Row, SummaryRow
+from inferlap.report.reading.rows import CaseKey, ResultTables, key_of, summary_rows
+from inferlap.report.text import labelled
+from inferlap.store.tables import SummaryRow
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-Tables = Mapping[str, "pa.Table"]
-Key = tuple[str | None, str | None, str | None]
-Item = TypeVar("Item")
-Name = TypeVar("Name")
-AnyRow = TypeVar("AnyRow", bound=Row)
-AnyCaseRow = TypeVar("AnyCaseRow", bound=CaseRow)
 
 COLUMNS = dict.fromkeys(each.name for each in fields(SummaryRow)).keys()
 _ALWAYS_TOLD = ("backend", "device", "threads")
 _MEASURED = ("model.", "backend.", "env.", "cores", "seed", "protocol.loop")
 
 
-def key_of(row: CaseRow) -> Key:
-    """What joins a row of any table to its case."""
-    return row.sweep_id, row.host, row.case_id
-
-
-def rows_of(table: "pa.Table", kind: type[AnyRow]) -> list[AnyRow]:
-    names = [each.name for each in fields(kind) if table[each.name].null_count < table.num_rows]
-    columns = [_values(table[name]) for name in names]
-    return [kind(**dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
-
-
-def _values(column: "pa.ChunkedArray") -> list[Any]:
-    if not getattr(column.type, "tz", None):
-        return list(column.to_pylist())
-    # For a time with a zone Arrow would import pandas, which takes longer than all the rest of `show`.
-    naive = (each for chunk in column.chunks for each in chunk.view("timestamp[us]").to_pylist())
-    return [each and each.replace(tzinfo=UTC) for each in naive]
-
-
-def by_case(table: "pa.Table", kind: type[AnyCaseRow]) -> dict[Key, list[AnyCaseRow]]:
-    return grouped(rows_of(table, kind), key_of)
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Name]) -> dict[Name, list[Item]]:
-    """In the order in which each key first appears."""
-    groups: dict[Name, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
 @dataclass(frozen=True)
-class Case:
+class StoredCase:
     row: SummaryRow
 
     @property
-    def key(self) -> Key:
+    def key(self) -> CaseKey:
         return key_of(self.row)
 
     @property
-    def baseline_key(self) -> Key:
+    def baseline_key(self) -> CaseKey:
         return self.row.sweep_id, self.row.host, self.row.baseline_id
 
     @cached_property
@@ -100,26 +62,26 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Cases:
+class CaseListing:
     """The cases to show. A filter narrows `shown` and leaves the names as they were."""
 
-    shown: Sequence[Case]
-    by_key: Mapping[Key, Case]
+    shown: Sequence[StoredCase]
+    by_key: Mapping[CaseKey, StoredCase]
     naming: Sequence[str]
     """The keys that name a case, `model` first."""
 
-    def cells(self, case: Case) -> list[str]:
+    def cells(self, case: StoredCase) -> list[str]:
         return [case.text(name) for name in self.naming]
 
-    def name(self, case: Case) -> str:
+    def name(self, case: StoredCase) -> str:
         return case.name(self.naming)
 
-    def baseline_name(self, case: Case) -> str:
+    def baseline_name(self, case: StoredCase) -> str:
         baseline = self.by_key.get(case.baseline_key)
         return self.name(baseline) if baseline else f"case {case.row.baseline_id}"
 
 
-def narrowed(table: "pa.Table", cases: Sequence[Case], **equal: str) -> "pa.Table":
+def narrowed(table: "pa.Table", cases: Sequence[StoredCase], **equal: str) -> "pa.Table":
     """The rows with those cases' ids and those values. Arrow drops the others far faster than Python reads them."""
     import pyarrow.compute as pc
 
@@ -129,13 +91,13 @@ def narrowed(table: "pa.Table", cases: Sequence[Case], **equal: str) -> "pa.Tabl
     return table.filter(wanted)
 
 
-def read_cases(results: Tables) -> Cases:
-    cases = [Case(row) for row in rows_of(results["summary"], SummaryRow)]
-    return Cases(cases, {case.key: case for case in cases}, naming_keys(cases, _any_keys))
+def read_cases(results: ResultTables) -> CaseListing:
+    cases = [StoredCase(row) for row in summary_rows(results)]
+    return CaseListing(cases, {case.key: case for case in cases}, naming_keys(cases, _any_keys))
 
 
 def naming_keys(
-    cases: Sequence[Case], spare: Callable[[Sequence[Case]], list[str]], apart_from: Sequence[str] = ()
+    cases: Sequence[StoredCase], spare: Callable[[Sequence[StoredCase]], list[str]], apart_from: Sequence[str] = ()
 ) -> list[str]:
     """The model and the axes that vary; then each of the spare keys that helps to give a case a name of its own."""
     axes = [name for case in cases for name in case.axes]
@@ -152,13 +114,13 @@ def naming_keys(
     return keys
 
 
-def setting_keys(cases: Sequence[Case]) -> list[str]:
+def setting_keys(cases: Sequence[StoredCase]) -> list[str]:
     """The settings that can change a figure. The model's content is not among them, nor how long it was timed."""
     names = dict.fromkeys(name for case in cases for name in case.settings)
     return ["batch", *(name for name in names if name.startswith(_MEASURED) and name != "model.sha256")]
 
 
-def _any_keys(cases: Sequence[Case]) -> list[str]:
+def _any_keys(cases: Sequence[StoredCase]) -> list[str]:
     names = dict.fromkeys(name for case in cases for name in case.settings)
     tags = [name for name in names if name.startswith("tags.")]
     return [*tags, "runtime_version", "model_sha256", *setting_keys(cases), "started_at", *names, "case_id", "sweep_id"]

@@ -9,18 +9,18 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from inferlap.errors import ConfigError, nearest
-from inferlap.report.cases import COLUMNS, Case, Cases
+from inferlap.report.reading.cases import COLUMNS, CaseListing, StoredCase
 
 _ORDERS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _CONDITION = re.compile(r"\s*([^\s<>=!]+)\s*(<=|>=|!=|<|>|=)\s*(.*)", re.DOTALL)
 
 
-def filtered(cases: Cases, conditions: Sequence[str]) -> Cases:
+def filtered(cases: CaseListing, conditions: Sequence[str]) -> CaseListing:
     tests = [_test(cases, condition) for condition in conditions]
     return replace(cases, shown=[case for case in cases.shown if all(test(case) for test in tests)])
 
 
-def ordered(cases: Cases, names: Sequence[str], reverse: bool = False) -> Cases:
+def ordered(cases: CaseListing, names: Sequence[str], reverse: bool = False) -> CaseListing:
     """Cases without a value come last, in either direction."""
     shown = list(cases.shown)[:: -1 if reverse and not names else 1]
     for name in reversed(names):
@@ -31,7 +31,7 @@ def ordered(cases: Cases, names: Sequence[str], reverse: bool = False) -> Cases:
     return replace(cases, shown=shown)
 
 
-def check_key(cases: Cases, name: str) -> None:
+def check_key(cases: CaseListing, name: str) -> None:
     if name in COLUMNS or not cases.by_key:
         return
     known = dict.fromkeys(key for case in cases.by_key.values() for key in (*case.axes, *case.settings))
@@ -47,7 +47,7 @@ def _rank(value: Any) -> tuple[int, Any]:
         return 1, str(value)
 
 
-def _test(cases: Cases, condition: str) -> Callable[[Case], bool]:
+def _test(cases: CaseListing, condition: str) -> Callable[[StoredCase], bool]:
     match = _CONDITION.fullmatch(condition)
     if not match:
         raise ConfigError(f"--where {condition} is not a condition. Write threads=2, 'model=*.onnx' or 'p99_us<500'.")
@@ -61,7 +61,7 @@ def _test(cases: Cases, condition: str) -> Callable[[Case], bool]:
         kind = "a date, such as 2025-03-01" if name == "started_at" else "a number, in the column's own unit"
         raise ConfigError(f"--where {condition}: after {sign} comes {kind}.") from None
 
-    def within(case: Case) -> bool:
+    def within(case: StoredCase) -> bool:
         value = case.value(name)
         is_text, value = (False, value) if isinstance(value, datetime) else _rank(value)
         return not is_text and bool(_ORDERS[sign](value, limit))
@@ -74,7 +74,7 @@ def _moment(text: str) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _equal(case: Case, name: str, wanted: str) -> bool:
+def _equal(case: StoredCase, name: str, wanted: str) -> bool:
     """Whether the value is that text, or matches one of its comma-separated patterns."""
     value = case.value(name)
     if isinstance(value, int | float) and not isinstance(value, bool) and (0, value) in map(_rank, wanted.split(",")):

@@ -2,10 +2,10 @@
 
 from inferlap.analysis.ratio import Ratio
 from inferlap.analysis.unpaired import unpaired
-from inferlap.report.cases import Case
+from inferlap.report.reading.cases import StoredCase
 
 
-def time_over(case: Case, other: Case) -> Ratio | None:
+def time_over(case: StoredCase, other: StoredCase) -> Ratio | None:
     """From paired turns if one is the other's baseline, and otherwise from the two latencies."""
     ours, theirs = case.row, other.row
     if case.baseline_key == other.key and ours.ratio:

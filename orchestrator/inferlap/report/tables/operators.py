@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from inferlap.report import text
-from inferlap.report.grid import Grid
-from inferlap.report.kernels import kernel_grid
-from inferlap.report.profiles import LEVEL_PREFIX, Profile, macs_of, time_of
+from inferlap.report.reading.profiles import LEVEL_PREFIX, StoredProfile, macs_of, time_of
+from inferlap.report.table import TextTable
+from inferlap.report.tables.kernels import kernel_table
 from inferlap.store.tables import MetricRow, OpRow
 
 _NAME_LENGTH = 64
 
 
-def operator_grids(profile: Profile, top: int | None) -> Iterator[Grid]:
+def operator_tables(profile: StoredProfile, top: int | None) -> Iterator[TextTable]:
     """`top` limits the tables that have a row per operator or kernel."""
     if profile.slowest:
         yield _slowest(profile, top)
     elif not profile.kernels:
-        yield Grid(notes=[f"No operator times: {_why_empty(profile)}"])
+        yield TextTable(notes=[f"No operator times: {_why_empty(profile)}"])
     if profile.ops:
         yield _by_type(profile)
     if len({op.ran_on for op in profile.ops} - {None}) > 1:
@@ -25,17 +25,17 @@ def operator_grids(profile: Profile, top: int | None) -> Iterator[Grid]:
     if any(op.live_bytes is not None for op in profile.ops):
         yield _memory(profile, top)
     if profile.kernels:
-        yield kernel_grid("OpenCL kernels", profile.kernels, top)
+        yield kernel_table("OpenCL kernels", profile.kernels, top)
     if others := [each for each in profile.metrics if not _told_in_words(each)]:
         rows = [[each.name or "", text.amount(each.value, each.unit), each.note or ""] for each in others]
-        yield Grid("Other figures", ["figure", "value", "note"], rows, tail=True).without_empty_columns()
+        yield TextTable("Other figures", ["figure", "value", "note"], rows, tail=True).without_empty_columns()
 
 
 def _told_in_words(metric: MetricRow) -> bool:
     return metric.value is not None and (metric.name or "").startswith(("ops_", "roof_", LEVEL_PREFIX))
 
 
-def _why_empty(profile: Profile) -> str:
+def _why_empty(profile: StoredProfile) -> str:
     row = profile.case.row
     reasons = [*(op.reason for op in profile.ops), *(each.error for each in profile.ops_trials)]
     if reason := next(filter(None, reasons), None):
@@ -47,7 +47,7 @@ def _why_empty(profile: Profile) -> str:
     return "the ops pass did not run. Run the sweep again with profile=true and the same out=, which adds only that."
 
 
-def _slowest(profile: Profile, top: int | None) -> Grid:
+def _slowest(profile: StoredProfile, top: int | None) -> TextTable:
     shown = profile.slowest[:top]
     rows = [
         [
@@ -77,10 +77,10 @@ def _slowest(profile: Profile, top: int | None) -> Grid:
         notes += profile.roof_notes
     headers = ["op", "type", "time", "share", "MACs", "roof", "bound", "name"]
     title = f"Slowest operators, {len(shown)} of {len(profile.slowest)}"
-    return Grid(title, headers, rows, keys=2, tail=True, elastic="name", notes=notes).without_empty_columns()
+    return TextTable(title, headers, rows, keys=2, tail=True, elastic="name", notes=notes).without_empty_columns()
 
 
-def _sum_note(profile: Profile) -> str:
+def _sum_note(profile: StoredProfile) -> str:
     note = f"The operators sum to {text.duration(profile.sum_us)}"
     if not (plain_us := profile.metric("ops_plain_us")):
         return f"{note}."
@@ -94,7 +94,7 @@ def _untimed_notes(ops: Sequence[OpRow]) -> Iterator[str]:
         yield f"{text.counted(count, 'operator')} without a time: {reason}"
 
 
-def _totals(profile: Profile, ops: Sequence[OpRow]) -> list[str]:
+def _totals(profile: StoredProfile, ops: Sequence[OpRow]) -> list[str]:
     time_us, macs = time_of(ops), macs_of(ops)
     partial = macs is not None and any(op.macs is None for op in ops) and profile.case.row.macs_lower_bound
     return [
@@ -105,7 +105,7 @@ def _totals(profile: Profile, ops: Sequence[OpRow]) -> list[str]:
     ]
 
 
-def _by_type(profile: Profile) -> Grid:
+def _by_type(profile: StoredProfile) -> TextTable:
     rows = [[name, *_totals(profile, ops)] for name, ops in (*profile.by_type.items(), ("all", profile.ops))]
     notes = []
     if profile.case.row.macs_lower_bound:
@@ -114,10 +114,10 @@ def _by_type(profile: Profile) -> Grid:
     if any(op.fused_into is not None for op in profile.ops) and profile.slowest:
         notes.append("The time of a fused operator counts with the one that holds it.")
     headers = ["type", "count", "time", "share", "MACs"]
-    return Grid("By type", headers, rows, notes=notes, tones={len(rows) - 1: "total"}).without_empty_columns()
+    return TextTable("By type", headers, rows, notes=notes, tones={len(rows) - 1: "total"}).without_empty_columns()
 
 
-def _by_place(profile: Profile) -> Grid:
+def _by_place(profile: StoredProfile) -> TextTable:
     rows = []
     for place in dict.fromkeys(op.ran_on for op in profile.ops if op.ran_on):
         ops = [op for op in profile.ops if op.ran_on == place]
@@ -131,10 +131,10 @@ def _by_place(profile: Profile) -> Grid:
             f"The delegate took {row.delegated_share:.0%} of the operators{parts}, and left the rest to the CPU."
         )
     headers = ["ran on", "count", "time", "share", "MACs", "types"]
-    return Grid("Where the operators ran", headers, rows, tail=True, notes=notes).without_empty_columns()
+    return TextTable("Where the operators ran", headers, rows, tail=True, notes=notes).without_empty_columns()
 
 
-def _memory(profile: Profile, top: int | None) -> Grid:
+def _memory(profile: StoredProfile, top: int | None) -> TextTable:
     def held(op: OpRow) -> int:
         return (op.live_bytes or 0) + (op.weight_bytes or 0) + (op.scratch_bytes or 0)
 
@@ -156,4 +156,4 @@ def _memory(profile: Profile, top: int | None) -> Grid:
     ]
     headers = ["op", "type", "live", "weights", "scratch", "DRAM*", "level*"]
     title = f"Most memory, {len(shown)} of {len(profile.ops)}"
-    return Grid(title, headers, rows, keys=2, notes=notes).without_empty_columns()
+    return TextTable(title, headers, rows, keys=2, notes=notes).without_empty_columns()

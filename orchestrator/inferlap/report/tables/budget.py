@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 
 from inferlap.report import text
-from inferlap.report.cases import Case, Cases, grouped
-from inferlap.report.ratios import time_over
+from inferlap.report.reading.cases import CaseListing, StoredCase
+from inferlap.report.reading.ratios import time_over
+from inferlap.report.reading.rows import grouped
 
 
-def budget_lines(cases: Cases) -> list[str]:
+def budget_lines(cases: CaseListing) -> list[str]:
     """A sentence per model, host and sweep: a time says nothing about another machine, or another month's model."""
     limited = [case for case in cases.shown if case.row.budget not in (None, "{}")]
     groups = grouped(limited, lambda case: (case.row.sweep_id, case.row.host, case.row.model))
     return [_verdict(cases, group) for group in groups.values()]
 
 
-def _verdict(cases: Cases, group: Sequence[Case]) -> str:
+def _verdict(cases: CaseListing, group: Sequence[StoredCase]) -> str:
     fitting = sorted(filter(_fits, group), key=lambda case: case.row.latency_us or 0)
     if not fitting:
         row = group[0].row
@@ -28,11 +29,11 @@ def _verdict(cases: Cases, group: Sequence[Case]) -> str:
     return sentence
 
 
-def _fits(case: Case) -> bool:
+def _fits(case: StoredCase) -> bool:
     row = case.row
     return bool(row.within_budget) and row.latency_us is not None and row.outputs_match is not False
 
 
-def _clearly_faster(one: Case, other: Case) -> bool:
+def _clearly_faster(one: StoredCase, other: StoredCase) -> bool:
     ratio = time_over(one, other)
     return ratio is not None and ratio.high is not None and ratio.high < 1

@@ -4,18 +4,20 @@ import json
 from collections.abc import Iterator, Sequence
 
 from inferlap.report import text
-from inferlap.report.cases import Case, Cases, Key
-from inferlap.report.grid import Grid
+from inferlap.report.reading.cases import CaseListing, StoredCase
+from inferlap.report.reading.estimates import MEANINGS, latency_interval, ratio_interval
+from inferlap.report.reading.rows import CaseKey
+from inferlap.report.table import TextTable
 from inferlap.store.tables import SummaryRow
 
 _FIGURES = ("latency", "95% CI", "p50", "p99", "ratio", "95% CI", "memory")
 _BASE = "base"
 
 
-def summary_grid(cases: Cases) -> Grid:
+def summary_table(cases: CaseListing) -> TextTable:
     if not cases.shown:
         why = f": --where leaves none of {len(cases.by_key):,}" if cases.by_key else ""
-        return Grid(notes=[f"There is no case to show{why}."])
+        return TextTable(notes=[f"There is no case to show{why}."])
     baselines = {
         case.baseline_key for case in cases.by_key.values() if case.row.ratio is not None and not is_base(case)
     }
@@ -24,7 +26,7 @@ def summary_grid(cases: Cases) -> Grid:
     for case, against in zip(cases.shown, _far_baselines(cases, baselines), strict=True):
         marks = [numbers.setdefault(note, len(numbers) + 1) for note in (*remarks(case.row), *against)]
         rows.append([*cases.cells(case), *_figures(case.row, case.key in baselines), _status(case.row, marks)])
-    return Grid(
+    return TextTable(
         title=_title(cases),
         headers=[*cases.naming, *_FIGURES, "status"],
         rows=rows,
@@ -35,13 +37,14 @@ def summary_grid(cases: Cases) -> Grid:
     ).without_empty_columns()
 
 
-def legend(cases: Cases) -> str:
+def legend(cases: CaseListing) -> str:
     """What the columns mean, as far as they are shown."""
     rows = [case.row for case in cases.shown]
     estimates = {row.estimate for row in rows if row.latency_us is not None}
-    over = {"quiet": "the median of quiet turns", "all": "the median of all turns", "mean": "the mean"}
+    kinds = [words for name, words in MEANINGS.items() if name in estimates]
     meanings = {
-        f"latency is {', or '.join(words for name, words in over.items() if name in estimates)}": estimates & {*over},
+        f"latency is {', or '.join(kinds)}": bool(kinds),
+        "the column `estimate` of `show --json` tells which": len(kinds) > 1,
         "p50 and p99 are over all samples": any(row.p50_us is not None for row in rows),
         "ratio is paired time over the base row's": any(not is_base(case) for case in cases.shown),
         "its interval is the one that `compare` judged, and can be wider than 95%": any(row.verdict for row in rows),
@@ -51,7 +54,7 @@ def legend(cases: Cases) -> str:
     return told and f"{told[0].upper()}{told[1:]}."
 
 
-def is_base(case: Case) -> bool:
+def is_base(case: StoredCase) -> bool:
     """Whether the case has no ratio to another."""
     return case.row.ratio is None or case.row.baseline_id in (None, case.row.case_id)
 
@@ -74,11 +77,11 @@ def _figures(row: SummaryRow, is_baseline: bool) -> list[str]:
     paired = row.baseline_id != row.case_id
     return [
         text.duration(row.latency_us),
-        text.duration_range(row.latency_us, row.latency_low_us, row.latency_high_us),
+        latency_interval(row),
         text.duration(row.p50_us),
         text.duration(row.p99_us),
         text.Figure(_BASE, 1.0) if is_baseline else text.times(row.ratio if paired else None),
-        text.ratio_range(row.ratio_low, row.ratio_high) if paired else "",
+        ratio_interval(row) if paired else "",
         _memory(row.peak_rss_bytes),
     ]
 
@@ -87,7 +90,7 @@ def _memory(size_bytes: int | None) -> str:
     return "" if size_bytes is None else text.Figure(f"{size_bytes / 2**20:,.0f} MiB", size_bytes)
 
 
-def _far_baselines(cases: Cases, baselines: set[Key]) -> Iterator[list[str]]:
+def _far_baselines(cases: CaseListing, baselines: set[CaseKey]) -> Iterator[list[str]]:
     """For each case, a note that names its baseline unless that is the nearest `base` above it."""
     above = None
     for case in cases.shown:
@@ -111,7 +114,7 @@ def _status(row: SummaryRow, marks: Sequence[int]) -> str:
     return " ".join([row.status or "", *_flags(row), *notes])
 
 
-def _title(cases: Cases) -> str:
+def _title(cases: CaseListing) -> str:
     """What all the cases share."""
 
     def shared(name: str) -> str:

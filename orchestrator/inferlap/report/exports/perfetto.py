@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.errors import InferlapError
-from inferlap.report.cases import Cases, Tables
-from inferlap.report.profiles import Profile, read_profiles, time_of
+from inferlap.report.reading.cases import CaseListing
+from inferlap.report.reading.profiles import StoredProfile, read_profiles, time_of
+from inferlap.report.reading.rows import ResultTables
 from inferlap.store.tables import Row
 
 Event = dict[str, Any]
@@ -16,7 +17,7 @@ _OPERATORS, _KERNELS = 1, 2
 _IDS = ("sweep_id", "host", "case_id", "cohort_id")
 
 
-def write_trace(results: Tables, cases: Cases, path: Path) -> None:
+def write_trace(results: ResultTables, cases: CaseListing, path: Path) -> None:
     """A process for each case. The tables hold durations only, so the slices are laid end to end."""
     events = [
         {"pid": pid, **event}
@@ -30,7 +31,7 @@ def write_trace(results: Tables, cases: Cases, path: Path) -> None:
     path.write_text(json.dumps({"displayTimeUnit": "ns", "traceEvents": events}), encoding="utf-8")
 
 
-def _events(name: str, profile: Profile) -> Iterator[Event]:
+def _events(name: str, profile: StoredProfile) -> Iterator[Event]:
     yield {"ph": "M", "name": "process_name", "args": {"name": name}}
     for track, title in ((_OPERATORS, "operators"), (_KERNELS, "kernels")):
         yield {"ph": "M", "name": "thread_name", "tid": track, "args": {"name": title}}

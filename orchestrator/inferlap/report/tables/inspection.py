@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from inferlap.analysis.inspection import Inspection
 from inferlap.graph import Use
 from inferlap.report import text
-from inferlap.report.grid import Grid
+from inferlap.report.table import TextTable
 
 _NAME_LENGTH = 48
 
 
-def inspection_grids(inspection: Inspection) -> list[Grid]:
+def inspection_tables(inspection: Inspection) -> list[TextTable]:
     return [_operators(inspection), _by_type(inspection), _ports(inspection), _totals(inspection)]
 
 
@@ -23,7 +23,7 @@ def _count(count: int | None) -> str:
     return "?" if count is None else text.quantity(count)
 
 
-def _operators(inspection: Inspection) -> Grid:
+def _operators(inspection: Inspection) -> TextTable:
     rows = [
         [
             text.number(op["op_index"]),
@@ -41,10 +41,10 @@ def _operators(inspection: Inspection) -> Grid:
         f"* Estimates: the least traffic to main memory, and the smallest level that holds the working set ({levels})."
     )
     headers = ["op", "type", "output", "MACs", "weights", "live", "DRAM*", "level*", "name"]
-    return Grid("Operators", headers, rows, keys=2, tail=True, notes=[note])
+    return TextTable("Operators", headers, rows, keys=2, tail=True, notes=[note])
 
 
-def _by_type(inspection: Inspection) -> Grid:
+def _by_type(inspection: Inspection) -> TextTable:
     counts: defaultdict[str, list[int | None]] = defaultdict(list)
     for op in inspection.operators:
         counts[op["op_type"]].append(op["macs"])
@@ -53,7 +53,7 @@ def _by_type(inspection: Inspection) -> Grid:
         macs = sum(filter(None, each))
         shown = text.quantity(macs) if None not in each else f"≥ {text.quantity(macs)}" if macs else "?"
         rows.append([op_type, text.number(len(each)), shown, text.percent(macs / (inspection.macs or 1) or None)])
-    return Grid("By type", ["type", "count", "MACs", "share"], rows).without_empty_columns()
+    return TextTable("By type", ["type", "count", "MACs", "share"], rows).without_empty_columns()
 
 
 def _values(use: Use | None) -> str:
@@ -64,7 +64,7 @@ def _values(use: Use | None) -> str:
     return f"{use.role}, {text.shortened(str(use.value), _NAME_LENGTH)}"
 
 
-def _ports(inspection: Inspection) -> Grid:
+def _ports(inspection: Inspection) -> TextTable:
     rows = [
         [
             "input",
@@ -80,10 +80,10 @@ def _ports(inspection: Inspection) -> Grid:
     headers = ["", "name", "type", "shape", "declared", "values"]
     keys = " ".join(inspection.shape_keys)
     notes = [f"Free dimensions were guessed. To choose them, add: {keys}"] if keys else []
-    return Grid("Inputs and outputs", headers, rows, keys=2, tail=True, notes=notes).without_empty_columns()
+    return TextTable("Inputs and outputs", headers, rows, keys=2, tail=True, notes=notes).without_empty_columns()
 
 
-def _totals(inspection: Inspection) -> Grid:
+def _totals(inspection: Inspection) -> TextTable:
     def total(count: int | None, partial: bool) -> str:
         return "?" if count is None else f"{'≥ ' * partial}{text.number(count)}"
 
@@ -97,7 +97,7 @@ def _totals(inspection: Inspection) -> Grid:
         ["DRAM traffic*", text.size(inspection.dram_bytes) or "?"],
         ["file", text.size(inspection.model_bytes)],
     ]
-    return Grid(inspection.model, ["figure", "per inference"], rows, notes=list(_caveats(inspection)))
+    return TextTable(inspection.model, ["figure", "per inference"], rows, notes=list(_caveats(inspection)))
 
 
 def _caveats(inspection: Inspection) -> Iterator[str]:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from inferlap.job import OPS
-from inferlap.report.cases import Case, Tables, by_case, grouped, narrowed
+from inferlap.report.reading.cases import StoredCase, narrowed
+from inferlap.report.reading.rows import ResultTables, by_case, grouped
 from inferlap.store.tables import KernelRow, MetricRow, OpRow, TrialRow
 
 LEVEL_PREFIX = "level_bytes:"
 
 
 @dataclass(frozen=True)
-class Profile:
-    case: Case
+class StoredProfile:
+    case: StoredCase
     ops: Sequence[OpRow]
     """In the model's order."""
     kernels: Sequence[KernelRow]
@@ -78,7 +79,7 @@ def macs_of(ops: Sequence[OpRow]) -> int | None:
     return sum(counts) if counts else None
 
 
-def read_profiles(results: Tables, cases: Sequence[Case]) -> list[Profile]:
+def read_profiles(results: ResultTables, cases: Sequence[StoredCase]) -> list[StoredProfile]:
     ops, kernels = (
         by_case(narrowed(results["ops"], cases), OpRow),
         by_case(narrowed(results["kernels"], cases), KernelRow),
@@ -86,7 +87,7 @@ def read_profiles(results: Tables, cases: Sequence[Case]) -> list[Profile]:
     metrics = by_case(narrowed(results["metrics"], cases), MetricRow)
     trials = by_case(narrowed(results["trials"], cases, kind=OPS), TrialRow)
     return [
-        Profile(
+        StoredProfile(
             case,
             sorted(ops.get(case.key, ()), key=lambda op: op.op_index or 0),
             kernels.get(case.key, ()),

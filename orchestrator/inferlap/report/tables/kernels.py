@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from inferlap.report import text
-from inferlap.report.cases import grouped
-from inferlap.report.grid import Grid
-from inferlap.report.profiles import time_of
+from inferlap.report.reading.profiles import time_of
+from inferlap.report.reading.rows import grouped
+from inferlap.report.table import TextTable
 from inferlap.store.tables import KernelRow
 
 
-def kernel_grid(title: str, launches: Sequence[KernelRow], top: int | None = None) -> Grid:
+def kernel_table(title: str, launches: Sequence[KernelRow], top: int | None = None) -> TextTable:
     """A row for each kernel and work size, the costliest first."""
     groups = grouped(
         launches, lambda each: (each.kernel or "", _sizes(each.global_size), _sizes(each.local_size) or "auto")
@@ -31,7 +31,7 @@ def kernel_grid(title: str, launches: Sequence[KernelRow], top: int | None = Non
             "unfinished when the program ended, or not timed by the driver."
         )
     headers = ["kernel", "launches", "total", "share", "median", "queued", "global", "local"]
-    return Grid(title, [*headers, *(["op"] if with_operators else [])], rows, tail=with_operators, notes=notes)
+    return TextTable(title, [*headers, *(["op"] if with_operators else [])], rows, tail=with_operators, notes=notes)
 
 
 def _figures(group: Sequence[KernelRow], whole_us: float) -> list[str]:

@@ -2,26 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from inferlap.analysis.verdict import INCONCLUSIVE, PASS, REGRESSION
+from inferlap.comparison.outcome import CompareOutcome, Comparison
 from inferlap.report import text
-from inferlap.report.grid import Grid
-
-if TYPE_CHECKING:
-    from inferlap.comparison.outcome import Comparison, Outcome
+from inferlap.report.reading.estimates import TOO_FEW_ROUNDS
+from inferlap.report.table import TextTable
 
 _TONES = {REGRESSION: "bad", INCONCLUSIVE: "doubt"}
 _OPERATOR_NAME_LENGTH = 60
 
 
-def verdict_grids(outcome: "Outcome") -> list[Grid]:
+def verdict_tables(outcome: CompareOutcome) -> list[TextTable]:
     explained = [_operators(each) for each in outcome.comparisons if each.operators]
     closing = [*outcome.left_out, *(f"Results: {folder}" for folder in outcome.folders)]
-    return [_verdicts(outcome), *explained, *([Grid(notes=closing)] if closing else [])]
+    return [_verdicts(outcome), *explained, *([TextTable(notes=closing)] if closing else [])]
 
 
-def _verdicts(outcome: "Outcome") -> Grid:
+def _verdicts(outcome: CompareOutcome) -> TextTable:
     found = outcome.comparisons
     numbers: dict[str, int] = {}
     rows = []
@@ -30,7 +28,7 @@ def _verdicts(outcome: "Outcome") -> Grid:
         verdict = each.verdict + ("" if each.paired else " (unpaired)") + (f" [{marks}]" if marks else "")
         rows.append([each.baseline_name, each.name, *_figures(each), verdict])
     counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in found).items())
-    return Grid(
+    return TextTable(
         title=f"{counts}, at a margin of {found[0].margin * 100:g}%",
         headers=["baseline", "case", "before", "after", "change", "interval", "memory", "outputs", "verdict"],
         rows=rows,
@@ -41,30 +39,36 @@ def _verdicts(outcome: "Outcome") -> Grid:
     ).without_empty_columns()
 
 
-def _figures(each: "Comparison") -> list[str]:
+def _figures(each: Comparison) -> list[str]:
     before, after = each.baseline_model_rss_bytes, each.model_rss_bytes
     return [
         text.duration(each.baseline_latency_us),
         text.duration(each.latency_us),
         _change(each.ratio),
-        f"{_change(each.ratio_low)} to {_change(each.ratio_high)}" if each.ratio_low else "",
+        _interval(each),
         "" if before is None or after is None else f"{(after - before) / 2**20:+z,.1f} MiB",
         _outputs(each),
     ]
+
+
+def _interval(each: Comparison) -> str:
+    if each.ratio_low is None:
+        return TOO_FEW_ROUNDS if TOO_FEW_ROUNDS in each.reason else ""
+    return f"{_change(each.ratio_low)} to {_change(each.ratio_high)}"
 
 
 def _change(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio - 1:+z.1%}"
 
 
-def _outputs(each: "Comparison") -> str:
+def _outputs(each: Comparison) -> str:
     if each.outputs_match is None or each.output_error == 0:
         return "equal" if each.outputs_match else ""
     error = "" if each.output_error is None else f" ({text.number(each.output_error)})"
     return ("close" if each.outputs_match else "DIFFER") + error
 
 
-def _remarks(each: "Comparison") -> Iterator[str]:
+def _remarks(each: Comparison) -> Iterator[str]:
     if each.verdict != PASS or not each.paired:
         yield each.reason
     if each.within_budget is False:
@@ -72,7 +76,7 @@ def _remarks(each: "Comparison") -> Iterator[str]:
     yield from each.warnings
 
 
-def _operators(each: "Comparison") -> Grid:
+def _operators(each: Comparison) -> TextTable:
     assert each.ratio and each.baseline_latency_us
     difference_us = each.baseline_latency_us * (each.ratio - 1)
     rows = [
@@ -85,7 +89,7 @@ def _operators(each: "Comparison") -> Grid:
         ]
         for op in each.operators
     ]
-    return Grid(
+    return TextTable(
         title=f"Where {each.name} is {'slower' if each.ratio > 1 else 'faster'} (estimated from the profiles)",
         headers=["operator", "type", "before", "after", "of the change"],
         rows=rows,

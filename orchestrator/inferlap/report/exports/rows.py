@@ -1,0 +1,63 @@
+"""The rows that `show --json` and `--csv` print."""
+
+import csv
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TextIO
+
+from inferlap.report.reading.cases import CaseListing
+from inferlap.report.reading.profiles import read_profiles
+from inferlap.report.reading.rows import ResultTables
+from inferlap.report.text import plain_lines
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True)
+class ExportRows:
+    columns: Sequence[str]
+    rows: Iterator[dict[str, Any]]
+
+
+def case_rows(results: ResultTables, cases: CaseListing) -> ExportRows:
+    return ExportRows(results["summary"].column_names, (vars(case.row) for case in cases.shown))
+
+
+def operator_rows(results: ResultTables, cases: CaseListing) -> ExportRows:
+    """Each row begins with the keys that name its case."""
+    rows = (
+        {name: profile.case.value(name) for name in cases.naming} | vars(op)
+        for profile in read_profiles(results, cases.shown)
+        for op in profile.ops
+    )
+    return ExportRows(list(dict.fromkeys([*cases.naming, *results["ops"].column_names])), rows)
+
+
+def write_json(rows: Iterable[Mapping[str, Any]], out: TextIO) -> None:
+    """A list with a row on each line. A number that JSON cannot hold is null."""
+    print(json.dumps([{name: _portable(value) for name, value in row.items()} for row in rows]), file=out)
+
+
+def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], out: TextIO) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(_spreadsheet_cell, columns))
+    writer.writerows([_spreadsheet_cell(_portable(row[name])) for name in columns] for row in rows)
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def _spreadsheet_cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    text = plain_lines(value)
+    # A spreadsheet reads a leading apostrophe as "what follows is text".
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,63 @@
+"""x"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields, replace
+from datetime import UTC
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from inferlap.analysis.ratio import is_useful
+from inferlap.analysis.verdict import judge
+from inferlap.store.tables import CaseRow, Row, SummaryRow
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+ResultTables = Mapping[str, "pa.Table"]
+CaseKey = tuple[str | None, str | None, str | None]
+Item = TypeVar("Item")
+Name = TypeVar("Name")
+AnyRow = TypeVar("AnyRow", bound=Row)
+AnyCaseRow = TypeVar("AnyCaseRow", bound=CaseRow)
+
+
+def key_of(row: CaseRow) -> CaseKey:
+    """What joins a row of any table to its case."""
+    return row.sweep_id, row.host, row.case_id
+
+
+def rows_of(table: "pa.Table", kind: type[AnyRow]) -> list[AnyRow]:
+    names = [each.name for each in fields(kind) if table[each.name].null_count < table.num_rows]
+    columns = [_values(table[name]) for name in names]
+    return [kind(**dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
+
+
+def _values(column: "pa.ChunkedArray") -> list[Any]:
+    if not getattr(column.type, "tz", None):
+        return list(column.to_pylist())
+    # For a time with a zone Arrow would import pandas, which takes longer than all the rest of `show`.
+    naive = (each for chunk in column.chunks for each in chunk.view("timestamp[us]").to_pylist())
+    return [each and each.replace(tzinfo=UTC) for each in naive]
+
+
+def summary_rows(results: ResultTables) -> list[SummaryRow]:
+    """Returns the summary's rows. A uselessly wide interval that version 0.2.0 stored reads as missing."""
+    return [_without_useless_interval(row) for row in rows_of(results["summary"], SummaryRow)]
+
+
+def _without_useless_interval(row: SummaryRow) -> SummaryRow:
+    if not row.ratio or row.ratio_high is None or is_useful(row.ratio, row.ratio_low, row.ratio_high):
+        return row
+    verdict, reason = judge(None, None, 0) if row.verdict else (None, None)
+    return replace(row, ratio_low=None, ratio_high=None, verdict=verdict, verdict_reason=reason)
+
+
+def by_case(table: "pa.Table", kind: type[AnyCaseRow]) -> dict[CaseKey, list[AnyCaseRow]]:
+    return grouped(rows_of(table, kind), key_of)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Name]) -> dict[Name, list[Item]]:
+    """In the order in which each key first appears."""
+    groups: dict[Name, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -1,0 +1,61 @@
+"""What `run` and `show` print."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from inferlap.report.reading.cases import CaseListing
+from inferlap.report.reading.profiles import read_profiles
+from inferlap.report.table import TextTable
+from inferlap.report.tables.budget import budget_lines
+from inferlap.report.tables.operators import operator_tables
+from inferlap.report.tables.summary import legend, summary_table
+from inferlap.report.tables.totals import totals_table, whole_counts
+
+if TYPE_CHECKING:
+    from inferlap.store.reading import Results
+
+_CASES_BY_OPERATOR = 8
+
+
+def run_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
+    """Yields the tables that `run` ends with.
+
+    Counters are listed by operator for a few cases. For more, those tables would push the summary out of sight.
+    """
+    yield from summary_tables(results, cases)
+    if len(whole := whole_counts(results, cases)) > _CASES_BY_OPERATOR:
+        yield totals_table(cases, whole)
+        yield TextTable(notes=["`inferlap show --ops` has them by operator."])
+    elif whole:
+        yield from _counter_tables(results, cases)
+
+
+def case_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
+    """The tables of `show`."""
+    yield from summary_tables(results, cases)
+    if whole := whole_counts(results, cases):
+        yield totals_table(cases, whole)
+
+
+def ops_tables(results: "Results", cases: CaseListing, top: int | None) -> Iterator[TextTable]:
+    """The tables of `show --ops`."""
+    yield from summary_tables(results, cases)
+    for profile in read_profiles(results, cases.shown):
+        yield TextTable(title=f"== {cases.name(profile.case)} ==")
+        yield from operator_tables(profile, top)
+    yield from _counter_tables(results, cases)
+
+
+def _counter_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
+    from inferlap.report.tables.counters import counter_tables  # It loads the providers, which most runs do without.
+
+    return counter_tables(results, cases)
+
+
+def summary_tables(results: "Results", cases: CaseListing) -> list[TextTable]:
+    closing = [legend(cases), *(f"Results: {folder}" for folder in results.folders)]
+    if any(case.row.status in ("failed", "timeout") for case in cases.shown):
+        logs = (folder / "logs" for folder in results.folders)
+        closing += [f"The failed trials' output: {folder}" for folder in logs if folder.is_dir()]
+    paragraphs = (budget_lines(cases), list(filter(None, closing)))
+    return [summary_table(cases), *(TextTable(notes=notes) for notes in paragraphs if notes)]
