@@ -36,7 +36,7 @@ def case(model="net.tflite", latency_us=300.0, threads=1, **columns):
         "runtime_version": "2.4.1",
         "device": "cpu",
         "status": "ok",
-        "estimate": "quiet",
+        "estimate": "fastest",
         "count": 4800,
         "warnings": [],
         "settings": json.dumps({"model": model, "threads": threads}),

@@ -74,3 +74,19 @@ def test_thinning_spans_the_run_and_keeps_each_samples_mark(tmp_path):
     assert all(
         (time_us < 1150) == quiet and time_us > 700 for time_us, quiet in zip(line.time_us, line.quiet, strict=True)
     )
+
+
+def test_noise_is_told_by_its_warning_and_the_estimate_is_explained(tmp_path):
+    calm = said(write(tmp_path / "calm", [case(estimate="all", warnings=["slowed: It is not noisy: it is hot."])]))
+    busy = said(write(tmp_path / "busy", [case("a"), case("b", warnings=["noisy: The machine was busy."])]))
+    assert "noise" not in calm
+    assert "In 1 case the machine's noise makes the latency doubtful: b." in busy
+    assert "the time on an undisturbed machine" in busy
+
+
+@pytest.mark.parametrize(("latency_us", "moved"), [(250.0, False), (150.0, True), (400.0, True)])
+def test_a_new_kind_of_estimate_is_no_change_over_time(tmp_path, latency_us, moved):
+    write(tmp_path / "old", [case(estimate="quiet", min_us=245.0)])
+    write(tmp_path / "new", [case(latency_us=latency_us, started_at=case().started_at + timedelta(days=1))])
+    words = said(tmp_path)
+    assert ("went from" in words, "of different kinds" in words) == (moved, True)

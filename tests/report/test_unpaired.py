@@ -44,3 +44,8 @@ def test_a_narrow_regression_is_not_called_among_many_stored_cases(tmp_path, cou
     before = write(tmp_path / "before", [case("m0", 300.0, rounds=10), *others])
     after = write(tmp_path / "after", [case("m0", 330.0, rounds=10), *others])
     assert inferlap.compare(before, after)[0].verdict == verdict
+
+
+def test_an_interval_that_ends_at_the_fastest_sample_still_reaches_the_margin():
+    cut = case(latency_low_us=300.0, latency_high_us=301.0)
+    assert astuple(unpaired(cut, cut)) == pytest.approx((1, math.exp(-2 * MARGIN), math.exp(2 * MARGIN)))

@@ -1,4 +1,4 @@
-"""How much slower a case is than its baseline, from turns that ran side by side."""
+"""Computes how much slower a case is than its baseline, from turns that ran side by side."""
 
 import math
 from collections.abc import Mapping, Sequence

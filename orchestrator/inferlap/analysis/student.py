@@ -1,4 +1,4 @@
-"""Student's interval for a mean. Importing SciPy for this one quantile would add a quarter to a quick run."""
+"""Computes Student's interval for a mean. Importing SciPy for this one quantile would add a quarter to a quick run."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +10,16 @@ _BISECTIONS = 60
 
 
 def half_width(values: Sequence[float], alpha: float = ALPHA) -> float:
-    """Of the two-sided interval that misses the true mean with probability `alpha`. It needs two values."""
+    """Returns half the width of the interval that misses the true mean with probability `alpha`.
+
+    It needs at least two values.
+    """
     return critical_value(len(values) - 1, alpha) * stdev(values) / math.sqrt(len(values))
 
 
 @cache
 def critical_value(freedom: int, alpha: float) -> float:
-    """The t that |T| exceeds with probability `alpha`."""
+    """Returns the t that |T| exceeds with probability `alpha`, at that many degrees of freedom."""
     low, high = 0.0, math.pi / 2
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
@@ -25,7 +28,7 @@ def critical_value(freedom: int, alpha: float) -> float:
 
 
 def _within(freedom: int, angle: float) -> float:
-    """P(|T| < √freedom · tan(angle)), which for whole degrees of freedom is a finite sum of powers of the cosine."""
+    """Returns P(|T| < √freedom · tan(angle)). For whole degrees of freedom, that is a finite sum of cosine powers."""
     cosine, odd = math.cos(angle), freedom % 2
     total, term = 0.0, cosine**odd
     for power in range(odd, freedom - 1, 2):

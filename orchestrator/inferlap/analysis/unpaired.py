@@ -1,4 +1,4 @@
-"""How much slower one stored latency is than another, when the two were not timed together."""
+"""Computes how much slower one stored latency is than another, when the two were not timed together."""
 
 import math
 from statistics import NormalDist

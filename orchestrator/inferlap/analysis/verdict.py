@@ -1,4 +1,4 @@
-"""Whether a ratio is a regression, and when a comparison may look at its data."""
+"""Decides whether a ratio is a regression, and when a comparison may look at its data."""
 
 import math
 
@@ -9,7 +9,7 @@ _GROWTH = 1.5
 
 
 def judge(low: float | None, high: float | None, margin: float) -> tuple[str, str]:
-    """The verdict on a ratio with this interval, and its reason."""
+    """Returns the verdict on a ratio with this interval, and its reason. `margin` is the slowdown that still passes."""
     if low is None or high is None:
         return INCONCLUSIVE, "There are too few rounds for an interval."
     interval = f"The interval, {low - 1:+.1%} to {high - 1:+.1%},"
@@ -22,9 +22,10 @@ def judge(low: float | None, high: float | None, margin: float) -> tuple[str, st
 
 
 def next_look(rounds: int, first: int) -> tuple[int, float]:
-    """The first number of rounds, from this one on, at which a verdict may be taken, and the error rate it may spend.
+    """Returns the first number of rounds, from `rounds` on, at which a verdict may be taken, and its error rate.
 
-    Each look spends half of what is left, so however many there are, they err no more often than one 95% interval.
+    The first look comes after `first` rounds. Each look spends half of the error rate that is left, so however many
+    there are, they err no more often than one 95% interval.
     """
     at, alpha = first, ALPHA / 2
     while at < rounds:

@@ -1,4 +1,4 @@
-"""TensorFlow's two benchmark_model tools: their flags, the lines that they print, and their logs."""
+"""Stands in for TensorFlow's two benchmark_model tools: takes their flags, prints their lines, reads their logs."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""The two tools' flags: those that are honoured here, and for each of the others, why it is not."""
+"""Declares the two tools' flags: those that are honoured here, and for each of the others, why it is not."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,10 +10,12 @@ from inferlap.errors import ConfigError, nearest
 
 
 def boolean(text: str) -> bool:
+    """Parses a flag's truth value, as the tools spell it."""
     return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
 
 
 def seconds(text: str) -> float:
+    """Parses a flag's finite number."""
     if not math.isfinite(value := float(text)):
         raise ValueError(text)
     return value
@@ -21,10 +23,12 @@ def seconds(text: str) -> float:
 
 @dataclass(frozen=True)
 class Flag:
+    """One flag of a tool: how its text is parsed, and its default."""
+
     parse: Callable[[str], Any]
     default: Any
     label: str | None = None
-    """Its name where the tool prints its parameters."""
+    """The flag's name where the tool prints its parameters."""
     refusal: str | None = None
     """Why no value but the default can be honoured."""
 
@@ -196,7 +200,7 @@ _EXPECTED: dict[Callable[[str], Any], str] = {boolean: "true or false", int: "a 
 
 
 def values(tool: Tool, given: Mapping[str, str | None]) -> dict[str, Any]:
-    """Every flag of the tool, from its text or its default. None stands for a flag without `=`."""
+    """Returns every flag of the tool, from its text or its default. A flag given without `=` has the text None."""
     found = {name: flag.default for name, flag in FLAGS[tool].items()}
     for name, text in given.items():
         if (flag := FLAGS[tool].get(name)) is None:

@@ -1,4 +1,4 @@
-"""Logged runs as rows of a results folder."""
+"""Turns logged runs into the rows of a results folder."""
 
 import hashlib
 import json
@@ -30,17 +30,17 @@ _DEVICE_FLAGS = {
 
 @dataclass(frozen=True)
 class GivenLabels:
-    """What a log cannot tell about a run."""
+    """What the user tells `inferlap import` about the runs, because a log cannot."""
 
     host: str
     model: str | None = None
-    """For the runs that name none. If all name the same one, it renames them."""
+    """The model of the runs that name none. If all name the same one, it renames them."""
     tags: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class LoggedTiming:
-    """The untraced loop. Without `mean_us`, the log does not reach its end."""
+    """What a log says about its untraced loop. If `mean_us` is None, the log does not reach that loop's end."""
 
     mean_us: float | None = None
     measured: Stats | None = None
@@ -49,7 +49,7 @@ class LoggedTiming:
 
 
 def _timing(run: LoggedRun) -> LoggedTiming:
-    """A statistics line does not say which loop it is from. The closing line tells, or else the order of the loops."""
+    """Finds the measured loop. A statistics line names no loop: the closing line tells, or else their order."""
     plain = [loop.stats for loop in run.loops if not loop.traced]
     if run.tool == "tensorflow" and len(plain) == 3:
         plain.pop()
@@ -81,13 +81,14 @@ def _model_name(run: LoggedRun) -> str | None:
 
 
 def model_names(logs: Sequence[Sequence[LoggedRun]]) -> set[str | None]:
+    """Returns the file names of the runs' models, with None if a run names none."""
     return {_model_name(run) for runs in logs for run in runs}
 
 
 def _identified(runs: Sequence[LoggedRun]) -> Iterator[tuple[str, LoggedRun]]:
-    """Each of a log's runs with its `case_id`, which is the same however the log was saved or named.
+    """Yields each of a log's runs with its `case_id`, which is the same however the log was saved or named.
 
-    A log holds no other identity, so the figures are in it, with the number of equal runs that came before.
+    A log holds no other identity, so the figures are in the id, with the number of equal runs that came before.
     """
     seen: Counter[str] = Counter()
     for run in runs:
@@ -97,7 +98,7 @@ def _identified(runs: Sequence[LoggedRun]) -> Iterator[tuple[str, LoggedRun]]:
 
 
 def rows(logs: Sequence[Sequence[LoggedRun]], labels: GivenLabels, sweep_id: str) -> Iterator[Row]:
-    """A run that several logs hold counts once."""
+    """Yields the summary, operator and metric rows of every run. A run that several logs hold counts once."""
     renames = labels.model and len(model_names(logs)) == 1
     for case_id, run in dict(each for runs in logs for each in _identified(runs)).items():
         model = labels.model if renames else _model_name(run) or labels.model
@@ -153,13 +154,13 @@ def _summary(run: LoggedRun, found: LoggedTiming, model: str | None, tags: Mappi
 
 
 def _threads(run: LoggedRun) -> int | None:
-    """0 and -1 leave the count to the runtime."""
+    """Returns the logged thread count, or None for 0 and -1, which leave it to the runtime."""
     text = run.parameters.get("num_threads", "")
     return int(text) if re.fullmatch(r"[1-9]\d{0,8}", text) else None
 
 
 def _device(run: LoggedRun) -> str | None:
-    """The tool for frozen graphs leaves the device to TensorFlow, and does not print it."""
+    """Returns the device that the flags asked for. The tool for frozen graphs leaves it to TensorFlow."""
     asked = [device for flag, device in _DEVICE_FLAGS.items() if run.parameters.get(flag, "") not in ("", "0")]
     return run.parameters.get("device") or next(iter(asked), "cpu" if run.tool == "tflite" and run.parameters else None)
 

@@ -1,4 +1,4 @@
-"""The flags that describe inputs, as a sweep's `inputs`."""
+"""Turns the flags that describe inputs into a sweep's `inputs`."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +18,7 @@ _LONE_COLON = re.compile(r"(?<![:\\]):(?!:)")
 
 
 def listed(text: str, separator: str = ",") -> list[str]:
+    """Splits a flag's text into its items."""
     return [each.strip() for each in text.split(separator)] if text else []
 
 
@@ -38,6 +39,7 @@ def _one_each(flag: str, items: Sequence[str], names: Sequence[str]) -> dict[str
 
 
 def shaped(flags: Mapping[str, Any], names: Sequence[str]) -> Inputs:
+    """Returns the named inputs, each with its shape from `--input_layer_shape` if that is given."""
     inputs: Inputs = {name: {} for name in names}
     for name, text in _one_each("input_layer_shape", listed(flags["input_layer_shape"], ":"), names).items():
         inputs[name]["shape"] = _numbers("input_layer_shape", text, int)
@@ -47,7 +49,7 @@ def shaped(flags: Mapping[str, Any], names: Sequence[str]) -> Inputs:
 
 
 def ranges(text: str) -> Inputs:
-    """`a,0,9:b,1,2`"""
+    """Parses `--input_layer_value_range`, such as `a,0,9:b,1,2`."""
     if _RANGE.sub("", text):
         raise ConfigError(f"--input_layer_value_range: {text} is not of the form name,low,high:name,low,high.")
     flag = "input_layer_value_range"
@@ -55,7 +57,7 @@ def ranges(text: str) -> Inputs:
 
 
 def files(text: str) -> Inputs:
-    """`a:path,b:path`, where `::` or `\\:` is a colon in a name."""
+    """Parses `--input_layer_value_files`, such as `a:path,b:path`, where `::` or `\\:` is a colon in a name."""
     pairs = [[re.sub(r"[:\\]:", ":", part) for part in _LONE_COLON.split(item)] for item in listed(text)]
     if any(len(pair) != 2 for pair in pairs):
         raise ConfigError(f"--input_layer_value_files: {text} is not of the form name:path,name:path. Write : as ::.")
@@ -63,7 +65,7 @@ def files(text: str) -> Inputs:
 
 
 def filled(flags: Mapping[str, Any], names: Sequence[str], graph: Graph) -> Inputs:
-    """As in the tool for frozen graphs: the given values first, then zeros."""
+    """Returns each input's values as the tool for frozen graphs fills them: the given ones first, then zeros."""
     types = _one_each("input_layer_type", listed(flags["input_layer_type"]), names)
     texts = listed(flags["input_layer_values"], ":")
     values = _one_each("input_layer_values", texts + [""] * (len(names) - len(texts)), names)

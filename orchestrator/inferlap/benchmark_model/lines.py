@@ -1,4 +1,4 @@
-"""What each tool prints, from one measured case."""
+"""Writes the lines that each tool prints, from one measured case."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,6 +19,7 @@ _TOP = 10
 
 
 def tflite(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
+    """Yields the output of the tool for .tflite files, without its operator tables."""
     flags, row = request.flags, found.row
     yield "STARTING!"
     yield from _parameters(request, found, everything=flags["verbose"])
@@ -44,6 +45,7 @@ def tflite(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
 
 
 def tflite_profile(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
+    """Yields that tool's operator tables, for `--enable_op_profiling`."""
     tables = OperatorTables(found.nodes(tflite=True), request.profile_is_csv)
     yield "Operator-wise Profiling Info for Regular Benchmark Runs:"
     yield from (*tables.in_run_order(), *tables.by_time(_TOP), *tables.by_type())
@@ -51,6 +53,7 @@ def tflite_profile(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
 
 
 def tensorflow(request: ToolRequest, found: MeasuredRun) -> Iterator[str]:
+    """Yields the whole output of the tool for frozen graphs."""
     flags, traced = request.flags, found.traced("ops_hooked")
     yield from _parameters(request, found, everything=True)
     yield f"Initialized session in {(found.row.init_us or 0) / 1e6:g}s"
@@ -101,7 +104,7 @@ def _node_summary(found: MeasuredRun, tables: OperatorTables) -> Iterator[str]:
 
 
 def _parameters(request: ToolRequest, found: MeasuredRun, *, everything: bool) -> Iterator[str]:
-    """What was left to a default or found from the graph is printed as it ran."""
+    """Yields a line for each parameter. One left to a default, or found from the graph, is printed as it ran."""
     ran: dict[str, Any] = {"num_threads": found.row.threads}
     if graph := request.graph:
         inputs = [graph.tensors[place] for place in graph.inputs]
@@ -122,6 +125,6 @@ def _spelt(value: object) -> str:
 
 
 def abbreviated(count: int) -> str:
-    """`B` is 10⁹."""
+    """Formats a count as the tool for frozen graphs does, as in `1.14B`, where `B` is 10⁹."""
     suffix, unit = max((each for each in MULTIPLES.items() if each[1] <= max(count, 1)), key=lambda each: each[1])
     return f"{count / unit:.2f}{suffix}" if suffix else str(count)

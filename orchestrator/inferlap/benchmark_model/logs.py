@@ -62,7 +62,7 @@ _SHARES = re.compile(
 
 @dataclass(frozen=True)
 class OperatorLine:
-    """A row of the table `Run Order`."""
+    """One operator's row in a tool's table `Run Order`. The tools call an operator a node."""
 
     name: str
     op_type: str
@@ -73,6 +73,8 @@ class OperatorLine:
 
 @dataclass
 class LoggedLoop:
+    """One loop of inferences in a log, with its statistics line if the log reaches that."""
+
     traced: bool = False
     stats: Stats | None = None
 
@@ -84,10 +86,10 @@ class LoggedRun:
     line: int
     tool: Tool | None = None
     parameters: dict[str, str] = field(default_factory=dict)
-    """By flag."""
+    """The printed parameters, by the name of their flag."""
     loops: list[LoggedLoop] = field(default_factory=list)
     timings_us: dict[str, float] = field(default_factory=dict)
-    """From the closing line: `mean`, and some of `warmup`, `init`, `first` and `traced`."""
+    """The times on the closing line: `mean`, and some of `warmup`, `init`, `first` and `traced`."""
     timings_may_be_cut: bool = False
     figures: dict[str, float] = field(default_factory=dict)
     figure_may_be_cut: bool = False
@@ -121,6 +123,7 @@ class _ProcessLogReader:
         return self.run
 
     def read(self, number: int, line: str, *, whole: bool) -> None:
+        """Takes in the line of that number. `whole` tells whether its end is in the log."""
         ended = bool(self.run.timings_us)
         begun = ended or bool(self.run.loops) or "init_us" in self.run.figures
         if "STARTING!" in line:
@@ -163,7 +166,10 @@ class _ProcessLogReader:
             run.tool = "tensorflow" if "traced" in run.timings_us else "tflite"
 
     def _profile(self, line: str) -> bool:
-        """Keeps the main graph's table for the measured runs: not the start-up's, a sub-graph's or a delegate's."""
+        """Reads a line of an operator table, and tells whether it was one.
+
+        Only the main graph's table for the measured runs is kept: not the start-up's, a sub-graph's or a delegate's.
+        """
         if "Profiling Info for" in line or "Subgraph (index" in line or "Delegate internal" in line:
             self._in_other_profile = "Regular Benchmark Runs" not in line
         elif "=====" in line:
@@ -211,7 +217,7 @@ def _node(line: str, has_start_column: bool) -> OperatorLine | None:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
-    """Each line that may matter, its number, and whether its end is in the log."""
+    """Yields each line that may matter: its number, its text, and whether its end is in the log."""
     lines = re.split(r"\r*\n|\r", _ESCAPE.sub("", text).replace("\xa0", " "))
     for number, line in enumerate(lines, 1):
         if _TELLING.search(line):
@@ -219,7 +225,7 @@ def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
 
 
 def runs_in(text: str) -> list[LoggedRun]:
-    """In the order of their first lines. In logcat, each process's lines are read apart from the others'."""
+    """Returns a log's runs, in the order of their first lines. In logcat, each process's lines are read apart."""
     processes: dict[str | None, _ProcessLogReader] = {}
     key = None
     for number, line, whole in _lines(text):

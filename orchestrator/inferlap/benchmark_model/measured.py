@@ -1,4 +1,4 @@
-"""One case's figures, out of its results folder."""
+"""Reads the figures that the tools print out of a case's results folder."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ _STATS_SUFFIXES = ("first_us", "last_us", "min_us", "max_us", "mean_us", "std_us
 
 @dataclass(frozen=True)
 class MeasuredRun:
+    """The figures of the one case that `benchmark-model` measured. `plain` is its untraced loop."""
+
     row: SummaryRow
     warmup: Stats | None
     plain: Stats
@@ -25,13 +27,14 @@ class MeasuredRun:
     profile_error: str | None
 
     def traced(self, name: str) -> Stats | None:
-        """The profiled loop: `ops_hooked` for its wall times, `ops_sum` for its sums of node times."""
+        """Returns the profiled loop's statistics: `ops_hooked` for its wall times, `ops_sum` for its summed nodes."""
         if f"{name}_count" not in self.metrics:
             return None
         first, last, low, high, mean, std = (self.metrics[f"{name}_{suffix}"] for suffix in _STATS_SUFFIXES)
         return Stats(int(self.metrics[f"{name}_count"]), first, last, low, high, mean, std)
 
     def nodes(self, *, tflite: bool) -> list[OperatorLine]:
+        """Returns the timed operators as rows of a tool's table. The .tflite tool numbers them, and shows no memory."""
         timed = [op for op in self.ops if op.time_us is not None]
         nodes = [
             OperatorLine(op.name or "", op.op_type or "", op.first_us or 0, op.time_us or 0, op.output_bytes or 0)
@@ -45,6 +48,7 @@ class MeasuredRun:
 
 
 def measured(results: Results, case_id: str) -> MeasuredRun:
+    """Reads that case's figures. Raises `InferlapError` if it failed."""
     rows = [row for row in rows_of(results["summary"], SummaryRow) if row.case_id == case_id]
     row = rows[-1]
     if row.status != "ok":

@@ -1,4 +1,4 @@
-"""The tools' operator tables, as aligned text or as their CSV."""
+"""Writes the tools' operator tables, as aligned text or as their CSV."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _TYPE_CSV_HEADER = "node type, count, avg_ms, avg %, cdf %, mem KB, times called
 
 @dataclass(frozen=True)
 class OperatorTables:
+    """The tools' tables of one run's operators. Each method yields one table's lines; a limit of 0 means all rows."""
+
     nodes: Sequence[OperatorLine]
     csv: bool = False
 

@@ -1,4 +1,4 @@
-"""From a tool's flags to a plan of one case."""
+"""Turns a tool's flags into a plan of one case."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ from inferlap.sweep.models import format_named
 from inferlap.sweep.planning import plan
 
 MAX_RUNS = 10_000_000
-"""Every sample is kept, so a loop ends here at the latest."""
+"""The most inferences of one loop, since every sample is kept."""
 _NO_TIME_LIMIT_SECS = 86_400
 _TOOLS: dict[str, Tool] = {
     "tflite": "tflite",
@@ -29,13 +29,16 @@ _TOOLS: dict[str, Tool] = {
 
 @dataclass(frozen=True)
 class ToolRequest:
+    """What a `benchmark-model` command asks for: the tool, its flags, and the plan that measures it."""
+
     tool: Tool
     flags: Mapping[str, Any]
     """Every flag of the tool."""
     given: frozenset[str]
+    """The flags that the command line named."""
     plan: Plan
     graph: Graph | None
-    """For the tool for frozen graphs."""
+    """The model's graph. Only the tool for frozen graphs needs it."""
 
     @property
     def case(self) -> Case:
@@ -52,6 +55,8 @@ class ToolRequest:
 
 
 class _SweepBuilder:
+    """Gathers the model's settings from the flags, and plans the sweep of one case with them."""
+
     def __init__(self, graph: str, overrides: Sequence[str]) -> None:
         self._overrides = overrides
         self.model: dict[str, Any] = {"path": graph}
@@ -68,7 +73,7 @@ class _SweepBuilder:
                 self.model.setdefault("inputs", {}).setdefault(name, {}).update(setting)
 
     def graph(self, shaped: layers.Inputs | None = None) -> Graph:
-        """With these tensors as its inputs, though they may be inner ones."""
+        """Reads the model's graph with these tensors as its inputs, though they may be inner ones."""
         (case,) = self.plan().cases
         read = format_named(case.model.format).read
         assert read, case.model.format
@@ -77,6 +82,7 @@ class _SweepBuilder:
 
 
 def request(given: Mapping[str, str | None], overrides: Sequence[str]) -> ToolRequest:
+    """Chooses the tool by the model's format, checks the given flags, and plans the case. Raises `ConfigError`."""
     if not (path := given.get("graph")):
         raise ConfigError("Name the model: --graph=FILE.")
     builder = _SweepBuilder(path, overrides)
@@ -138,7 +144,7 @@ def _delegate_options(flags: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _real_names(names: Sequence[str], specs: Sequence[InputSpec]) -> dict[str, str]:
-    """The tool takes the inputs in order, whatever `--input_layer` calls them."""
+    """Maps the names in `--input_layer` to the model's. The tool takes inputs in order, whatever they are called."""
     own = [spec.name for spec in specs]
     if {name for spec in specs for name in (spec.name, *spec.aliases)}.issuperset(names):
         return {name: name for name in names or own}

@@ -1,4 +1,4 @@
-"""The tools' statistics line, `count=N first= curr= min= max= avg= std=`, written and read."""
+"""Writes and reads the tools' statistics line, `count=N first= curr= min= max= avg= std=`."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 NUMBER = r"(?:\d(?:\.\d{1,9})?[eE][+-]?0?\d|\d{1,12}(?:\.\d{1,18})?)(?!\.?\d|[eE])"
-"""As C++ prints it, and small enough for a 64-bit column in any unit. Never the start of a longer number."""
+"""Matches all of a number as C++ prints it, if that is small enough for a 64-bit column in any unit."""
 
 _LINE = re.compile(
     rf"\bcount=(?P<count>\d{{1,18}})\s+(?:curr=(?P<same>{NUMBER})(?![\d.])|"
@@ -20,7 +20,10 @@ _PERCENTILES = re.compile(rf"\sp5=({NUMBER})\s+median=({NUMBER})\s+p95=({NUMBER}
 
 @dataclass(frozen=True)
 class Stats:
-    """In microseconds, or in bytes on the memory line. Its `repr` goes into an imported run's `case_id`."""
+    """The figures of a statistics line: in microseconds, or in bytes on the memory line.
+
+    Its `repr` goes into an imported run's `case_id`, so the class and its fields must keep their names.
+    """
 
     count: int
     first: float
@@ -30,7 +33,7 @@ class Stats:
     mean: float
     std: float | None
     percentiles: tuple[float, ...] | None = None
-    """The 5th, the median and the 95th."""
+    """The 5th percentile, the median and the 95th."""
 
     @classmethod
     def of(cls, values: "NDArray[Any]") -> Self:
@@ -45,7 +48,7 @@ class Stats:
 
     @classmethod
     def find(cls, line: str, *, whole: bool = True) -> Self | None:
-        """From a line of a log. If the line may be cut short, its last number is not believed."""
+        """Reads the statistics in a line of a log. If the line may be cut short, its last number is not believed."""
         if (match := _LINE.search(line)) is None:
             return None
         if match["same"] is not None:
@@ -62,7 +65,7 @@ class Stats:
         return stats
 
     def line(self) -> str:
-        """Truncated to whole numbers, apart from the mean, which has six digits."""
+        """Returns the line. Its figures are truncated to whole numbers, apart from the mean, which has six digits."""
         if self.low == self.high:
             text = f"count={self.count} curr={int(self.last)}{'(all same)' if self.count > 1 else ''}"
         else:

@@ -31,7 +31,7 @@ COMMANDS = {
 
 
 class _WithoutPandas:
-    """Arrow imports pandas wherever it is installed, which would add a quarter to a quick run. No command uses it."""
+    """An import hook that hides pandas. No command uses it, but Arrow would import it: a quarter of a quick run."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == "pandas":
@@ -39,17 +39,19 @@ class _WithoutPandas:
 
 
 def _start_and_end_quickly() -> None:
-    """Only for a process that is nothing but the command."""
+    """Tunes imports and garbage collection. Call it only in a process that runs nothing but the command."""
     sys.meta_path.insert(0, _WithoutPandas())
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # Spares the last collection, of all that was imported.
 
 
 def command_parser(command: str) -> argparse.ArgumentParser:
+    """Returns a sub-command's argument parser, with its name and description."""
     return argparse.ArgumentParser(prog=f"inferlap {command}", description=COMMANDS[command][1], allow_abbrev=False)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a sub-command and returns the exit status. An error that the user can act on gets no traceback."""
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="inferlap",

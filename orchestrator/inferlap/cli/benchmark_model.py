@@ -1,4 +1,4 @@
-"""`inferlap benchmark-model`: the flags and the output of TensorFlow's two benchmark_model tools."""
+"""`inferlap benchmark-model` takes the flags, and prints the output, of TensorFlow's two benchmark_model tools."""
 
 import sys
 import textwrap
@@ -71,7 +71,7 @@ def _help() -> str:
 
 
 def _split(argv: Sequence[str]) -> tuple[dict[str, str | None], list[str]]:
-    """The tool's flags with their text, and inferlap's own settings."""
+    """Splits the words into the tool's flags with their text, and inferlap's own settings."""
     given: dict[str, str | None] = {}
     overrides, words = [], list(argv)
     while words:
@@ -89,7 +89,7 @@ def _split(argv: Sequence[str]) -> tuple[dict[str, str | None], list[str]]:
 
 
 def _is_value(name: str, word: str) -> bool:
-    """For `--flag value`."""
+    """Tells whether the word after a flag is its value, as in `--flag value`."""
     if any(name in flags and flags[name].parse is boolean for flags in FLAGS.values()):
         return word.lower() in ("true", "false", "0", "1")
     return not word.startswith("--")

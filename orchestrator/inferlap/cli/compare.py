@@ -1,4 +1,4 @@
-"""`inferlap compare`: a verdict for each case against its baseline, and an exit status for CI."""
+"""`inferlap compare` gives a verdict for each case against its baseline, and an exit status for CI."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`inferlap doctor`: what this machine can measure, and how to get the rest."""
+"""`inferlap doctor` tells what this machine can measure, and how to get the rest."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`inferlap import`: logs of the benchmark_model tools into a results folder."""
+"""`inferlap import` reads logs of the benchmark_model tools into a results folder."""
 
 import json
 import os
@@ -18,6 +18,8 @@ _KEYS = ("out", "host", "model", "tags.NAME")
 
 @dataclass
 class ImportArguments:
+    """The command's words, sorted into logs, settings such as `out`, and tags."""
+
     logs: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
@@ -67,7 +69,7 @@ def _logs(word: str) -> list[str]:
 
 
 def _tags(text: str) -> dict[str, str]:
-    """`{a: 1, b: 2}`, as a sweep's override spells a mapping."""
+    """Parses `{a: 1, b: 2}`, which is how a sweep's override spells a mapping."""
     pairs = [item.partition(":") for item in text.strip("{} ").split(",")]
     if not all(name.strip() and colon for name, colon, _ in pairs):
         raise ConfigError(f"tags={text} is not a mapping. Give each as tags.NAME=VALUE.")

@@ -1,4 +1,4 @@
-"""`inferlap inspect`: a model's inputs, operators, MACs and memory, without running it."""
+"""`inferlap inspect` lists a model's inputs, operators, MACs and memory, without running it."""
 
 import argparse
 import json
@@ -47,6 +47,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _subject(text: str, overrides: Sequence[str]) -> tuple["Model", "InputRequest", "MemoryTarget"]:
+    """Returns the one model that the words name, with its input shapes and the memory to fit it to."""
     from inferlap.graph import InputRequest
     from inferlap.job import MemoryTarget
     from inferlap.sweep import documents

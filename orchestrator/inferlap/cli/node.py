@@ -1,4 +1,4 @@
-"""`inferlap node`: a Ray head or worker that is fit for measuring."""
+"""`inferlap node` starts a Ray head or worker that is fit for measuring."""
 
 import argparse
 import re

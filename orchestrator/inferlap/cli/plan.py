@@ -1,4 +1,4 @@
-"""`inferlap plan`: lists a sweep's cases without measuring them."""
+"""`inferlap plan` lists a sweep's cases without measuring them."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`inferlap report`: one HTML page that needs no network."""
+"""`inferlap report` writes one HTML page that needs no network."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`inferlap run`: measures a sweep and prints its table."""
+"""`inferlap run` measures a sweep and prints its table."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`inferlap show`: the tables of results folders."""
+"""`inferlap show` prints or exports the tables of results folders."""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ from inferlap.report.text import plain
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
-    """The arguments that `show` and `report` share."""
+    """Adds the arguments that choose results and cases, which `show` and `report` share."""
     parser.add_argument("results", nargs="*", metavar="RESULTS", help="results folders; by default the newest sweep")
     parser.add_argument(
         "--where",

@@ -1,4 +1,4 @@
-"""What the commands that take a sweep have in common."""
+"""Holds the help and the arguments that `run`, `plan` and `compare` share."""
 
 import argparse
 import json
@@ -24,7 +24,7 @@ Hydra's --config-dir FOLDER, --config-name NAME and --multirun work too."""
 
 
 def sweep_parser(command: str, usage: str, example: str = _EXAMPLE) -> argparse.ArgumentParser:
-    """Use its `parse_known_args`: the words that are left over are the sweep."""
+    """Returns the parser of a command that takes a sweep. Call its `parse_known_args`: the words left are the sweep."""
     parser = command_parser(command)
     parser.usage = f"%(prog)s [SWEEP.yaml] [KEY=VALUE ...] {usage}"
     parser.epilog = _EPILOG.format(command=command, example=example)
@@ -34,6 +34,7 @@ def sweep_parser(command: str, usage: str, example: str = _EXAMPLE) -> argparse.
 
 
 def print_config(config: str, as_json: bool) -> None:
+    """Prints the resolved config for `--cfg`, as YAML or as JSON."""
     import yaml
 
     sys.stdout.write(f"{json.dumps(yaml.safe_load(config))}\n" if as_json else config)

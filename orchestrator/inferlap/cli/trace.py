@@ -1,4 +1,4 @@
-"""`inferlap trace`: the OpenCL kernels of an unchanged program."""
+"""`inferlap trace` times the OpenCL kernels of an unchanged program."""
 
 import argparse
 import shlex

@@ -1,4 +1,4 @@
-"""Verdicts on whether one case is slower than another."""
+"""Judges whether one case is slower than another, for `inferlap compare` and `inferlap.compare`."""
 
 import warnings
 

@@ -1,4 +1,4 @@
-"""From two rows of `summary` to a comparison."""
+"""Turns two rows of `summary` into a comparison with a verdict."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ _STALE = "The results folder holds this case from a plain run, or against anothe
 
 @dataclass(frozen=True)
 class _Ruling:
+    """A verdict, its reason, and the ratio that it rests on."""
+
     verdict: str
     reason: str
     ratio: float | None = None
@@ -25,6 +27,8 @@ class _Ruling:
 
 @dataclass(frozen=True)
 class Judge:
+    """Gives the verdicts of one command, all at the same margin."""
+
     margin: float
     comparisons: int
     """How many verdicts the command gives: they share the rate of false alarms."""
@@ -32,6 +36,7 @@ class Judge:
     names: Mapping[CaseKey, str]
 
     def compare(self, baseline: SummaryRow, row: SummaryRow, why_unpaired: str | None) -> Comparison:
+        """Judges a row against its baseline. `why_unpaired` is None if the two were timed in alternating turns."""
         broken = next((each for each in (baseline, row) if each.status != "ok"), None)
         if broken:
             found = _Ruling(INCONCLUSIVE, f"{self.names[key_of(broken)]}: {broken.status}: {broken.error}")
@@ -66,7 +71,7 @@ class Judge:
         )
 
     def _paired(self, baseline: SummaryRow, row: SummaryRow) -> _Ruling:
-        """The node has widened the interval for its looks and for the other comparisons, so any margin may judge it."""
+        """Judges the stored ratio. The node widened its interval for looks and comparisons, so any margin may apply."""
         if row.baseline_id not in (None, baseline.case_id) or (row.ratio is not None and row.verdict is None):
             return _Ruling(INCONCLUSIVE, _STALE)
         if row.ratio is None:
@@ -87,6 +92,7 @@ class Judge:
         return _Ruling(verdict, f"Unpaired, since {why}. {reason}", ratio.value, ratio.low, ratio.high)
 
     def _operators(self, baseline: SummaryRow, row: SummaryRow, found: _Ruling) -> tuple[OperatorChange, ...]:
+        """Returns the operators that account for the difference, if the interval shows that there is one."""
         if not (found.ratio and found.low and found.high and baseline.latency_us) or found.low <= 1 <= found.high:
             return ()
         before, after = (self.ops.get(key_of(each), []) for each in (baseline, row))
@@ -97,7 +103,7 @@ def _warnings(baseline: SummaryRow, row: SummaryRow, *, paired: bool) -> Iterato
     if not paired and differ_in_kind(baseline, row):
         yield (
             f"estimate: The two latencies differ in kind. The baseline's is {meaning_of(baseline)}; the other is "
-            f"{meaning_of(row)}. That alone can change the figure, so only a larger difference gets a verdict. "
-            "Measure both again with one version of inferlap and one protocol."
+            f"{meaning_of(row)}. That alone can change the figure, so a verdict needs a clearly larger difference. "
+            "Measure both again with this version of inferlap and the same protocol."
         )
     yield from (*(baseline.warnings or ()), *(row.warnings or ()))

@@ -1,4 +1,4 @@
-"""Measures a sweep's cases against their baselines."""
+"""Measures a sweep's cases against their baselines, and judges them."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from inferlap.sweep.words import Word
 
 
 def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str]) -> CompareOutcome:
+    """Runs the sweep that the words describe, and returns a comparison for each case that is not a baseline."""
     pairing = pair(words)
     results = execute(pairing.plan, retry_failed=True, progress=progress, command=command)
 

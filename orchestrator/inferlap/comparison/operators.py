@@ -1,4 +1,4 @@
-"""Which operators account for a difference in latency."""
+"""Finds the operators that account for a difference in latency."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ from inferlap.store.tables import OpRow
 
 _MOST = 5
 _LEAST_SHARE = 0.05
-"""Of the difference: smaller changes are mostly the profile's noise."""
+"""The least share of the difference that is named: smaller changes are mostly the profile's noise."""
 
 _Shares = Mapping[tuple[str | None, str], float]
 
@@ -15,7 +15,7 @@ _Shares = Mapping[tuple[str | None, str], float]
 def changes(
     baseline: Sequence[OpRow], candidate: Sequence[OpRow], baseline_us: float, ratio: float
 ) -> list[OperatorChange]:
-    """The largest changes in the ratio's direction, then the operators of one side alone that offset them.
+    """Returns the largest changes in the ratio's direction, then the operators of one side alone that offset them.
 
     The two profiles were not taken together, so only each operator's share of its own profile is trusted. The shares
     are applied to the paired times, and all changes then sum to the paired difference.

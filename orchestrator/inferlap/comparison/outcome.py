@@ -1,4 +1,4 @@
-"""What `compare` finds. The fields of `Comparison` are the keys of its JSON."""
+"""Defines what `compare` finds. The fields of `Comparison` are the keys of its JSON."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class OperatorChange:
-    """An operator's part of each side's latency."""
+    """One operator's part of the baseline's latency, and of the case's."""
 
     name: str | None
     """None for all operators of a type, where the two sides' graphs differ."""
@@ -22,7 +22,7 @@ class OperatorChange:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """One case against its baseline."""
+    """The verdict on one case against its baseline, with the figures of both."""
 
     name: str
     """The model, and whatever else sets the case apart."""
@@ -51,11 +51,13 @@ class Comparison:
     within_budget: bool | None
     warnings: tuple[str, ...]
     operators: tuple[OperatorChange, ...]
-    """Those that account for most of a difference. Empty if the interval holds 1, or without the ops pass."""
+    """The operators that account for most of a difference. Empty if the interval holds 1, or without the ops pass."""
 
 
 @dataclass(frozen=True)
 class CompareOutcome:
+    """All that one `compare` command found, and the results folders that it wrote."""
+
     comparisons: Sequence[Comparison]
     left_out: Sequence[str]
     """A sentence for each thing that was named but not compared."""

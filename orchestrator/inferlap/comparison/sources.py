@@ -1,4 +1,4 @@
-"""Tells a sweep to measure from results folders to read."""
+"""Decides whether the words of `compare` name a sweep to measure, or two results folders to read."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ from inferlap.sweep.words import Word, command_line, read
 def judge_words(
     words: Sequence[Word], *, unlike_hosts: bool = False, progress: bool = False, command: Sequence[str] = ()
 ) -> CompareOutcome:
+    """Compares what the words name. `command` is the command line, which a measured sweep's folder records."""
     request = read(words)
     folders = [command_line().path(each) for each in request.models]
     if not any(map(is_sweep, folders)):

@@ -18,6 +18,7 @@ _INCIDENTAL = ("model.sha256", "protocol.timeout_secs", "protocol.build_timeout_
 
 
 def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool) -> CompareOutcome:
+    """Judges each case of `after` against the one of `before` with the same model name and settings."""
     results = [load(before), load(after)]
     old, new = map(read_cases, results)
     labels = (before.name, after.name) if before.name != after.name else (str(before), str(after))
@@ -58,7 +59,7 @@ def _identity(case: StoredCase) -> str:
 
 
 def _closeness(baseline: StoredCase, case: StoredCase) -> tuple[Any, ...]:
-    """A resumed folder may hold several versions of a model. The latest counts."""
+    """Ranks a candidate baseline. A resumed folder may hold several versions of a model, of which the latest counts."""
     old, new = baseline.row, case.row
     same_label = baseline.axes.get("model") == case.axes.get("model")
     return _alike(baseline, case), old.host == new.host, same_label, old.started_at.timestamp() if old.started_at else 0
@@ -90,7 +91,7 @@ def _nearest_miss(old: Sequence[StoredCase], new: Sequence[StoredCase]) -> str:
 
 
 def _alike(baseline: StoredCase, case: StoredCase) -> bool:
-    """An imported log has no kind of host, only the name that it was given."""
+    """Tells whether two cases ran on one kind of host. An imported log has no kind, only the name that it was given."""
     old, new = baseline.row, case.row
     return old.host_kind == new.host_kind and (new.host_kind is not None or old.host == new.host)
 

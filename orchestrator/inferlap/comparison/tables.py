@@ -1,4 +1,4 @@
-"""The tables that `compare` ends with, in a terminal or a pull request."""
+"""Builds the tables that `compare` ends with, for a terminal or a pull request."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ _OPERATOR_NAME_LENGTH = 60
 
 
 def verdict_tables(outcome: CompareOutcome) -> list[TextTable]:
+    """Returns the table of verdicts, one of operators for each clear difference, and the closing notes."""
     explained = [_operators(each) for each in outcome.comparisons if each.operators]
     closing = [*outcome.left_out, *(f"Results: {folder}" for folder in outcome.folders)]
     return [_verdicts(outcome), *explained, *([TextTable(notes=closing)] if closing else [])]

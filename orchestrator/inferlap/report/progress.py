@@ -1,4 +1,4 @@
-"""How far a run has come, on standard error. It draws only when told to, so never while a local trial is timed."""
+"""Shows on standard error how far a run has come. It draws only when told to, so never while a local trial is timed."""
 
 import logging
 import sys
@@ -14,7 +14,7 @@ _REDRAW_EVERY_SECS = 0.1
 
 
 class Meter:
-    """Counts cases, and shows nothing but warnings."""
+    """Counts a run's finished cases. This base class shows only warnings; its subclasses show the progress too."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -22,18 +22,23 @@ class Meter:
         self._began = time.monotonic()
 
     def expect(self, cases: int) -> None:
+        """Adds that many cases to the total."""
         if not self.total:
             self._began = time.monotonic()  # Starting Ray says nothing about the time that a case takes.
         self.total += cases
 
     def say(self, text: str) -> None:
-        """A line that stays."""
+        """Prints a line that stays on the screen."""
 
     def warn(self, text: str) -> None:
+        """Prints a warning, even where progress is not shown."""
         logging.getLogger("inferlap").warning(plain_lines(text))
 
     def show(self, under_way: float, doing: str, *, milestone: bool = False) -> None:
-        """`under_way` is the finished share of the running cohorts, in cases."""
+        """Shows the progress and what is being done, if it is time to.
+
+        `under_way` is the finished share of the running cohorts, in cases. A log gets a line for each milestone.
+        """
 
     def _time_left(self, under_way: float) -> str:
         if not (finished := self.done + under_way) or self.done >= self.total:
@@ -43,7 +48,7 @@ class Meter:
 
 
 class _LogLines(Meter):
-    """For batch logs: a line per cohort, and a sign of life during a long one."""
+    """Shows progress in a batch log: a line per cohort, and a sign of life during a long one."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,6 +68,8 @@ class _LogLines(Meter):
 
 
 class _ProgressBar(Meter):
+    """Shows progress in a terminal, as a bar that vanishes at the end."""
+
     def __init__(self) -> None:
         from rich.progress import BarColumn, Progress, TextColumn
         from rich.table import Column
@@ -105,6 +112,7 @@ class _ProgressBar(Meter):
 
 @contextmanager
 def meter(shown: bool) -> Iterator[Meter]:
+    """Yields the meter that suits standard error, or one that only warns if progress is not to be `shown`."""
     if shown and sys.stderr.isatty():
         drawn = _ProgressBar()
         with drawn.bar:

@@ -1,4 +1,4 @@
-"""Figures with their units, and users' text made safe to print. It imports nothing heavy."""
+"""Formats figures with their units, and makes users' text safe to print. It imports nothing heavy."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _ROUNDS_UP = 0.9995
 
 
 class Figure(str):
-    """A number as it is shown. It keeps the number, so that a page can sort by it. Empty if nothing was measured."""
+    """The text of a number, which keeps the number for a page to sort by. It is empty if nothing was measured."""
 
     value: float | None
 
@@ -25,18 +25,19 @@ class Figure(str):
 
 
 def plain(text: str) -> str:
-    """One line that cannot steer a terminal: control characters, newlines too, are spelt out."""
+    """Returns the text as one line that cannot steer a terminal: control characters, newlines too, are spelt out."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def plain_lines(text: str) -> str:
+    """Returns the text as `plain` does, but keeps its line breaks."""
     return text if text.isprintable() else "\n".join(map(plain, text.expandtabs().splitlines()))
 
 
 def shortened(text: str, length: int) -> str:
-    """Cut in the middle: the names of operators differ at either end."""
+    """Cuts the middle out of a text that is too long, because the names of operators differ at either end."""
     if len(text) <= length:
         return text
     head = length // 3
@@ -44,18 +45,19 @@ def shortened(text: str, length: int) -> str:
 
 
 def labelled(keys: Sequence[str], values: Sequence[str]) -> str:
-    """Such as `net.onnx threads=2`: the first value speaks for itself."""
+    """Returns a name such as `net.onnx threads=2`. The first value needs no key, and empty ones are left out."""
     rest = (f"{key}={value}" for key, value in zip(keys[1:], values[1:], strict=True) if value)
     return " ".join([values[0], *rest]).strip()
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, as in `1 case` or `2 launches`."""
     plural = "es" if noun.endswith(("ch", "ss")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def number(value: float | None) -> Figure:
-    """At least three significant digits, with no exponent at everyday sizes."""
+    """Formats a number to at least three significant digits, with no exponent at everyday sizes."""
     if value is None:
         return Figure()
     if isinstance(value, int):
@@ -67,26 +69,29 @@ def number(value: float | None) -> Figure:
 
 
 def duration(time_us: float | None) -> Figure:
+    """Formats a time in µs, ms or s."""
     return _scaled(time_us, _TIMES)
 
 
 def time_unit(time_us: float) -> tuple[float, str]:
-    """The unit that `duration` shows such a time in: its length in µs, and its name."""
+    """Returns the unit that `duration` shows such a time in: its length in µs, and its name."""
     factor, name = _unit(time_us, _TIMES)
     return factor, name.strip()
 
 
 def size(size_bytes: float | None) -> Figure:
+    """Formats a size in B, KiB, MiB or GiB."""
     return _scaled(size_bytes, _SIZES)
 
 
 def size_unit(size_bytes: float) -> tuple[float, str]:
+    """Returns the unit that `size` shows such a size in: its bytes, and its name."""
     factor, name = _unit(size_bytes, _SIZES)
     return factor, name.strip()
 
 
 def quantity(count: float | None, unit: str = "") -> Figure:
-    """Such as `12.5 M`, or with a unit `12.5 GFLOP/s`."""
+    """Formats a large count, as in `12.5 M`, or with a unit `12.5 GFLOP/s`."""
     shown = _scaled(count, _COUNTS)
     if not shown or not unit:
         return shown
@@ -94,7 +99,7 @@ def quantity(count: float | None, unit: str = "") -> Figure:
 
 
 def amount(value: float | None, unit: str | None) -> Figure:
-    """A metric or a counter, in the unit that its row names."""
+    """Formats a metric or a counter, in the unit that its row names."""
     if value is None:
         return Figure()
     if unit in ("us", "ns"):
@@ -110,15 +115,17 @@ def amount(value: float | None, unit: str | None) -> Figure:
 
 
 def percent(share: float | None) -> Figure:
+    """Formats a share, as in `12.5%`."""
     return Figure() if share is None else Figure(f"{share:.1%}", share)
 
 
 def times(ratio: float | None) -> Figure:
+    """Formats a ratio, as in `1.25×`."""
     return Figure() if ratio is None else Figure(f"{_ratio(ratio)}×", ratio)
 
 
 def duration_range(time_us: float | None, low_us: float | None, high_us: float | None) -> Figure:
-    """The ends of an interval, in the unit that `duration` gives its estimate."""
+    """Formats the ends of a time's interval, in the unit that `duration` gives the time itself."""
     if time_us is None or low_us is None or high_us is None:
         return Figure()
     factor, _ = time_unit(time_us)
@@ -126,6 +133,7 @@ def duration_range(time_us: float | None, low_us: float | None, high_us: float |
 
 
 def ratio_range(low: float | None, high: float | None) -> Figure:
+    """Formats the ends of a ratio's interval, as in `1.20–1.31`."""
     return Figure() if low is None or high is None else Figure(f"{_ratio(low)}–{_ratio(high)}", low)
 
 

@@ -1,1 +1,1 @@
-"""What `inferlap trace` does: it records a program's OpenCL commands, then prints and stores them."""
+"""Records a program's OpenCL commands, then prints and stores them, for `inferlap trace`."""

@@ -1,4 +1,4 @@
-"""What `inferlap trace` prints."""
+"""Prints a recording, as tables or as JSON."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def print_recording(recording: Recording, as_json: bool) -> None:
-    """The figures on standard output, and what went wrong on standard error."""
+    """Prints the figures on standard output, and what went wrong on standard error."""
     if as_json:
         print(_json(recording))
     elif not recording.why_untimed:

@@ -27,20 +27,23 @@ _NOT_LAUNCHED = (
 
 @dataclass(frozen=True)
 class Recording:
+    """The OpenCL commands of one run of a program, and how it ended."""
+
     name: str
-    """Of the program, or of the file."""
+    """The name of the program, or of the file that was read."""
     trace: Trace
     exit_status: int = 0
-    """The program's, as a shell gives it."""
+    """The program's exit status, as a shell gives it."""
     imported: bool = False
 
     @property
     def failure(self) -> str | None:
+        """A sentence on the program's failure, or None if it ended well."""
         return f"The program ended with status {self.exit_status}." if self.exit_status else None
 
     @property
     def why_untimed(self) -> str | None:
-        """None if any kernel has a time."""
+        """The reason why no kernel has a time, or None if any has one."""
         kernels = self.trace.kernels
         if not kernels:
             return _NOT_LAUNCHED if self.trace.processes else _NOT_LOADED
@@ -50,10 +53,12 @@ class Recording:
 
 
 def from_file(path: Path) -> Recording:
+    """Reads a trace that the layer wrote elsewhere, such as on a phone."""
     return Recording(path.name, _read(path), imported=True)
 
 
 def from_program(program: Sequence[str], output_to_stderr: bool) -> Recording:
+    """Runs the program under the layer, and reads its trace."""
     with tempfile.NamedTemporaryFile(prefix="inferlap-trace-") as file:
         path = Path(file.name)
         exit_status = _run(program, traced_environment(path), output_to_stderr)
@@ -84,7 +89,7 @@ def _run(program: Sequence[str], environment: dict[str, str], output_to_stderr: 
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
-    """Ctrl-C has reached the program too, but a signal to this process alone has not."""
+    """Ends the program, gently at first. Ctrl-C has reached it too, but a signal to this process alone has not."""
     for stop in (signal.SIGTERM, signal.SIGKILL):
         with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
             child.wait(_GRACE_SECS)

@@ -1,4 +1,4 @@
-"""A recording as the rows of a results folder."""
+"""Turns a recording into the rows of a results folder."""
 
 import platform
 import uuid
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CopyTotal:
+    """The sum of all copies of one kind, such as those to the device."""
+
     kind: str
     count: int
     size_bytes: int | None
@@ -26,6 +28,7 @@ class CopyTotal:
 
 
 def copy_totals(copies: Sequence["Command"]) -> list[CopyTotal]:
+    """Sums the copies by kind."""
     return [
         CopyTotal(
             kind,
@@ -38,6 +41,7 @@ def copy_totals(copies: Sequence["Command"]) -> list[CopyTotal]:
 
 
 def launches(commands: Sequence["Command"]) -> list[KernelRow]:
+    """Returns a row of the table `kernels` for each launch, in order."""
     return [
         KernelRow(
             launch=place,
@@ -52,7 +56,7 @@ def launches(commands: Sequence["Command"]) -> list[KernelRow]:
 
 
 def stored_rows(recording: Recording, sweep_id: str) -> Iterator[Row]:
-    """The whole trace is one case. It has no latency: nothing tells where an inference begins."""
+    """Yields the rows of the whole trace, as one case. It has no latency: nothing tells where an inference begins."""
     trace, error = recording.trace, recording.failure or recording.why_untimed
     summary = SummaryRow(
         model=text.plain(recording.name),

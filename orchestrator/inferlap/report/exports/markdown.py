@@ -1,4 +1,4 @@
-"""Rows as JSON and CSV, and tables as Markdown."""
+"""Writes tables as Markdown, for `--markdown`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,19 +13,20 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def write_markdown(tables: Iterable[TextTable], out: TextIO) -> None:
+    """Writes each table with its title and notes. Users' text is escaped, so that it stays text."""
     out.write("\n\n".join(block for table in tables for block in _blocks(table)) + "\n")
 
 
-def markdown_text(text: str) -> str:
+def _escaped(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", plain(text)).translate(_ENTITIES)
 
 
 def _blocks(table: TextTable) -> Iterator[str]:
     if table.title:
-        yield f"**{markdown_text(table.title)}**"
+        yield f"**{_escaped(table.title)}**"
     if table.rows:
         rule = ["--:" if place in table.figure_columns else ":--" for place in range(len(table.headers))]
-        header, *rows = ([markdown_text(cell) for cell in row] for row in (table.headers, *table.rows))
+        header, *rows = ([_escaped(cell) for cell in row] for row in (table.headers, *table.rows))
         yield "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
     for note in table.notes:
-        yield "  \n".join(markdown_text(line.strip()) for line in note.splitlines())
+        yield "  \n".join(_escaped(line.strip()) for line in note.splitlines())

@@ -1,4 +1,4 @@
-"""Operator and kernel times in the JSON trace format that Perfetto opens."""
+"""Writes operator and kernel times in the JSON trace format that Perfetto opens."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _IDS = ("sweep_id", "host", "case_id", "cohort_id")
 
 
 def write_trace(results: ResultTables, cases: CaseListing, path: Path) -> None:
-    """A process for each case. The tables hold durations only, so the slices are laid end to end."""
+    """Writes a trace with a process for each case. The tables hold only durations, so the slices lie end to end."""
     events = [
         {"pid": pid, **event}
         for pid, profile in enumerate(read_profiles(results, cases.shown), start=1)

@@ -1,4 +1,4 @@
-"""The rows that `show --json` and `--csv` print."""
+"""Writes rows as JSON or CSV, for `--json` and `--csv`."""
 
 import csv
 import json
@@ -18,16 +18,19 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 @dataclass(frozen=True)
 class ExportRows:
+    """The rows to export, and their columns in order."""
+
     columns: Sequence[str]
     rows: Iterator[dict[str, Any]]
 
 
 def case_rows(results: ResultTables, cases: CaseListing) -> ExportRows:
+    """Returns the summary rows of the shown cases."""
     return ExportRows(results["summary"].column_names, (vars(case.row) for case in cases.shown))
 
 
 def operator_rows(results: ResultTables, cases: CaseListing) -> ExportRows:
-    """Each row begins with the keys that name its case."""
+    """Returns the operator rows of the shown cases. Each begins with the keys that name its case."""
     rows = (
         {name: profile.case.value(name) for name in cases.naming} | vars(op)
         for profile in read_profiles(results, cases.shown)
@@ -37,11 +40,12 @@ def operator_rows(results: ResultTables, cases: CaseListing) -> ExportRows:
 
 
 def write_json(rows: Iterable[Mapping[str, Any]], out: TextIO) -> None:
-    """A list with a row on each line. A number that JSON cannot hold is null."""
+    """Writes the rows as one JSON list. A number that JSON cannot hold becomes null."""
     print(json.dumps([{name: _portable(value) for name, value in row.items()} for row in rows]), file=out)
 
 
 def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], out: TextIO) -> None:
+    """Writes the rows as CSV, in which no text can run as a spreadsheet's formula."""
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(map(_spreadsheet_cell, columns))
     writer.writerows([_spreadsheet_cell(_portable(row[name])) for name in columns] for row in rows)

@@ -1,4 +1,4 @@
-"""Charts of one case: its samples, operators, memory, roofline and kernels."""
+"""Builds the charts of one case: its samples, operators, memory, roofline and kernels."""
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
@@ -21,6 +21,7 @@ _LEVEL_REACH = 3
 
 
 def case_charts(profile: StoredProfile, timeline: SampleTimeline) -> Iterator[Chart]:
+    """Yields each chart for which the case has data."""
     if timeline.time_us:
         yield _samples(timeline, profile.case.row.latency_us)
     if profile.sum_us:
@@ -86,7 +87,7 @@ def _types(profile: StoredProfile) -> Chart:
 
 
 def _bars(title: str, caption: str, bars: Sequence[tuple[str, float, str]], whole_us: float) -> Chart:
-    """From each bar's name, time and hover text, the longest first."""
+    """Returns a bar chart, from each bar's name, time and hover text. Give the longest first."""
     names, times_us, tips = zip(*bars[:_BARS], strict=True)
     factor, unit = text.time_unit(times_us[0])
     trace = {

@@ -1,4 +1,4 @@
-"""Puts the page together."""
+"""Puts the page together from its sections and the template."""
 
 import base64
 import gzip
@@ -44,7 +44,7 @@ _COUNTER_ROWS = 5_000
 
 
 def render(results: "Results", cases: CaseListing, by: str) -> str:
-    """`by` is the key that orders each case's history."""
+    """Returns the whole page as HTML. `by` is the key that orders each case's history."""
     cases = _newest_first(cases)
     profiles = read_profiles(results, cases.shown[:_PANES])
     pasts = histories(cases, by)
@@ -84,7 +84,7 @@ def render(results: "Results", cases: CaseListing, by: str) -> str:
 
 
 def _cells(row: Sequence[str], figures: range) -> Markup:
-    """Not in the template, which takes several times as long over a page's many cells."""
+    """Returns a row's HTML. The template would take several times as long over a page's many cells."""
     cells = []
     for place, cell in enumerate(row):
         kind = ' class="n"' if place in figures else ""
@@ -94,7 +94,7 @@ def _cells(row: Sequence[str], figures: range) -> Markup:
 
 
 def _pack(markup_of: Callable[[Pane], str], panes: Sequence[Pane]) -> str:
-    """Panes repeat each other's words, and shrink several times."""
+    """Returns the panes' HTML as gzipped JSON in base64. Panes repeat each other's words, and shrink several times."""
     packed = gzip.compress(json.dumps(list(map(markup_of, panes)), ensure_ascii=False).encode(), 6, mtime=0)
     return base64.b64encode(packed).decode()
 
@@ -136,7 +136,7 @@ def _details(results: "Results", cases: CaseListing, profiles: Sequence[StoredPr
 
 
 def _counters(results: "Results", cases: CaseListing, profiles: Sequence[StoredProfile]) -> Section:
-    """The whole model's counts of all cases side by side, and each case's operators as far as there is room."""
+    """Returns the section of all cases' whole counts, and of each case's operators as far as there is room."""
     whole = whole_counts(results, cases)
     candidates = [each for each in profiles if each.case.key in whole]
     rows_before = accumulate((len(each.ops) for each in candidates), initial=0)

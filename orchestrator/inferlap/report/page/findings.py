@@ -1,4 +1,4 @@
-"""The few sentences that the page opens with. A difference is named only where its interval shows it."""
+"""Writes the few sentences that the page opens with. A difference is named only where its interval shows it."""
 
 import math
 from collections import Counter
@@ -23,6 +23,7 @@ _MARGIN = Gate.margin
 
 
 def findings(cases: CaseListing, profiles: Sequence[StoredProfile], histories: Sequence[CaseHistory]) -> list[str]:
+    """Returns the sentences, with the faults first."""
     sound = [case for case in cases.shown if case.row.latency_us and case.row.outputs_match is not False]
     return [
         *_faults(cases),
@@ -79,7 +80,7 @@ def _without_intervals(cases: CaseListing, timed: Sequence[StoredCase]) -> Itera
 
 
 def _differences(cases: CaseListing, timed: Sequence[StoredCase]) -> Iterator[str]:
-    """The largest gain and the largest loss, each judged by the end of its interval that is nearest to no change."""
+    """Names the largest gain and the largest loss, each judged by the end of its interval that is nearest to 1."""
     paired = [case for case in timed if not is_base(case) and None not in (case.row.ratio_low, case.row.ratio_high)]
     if not paired:
         return
@@ -104,7 +105,7 @@ def _differences(cases: CaseListing, timed: Sequence[StoredCase]) -> Iterator[st
 
 
 def _changes(histories: Sequence[CaseHistory]) -> Iterator[str]:
-    """The largest moves from a case's first sweep to its latest, on one kind of host."""
+    """Names the largest moves from a case's first sweep to its latest, on one kind of host."""
     moves = []
     for history in histories:
         for kind, runs in history.by_kind.items():
@@ -149,7 +150,7 @@ def _costs(cases: CaseListing, profiles: Sequence[StoredProfile]) -> Iterator[st
 
 
 def _with_fused(profile: StoredProfile, ops: Sequence[OpRow]) -> str:
-    """A delegate's whole partition can count as one convolution."""
+    """Says how many operators were fused into these: a delegate's whole partition can count as one convolution."""
     count = sum(len(profile.step_of(op)) - 1 for op in ops)
     return f", with {text.counted(count, 'operator')} fused into it," if count else ""
 

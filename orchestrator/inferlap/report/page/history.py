@@ -1,4 +1,4 @@
-"""Each case's latency and memory across sweeps."""
+"""Charts each case's latency and memory across sweeps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ BY_TIME = "started_at"
 
 @dataclass(frozen=True)
 class CaseHistory:
-    """One case in several sweeps, oldest first. It is known by its model's name, so it outlives a change of weights."""
+    """One case's rows in several sweeps, oldest first. It goes by its model's name, so it outlives new weights."""
 
     name: str
     by: str
@@ -25,10 +25,12 @@ class CaseHistory:
 
     @property
     def by_kind(self) -> dict[str, list[StoredCase]]:
+        """The runs, grouped by their kind of host."""
         return grouped(self.runs, lambda case: case.row.host_kind or case.row.host or "")
 
 
 def histories(cases: CaseListing, by: str) -> list[CaseHistory]:
+    """Returns a history for each case that was timed in several sweeps. `by` is the key along the charts' x axis."""
     dated = [case for case in cases.shown if case.row.latency_us and case.text(by)]
     dated.sort(key=lambda case: case.text(BY_TIME))
     keys = naming_keys(dated, setting_keys, apart_from=("host", by))
@@ -39,6 +41,7 @@ def histories(cases: CaseListing, by: str) -> list[CaseHistory]:
 
 
 def history_pane(history: CaseHistory) -> Pane:
+    """Returns the pane with a history's charts."""
     return Pane(history.name, list(_charts(history)))
 
 
@@ -57,7 +60,7 @@ def _charts(history: CaseHistory) -> Iterator[Chart]:
 
 
 def _traces(history: CaseHistory, column: str, unit: float) -> list[Json]:
-    """A mark for each run, and a line through the medians of each sweep's hosts."""
+    """Returns a mark for each run, and a line through the medians of each sweep's hosts."""
     places = {value: place for place, value in enumerate(_values(history))}
 
     def across(case: StoredCase) -> str | int:

@@ -1,4 +1,4 @@
-"""Charts that compare cases: latency, ratios and thread scaling."""
+"""Builds the charts that compare cases: latency, ratios and thread scaling."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -23,11 +23,13 @@ _ROW_FILL, _DENSE_ROW = 0.6, 16
 
 
 def latency_of(row: SummaryRow) -> ValueWithEnds:
+    """Returns the row's latency and the ends of its interval, for a point with error bars."""
     low_us, high_us = latency_ends(row) or (None, None)
     return row.latency_us or 0, low_us, high_us
 
 
 def comparison_charts(cases: CaseListing) -> Iterator[Chart]:
+    """Yields the chart of latencies and the chart of ratios, each if any case has one."""
     if timed := [case for case in cases.shown if case.row.latency_us]:
         yield _latency(cases, timed)
     if paired := [case for case in cases.shown if not is_base(case)]:
@@ -69,6 +71,7 @@ def _latency(cases: CaseListing, timed: Sequence[StoredCase]) -> Chart:
 def _dots(
     cases: CaseListing, shown: Sequence[StoredCase], estimate: Callable[[SummaryRow], ValueWithEnds], unit: float = 1
 ) -> tuple[list[Json], Json]:
+    """Returns the traces and layout of a chart with a point and an error bar for each case."""
     crowded = len(shown) > _ROW_EACH
     rows = _rows(cases, shown)
     heights = {
@@ -106,7 +109,7 @@ def _dots(
 
 
 def _rows(cases: CaseListing, shown: Sequence[StoredCase]) -> dict[str, list[StoredCase]]:
-    """By as many of the naming keys as there is room for, and at least by model."""
+    """Groups the cases into a chart's rows, by as many naming keys as there is room for, and at least by model."""
     for depth in range(len(cases.naming), 0, -1):
         keys = cases.naming[:depth]
         rows = grouped(shown, partial(StoredCase.name, keys=keys))
@@ -129,7 +132,7 @@ def _tip(cases: CaseListing, case: StoredCase) -> list[str]:
 
 
 def scaling_panes(cases: CaseListing) -> Iterator[Pane]:
-    """A line for each set of cases that differ in their threads alone."""
+    """Yields charts of the speed-up, with a line for each set of cases that differ in their threads alone."""
     keys = [key for key in cases.naming if key != "threads"]
     timed = [case for case in cases.shown if case.row.latency_us and (case.row.threads or 0) > 0]
     groups = grouped(timed, lambda case: (case.row.sweep_id, case.name(keys)))

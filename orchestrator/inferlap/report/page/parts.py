@@ -1,4 +1,7 @@
-"""What the page is made of. Figures are plain data in plotly.js's format: plotly's own classes are slow to build."""
+"""Defines the parts of the page, and helpers that charts share.
+
+Charts are plain data in plotly.js's format, because plotly's own classes are slow to build.
+"""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -26,6 +29,8 @@ _LOG_SPAN = 20
 
 @dataclass(frozen=True)
 class Chart:
+    """A plotly.js figure with its title and caption. A wide one takes a whole row of the page."""
+
     title: str
     caption: str
     data: Sequence[Json]
@@ -35,6 +40,8 @@ class Chart:
 
 @dataclass(frozen=True)
 class Pane:
+    """The sentences, charts and tables that are shown together, such as those of one case."""
+
     name: str
     charts: Sequence[Chart] = ()
     tables: Sequence[TextTable] = ()
@@ -43,7 +50,7 @@ class Pane:
 
 @dataclass(frozen=True)
 class Section:
-    """With several panes, the reader picks one."""
+    """A part of the page under one heading. If it has several panes, the reader picks one."""
 
     anchor: str
     title: str
@@ -52,30 +59,32 @@ class Section:
 
     @property
     def opened(self) -> Pane:
+        """The pane that is shown first."""
         return next((pane for pane in self.panes if pane.charts), self.panes[0])
 
 
 def label(words: str | None, length: int = 90) -> str:
-    """Users' text for plotly, which reads some HTML tags in every label."""
+    """Makes users' text safe for plotly, which reads some HTML tags in every label."""
     return html.escape(text.shortened(text.plain(words or ""), length), quote=False)
 
 
 def tips(lines: Iterable[Iterable[str | None]]) -> Json:
-    """A trace's hover texts. They are no template, so `%{x}` in a name stays as it is."""
+    """Returns a trace's hover texts. They are no template, so `%{x}` in a name stays as it is."""
     return {"hovertext": ["<br>".join(label(line) for line in each if line) for each in lines], "hoverinfo": "text"}
 
 
 def rounded(values: Iterable[float | None], unit: float = 1) -> list[float | None]:
+    """Returns the values in that unit and to four digits, which keeps the page small."""
     return [None if value is None else float(f"{value / unit:.4g}") for value in values]
 
 
 def marker(series: int, size: int = 8) -> Json:
-    """Series differ in shape as well as in colour."""
+    """Returns the marker of a series. Series differ in shape as well as in colour."""
     return {"color": COLOURS[series % len(COLOURS)], "symbol": _SYMBOLS[series % len(_SYMBOLS)], "size": size}
 
 
 def whiskers(points: Iterable[tuple[float, float | None, float | None]], unit: float = 1) -> Json:
-    """Error bars from each estimate and the two ends of its interval."""
+    """Returns error bars, from each estimate and the two ends of its interval."""
     reaches = [(value - (value if low is None else low), (high or value) - value) for value, low, high in points]
     below, above = zip(*reaches, strict=True)
     return {"array": rounded(above, unit), "arrayminus": rounded(below, unit), "thickness": 1.5, "width": 3}
@@ -86,19 +95,19 @@ def axis(title: str, **more: Any) -> Json:
 
 
 def log_axis(title: str, values: Sequence[float], **more: Any) -> Json:
-    """Ticks at 1, 2 and 5 of each power of ten, or over a wide span at the powers alone."""
+    """Returns a logarithmic axis, with ticks at 1, 2 and 5 of each power of ten, or over a wide span at the powers."""
     ticks = "D2" if max(values) < 1000 * min(values) else 1
     return axis(title, type="log", dtick=ticks, minorloglabels="complete", exponentformat="none", **more)
 
 
 def amount_axis(title: str, values: Sequence[float], **more: Any) -> Json:
-    """From zero, unless the values span so much that the small ones would vanish."""
+    """Returns an axis from zero, or a logarithmic one if the values span so much that the small ones would vanish."""
     if 0 < min(values) * _LOG_SPAN < max(values):
         return log_axis(f"{title}, log scale", values, **more)
     return axis(title, rangemode="tozero", exponentformat="none", **more)
 
 
 def listing(names: Sequence[str], length: int = 56, row_px: int = 24) -> Json:
-    """A layout with a row for each name, at y = 0, 1 and so on. As categories, equal names would merge."""
+    """Returns a layout with a row for each name, at y = 0, 1 and so on. As categories, equal names would merge."""
     ticks = {"tickvals": list(range(len(names))), "ticktext": [label(name, length) for name in names]}
     return {"height": 110 + row_px * len(names), "yaxis": {**ticks, "range": [len(names) - 0.4, -0.6]}}

@@ -1,4 +1,4 @@
-"""A fair draw from each case's measured samples. The table is streamed: it can be larger than memory."""
+"""Draws a fair sample of each case's measured times. The table is streamed, since it can be larger than memory."""
 
 import math
 from collections import defaultdict
@@ -23,16 +23,18 @@ _TURN = ("cohort_id", "case_id", "trial_id", "turn")
 
 @dataclass
 class SampleTimeline:
+    """Some of one case's measured samples: when each was taken, its time, and whether its turn was quiet."""
+
     stride: int
     """One sample in this many is kept, on average."""
     at_s: list[float] = field(default_factory=list)
-    """Since the cohort began. The samples of a turn are spread evenly over it."""
+    """When each sample was taken, since the cohort began. The samples of a turn are spread evenly over it."""
     time_us: list[float] = field(default_factory=list)
     quiet: list[bool | None] = field(default_factory=list)
 
 
 def read_timelines(results: "Results", cases: Sequence[StoredCase], points: int) -> dict[CaseKey, SampleTimeline]:
-    """About `points` samples of each case, from the cohort that its summary row is from."""
+    """Returns about `points` samples of each case, from the cohort that its summary row is from."""
     lines = {case.key: SampleTimeline(math.ceil((case.row.count or 1) / points)) for case in cases}
     by_attempt = {(case.row.cohort_id, case.row.case_id): lines[case.key] for case in cases}
     strides = {f"{cohort} {case}": line.stride for (cohort, case), line in by_attempt.items()}
@@ -55,7 +57,7 @@ def read_timelines(results: "Results", cases: Sequence[StoredCase], points: int)
 
 
 def _thinned(samples: pa.Table, strides: dict[str, int], rng: np.random.Generator) -> pa.Table:
-    """By lot: a fixed step would fall in with the turns, and could pick the slow first sample of each."""
+    """Thins the samples by lot. A fixed step would fall in with the turns, and could pick the slow first of each."""
     names = pc.binary_join_element_wise(samples["cohort_id"], samples["case_id"], " ").combine_chunks()
     coded = names.dictionary_encode(null_encoding="encode")
     stride = np.array([strides.get(each, 0) for each in coded.dictionary.to_pylist()], int)[np.asarray(coded.indices)]

@@ -1,4 +1,4 @@
-"""The summary's rows, each named by what sets it apart from the others."""
+"""Reads the summary's rows as cases, and names each by what sets it apart from the others."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,6 +20,8 @@ _MEASURED = ("model.", "backend.", "env.", "cores", "seed", "protocol.loop")
 
 @dataclass(frozen=True)
 class StoredCase:
+    """One row of the summary, with its axes, settings and tags parsed."""
+
     row: SummaryRow
 
     @property
@@ -32,22 +34,23 @@ class StoredCase:
 
     @cached_property
     def axes(self) -> dict[str, Any]:
+        """The case's value on each key that its sweep varied."""
         return dict(json.loads(self.row.axes or "{}"))
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """Settings and tags by dotted name, as on the command line."""
+        """The case's settings and tags by dotted name, as on the command line."""
         nested = {**json.loads(self.row.settings or "{}"), "tags": json.loads(self.row.tags or "{}")}
         return dict(_flattened(nested))
 
     def value(self, name: str) -> Any:
-        """A column, an axis, a setting or `tags.NAME`; None if the case has none of that name."""
+        """Returns the column, axis, setting or `tags.NAME` of that name, or None if the case has none."""
         if name in COLUMNS and getattr(self.row, name) is not None:
             return getattr(self.row, name)
         return self.axes[name] if name in self.axes else self.settings.get(name)
 
     def text(self, name: str) -> str:
-        """That value as a label. An axis reads as it was asked for: `threads=all` is not the same case as `2`."""
+        """Returns `value(name)` as a label. An axis reads as it was asked for: `threads=all` is not `2`."""
         value = self.axes[name] if name in self.axes and name != "model" else self.value(name)
         if value is None:
             return ""
@@ -58,12 +61,13 @@ class StoredCase:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     def name(self, keys: Sequence[str]) -> str:
+        """Returns the case's name by those keys, such as `net.onnx threads=2`."""
         return labelled(keys, [self.text(key) for key in keys])
 
 
 @dataclass(frozen=True)
 class CaseListing:
-    """The cases to show. A filter narrows `shown` and leaves the names as they were."""
+    """All cases of some results, and which of them are shown. A filter narrows `shown`, and leaves the names alone."""
 
     shown: Sequence[StoredCase]
     by_key: Mapping[CaseKey, StoredCase]
@@ -71,6 +75,7 @@ class CaseListing:
     """The keys that name a case, `model` first."""
 
     def cells(self, case: StoredCase) -> list[str]:
+        """Returns the case's value for each naming key, to begin its row in a table."""
         return [case.text(name) for name in self.naming]
 
     def name(self, case: StoredCase) -> str:
@@ -82,7 +87,7 @@ class CaseListing:
 
 
 def narrowed(table: "pa.Table", cases: Sequence[StoredCase], **equal: str) -> "pa.Table":
-    """The rows with those cases' ids and those values. Arrow drops the others far faster than Python reads them."""
+    """Returns the rows with those cases' ids and those values. Arrow drops others far faster than Python reads them."""
     import pyarrow.compute as pc
 
     wanted = pc.field("case_id").isin([case.row.case_id or "" for case in cases] or [""])
@@ -92,6 +97,7 @@ def narrowed(table: "pa.Table", cases: Sequence[StoredCase], **equal: str) -> "p
 
 
 def read_cases(results: ResultTables) -> CaseListing:
+    """Reads every case of the results, and chooses the keys that name them."""
     cases = [StoredCase(row) for row in summary_rows(results)]
     return CaseListing(cases, {case.key: case for case in cases}, naming_keys(cases, _any_keys))
 
@@ -99,7 +105,7 @@ def read_cases(results: ResultTables) -> CaseListing:
 def naming_keys(
     cases: Sequence[StoredCase], spare: Callable[[Sequence[StoredCase]], list[str]], apart_from: Sequence[str] = ()
 ) -> list[str]:
-    """The model and the axes that vary; then each of the spare keys that helps to give a case a name of its own."""
+    """Returns the keys that name the cases: the model, the axes that vary, and each spare key that tells more apart."""
     axes = [name for case in cases for name in case.axes]
     told = [name for name in dict.fromkeys([*_ALWAYS_TOLD, *axes, "host"]) if name not in ("model", *apart_from)]
     keys = ["model", *(name for name in told if len({case.text(name) for case in cases}) > 1)]
@@ -115,7 +121,7 @@ def naming_keys(
 
 
 def setting_keys(cases: Sequence[StoredCase]) -> list[str]:
-    """The settings that can change a figure. The model's content is not among them, nor how long it was timed."""
+    """Returns the settings that can change a figure. The model's content is not one, nor how long it was timed."""
     names = dict.fromkeys(name for case in cases for name in case.settings)
     return ["batch", *(name for name in names if name.startswith(_MEASURED) and name != "model.sha256")]
 

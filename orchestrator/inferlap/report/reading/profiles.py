@@ -1,4 +1,4 @@
-"""What the tables hold about why each case is that fast."""
+"""Gathers what the tables hold about where each case's time goes."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,9 +14,11 @@ LEVEL_PREFIX = "level_bytes:"
 
 @dataclass(frozen=True)
 class StoredProfile:
+    """One case's rows of operators, kernels and metrics, with the sums that the tables and charts need."""
+
     case: StoredCase
     ops: Sequence[OpRow]
-    """In the model's order."""
+    """The operators, in the model's order."""
     kernels: Sequence[KernelRow]
     metrics: Sequence[MetricRow]
     ops_trials: Sequence[TrialRow]
@@ -26,19 +28,20 @@ class StoredProfile:
 
     @property
     def roof_notes(self) -> list[str]:
+        """What the reader should know about the measured roof."""
         return [each.note for each in self.metrics if each.name == "roof_flops_per_s" and each.note]
 
     @cached_property
     def slowest(self) -> list[OpRow]:
-        """The operators that have a time of their own."""
+        """The operators that have a time of their own, the slowest first."""
         return sorted((op for op in self.ops if op.time_us is not None), key=lambda op: -(op.time_us or 0))
 
     def step_of(self, op: OpRow) -> list[OpRow]:
-        """All that the operator's time covers: itself, and those that were fused into it."""
+        """Returns all that the operator's time covers: itself, and the operators that were fused into it."""
         return [op, *self._fused.get(op.op_index, ())]
 
     def type_of(self, op: OpRow) -> str:
-        """Such as `Conv +2`, where its time covers two more operators."""
+        """Returns the operator's type, or a text such as `Conv +2` where its time covers two more operators."""
         more = len(self.step_of(op)) - 1
         return f"{op.op_type} +{more}" if more else op.op_type or ""
 
@@ -51,11 +54,12 @@ class StoredProfile:
         return sum(op.time_us or 0 for op in self.slowest)
 
     def share(self, time_us: float | None) -> float | None:
+        """Returns a time as a share of the operators' sum."""
         return time_us / self.sum_us if time_us is not None and self.sum_us else None
 
     @cached_property
     def by_type(self) -> dict[str, list[OpRow]]:
-        """The costliest type first: by time, then by work."""
+        """The operators grouped by type, the costliest type first: by time, then by work."""
         groups = grouped(self.ops, lambda op: op.op_type or "")
         return dict(sorted(groups.items(), key=lambda each: (-(time_of(each[1]) or 0), -(macs_of(each[1]) or 0))))
 
@@ -70,16 +74,19 @@ class StoredProfile:
 
 
 def time_of(ops: Iterable[OpRow | KernelRow]) -> float | None:
+    """Returns the sum of the rows' times, or None if none has a time."""
     times_us = [op.time_us for op in ops if op.time_us is not None]
     return sum(times_us) if times_us else None
 
 
 def macs_of(ops: Sequence[OpRow]) -> int | None:
+    """Returns the sum of the operators' MACs, or None if none was counted."""
     counts = [op.macs for op in ops if op.macs is not None]
     return sum(counts) if counts else None
 
 
 def read_profiles(results: ResultTables, cases: Sequence[StoredCase]) -> list[StoredProfile]:
+    """Returns a profile for each case, in order. It is empty for a case that was not profiled."""
     ops, kernels = (
         by_case(narrowed(results["ops"], cases), OpRow),
         by_case(narrowed(results["kernels"], cases), KernelRow),

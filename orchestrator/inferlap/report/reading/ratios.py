@@ -1,4 +1,4 @@
-"""One case's time over another's."""
+"""Finds the ratio of any two stored cases' times."""
 
 from inferlap.analysis.ratio import Ratio
 from inferlap.analysis.unpaired import unpaired
@@ -6,7 +6,7 @@ from inferlap.report.reading.cases import StoredCase
 
 
 def time_over(case: StoredCase, other: StoredCase) -> Ratio | None:
-    """From paired turns if one is the other's baseline, and otherwise from the two latencies."""
+    """Returns the case's time over the other's: from paired turns if one is the other's baseline, or else unpaired."""
     ours, theirs = case.row, other.row
     if case.baseline_key == other.key and ours.ratio:
         return Ratio(ours.ratio, ours.ratio_low, ours.ratio_high)

@@ -1,4 +1,4 @@
-"""x"""
+"""Turns the Arrow tables of a results folder into row objects, and groups them by case."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
@@ -21,11 +21,12 @@ AnyCaseRow = TypeVar("AnyCaseRow", bound=CaseRow)
 
 
 def key_of(row: CaseRow) -> CaseKey:
-    """What joins a row of any table to its case."""
+    """Returns the sweep, host and case id, which join a row of any table to its case."""
     return row.sweep_id, row.host, row.case_id
 
 
 def rows_of(table: "pa.Table", kind: type[AnyRow]) -> list[AnyRow]:
+    """Returns a table's rows as objects of the class that declares it."""
     names = [each.name for each in fields(kind) if table[each.name].null_count < table.num_rows]
     columns = [_values(table[name]) for name in names]
     return [kind(**dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
@@ -52,11 +53,12 @@ def _without_useless_interval(row: SummaryRow) -> SummaryRow:
 
 
 def by_case(table: "pa.Table", kind: type[AnyCaseRow]) -> dict[CaseKey, list[AnyCaseRow]]:
+    """Returns a table's rows, grouped by their case's key."""
     return grouped(rows_of(table, kind), key_of)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Name]) -> dict[Name, list[Item]]:
-    """In the order in which each key first appears."""
+    """Groups the items by a key, in the order in which each key first appears."""
     groups: dict[Name, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

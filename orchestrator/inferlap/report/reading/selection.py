@@ -1,4 +1,4 @@
-"""`--where` and `--sort`."""
+"""Chooses and orders cases, for `--where` and `--sort`."""
 
 import operator
 import re
@@ -16,12 +16,13 @@ _CONDITION = re.compile(r"\s*([^\s<>=!]+)\s*(<=|>=|!=|<|>|=)\s*(.*)", re.DOTALL)
 
 
 def filtered(cases: CaseListing, conditions: Sequence[str]) -> CaseListing:
+    """Returns the listing with only the cases that meet every condition, such as `threads=2` or `p99_us<500`."""
     tests = [_test(cases, condition) for condition in conditions]
     return replace(cases, shown=[case for case in cases.shown if all(test(case) for test in tests)])
 
 
 def ordered(cases: CaseListing, names: Sequence[str], reverse: bool = False) -> CaseListing:
-    """Cases without a value come last, in either direction."""
+    """Returns the listing sorted by those keys. Cases without a value come last, in either direction."""
     shown = list(cases.shown)[:: -1 if reverse and not names else 1]
     for name in reversed(names):
         check_key(cases, name)
@@ -32,6 +33,7 @@ def ordered(cases: CaseListing, names: Sequence[str], reverse: bool = False) -> 
 
 
 def check_key(cases: CaseListing, name: str) -> None:
+    """Raises `ConfigError` if no case has a column, axis, setting or tag of that name."""
     if name in COLUMNS or not cases.by_key:
         return
     known = dict.fromkeys(key for case in cases.by_key.values() for key in (*case.axes, *case.settings))
@@ -40,7 +42,7 @@ def check_key(cases: CaseListing, name: str) -> None:
 
 
 def _rank(value: Any) -> tuple[int, Any]:
-    """Numbers first and by size, also where an axis or a tag holds them as text."""
+    """Returns a sort key that puts numbers first and by size, also where an axis or a tag holds them as text."""
     try:
         return 0, float(value)
     except (TypeError, ValueError):
@@ -75,7 +77,7 @@ def _moment(text: str) -> datetime:
 
 
 def _equal(case: StoredCase, name: str, wanted: str) -> bool:
-    """Whether the value is that text, or matches one of its comma-separated patterns."""
+    """Tells whether the case's value is that text, or matches one of its comma-separated patterns."""
     value = case.value(name)
     if isinstance(value, int | float) and not isinstance(value, bool) and (0, value) in map(_rank, wanted.split(",")):
         return True

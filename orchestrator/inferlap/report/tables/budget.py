@@ -1,4 +1,4 @@
-"""The fastest setting of each model that fits its budget."""
+"""Names the fastest setting of each model that fits its budget."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from inferlap.report.reading.rows import grouped
 
 
 def budget_lines(cases: CaseListing) -> list[str]:
-    """A sentence per model, host and sweep: a time says nothing about another machine, or another month's model."""
+    """Returns a sentence per model, host and sweep: a time says nothing of another machine, or a later model."""
     limited = [case for case in cases.shown if case.row.budget not in (None, "{}")]
     groups = grouped(limited, lambda case: (case.row.sweep_id, case.row.host, case.row.model))
     return [_verdict(cases, group) for group in groups.values()]

@@ -1,4 +1,4 @@
-"""Event counts by operator, beside the analytic work, and why the missing ones are missing."""
+"""Builds the tables of event counts by operator, beside the analytic work, and says why a count is missing."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ _DISTURBED = (
 
 @dataclass(frozen=True)
 class _CountColumn:
+    """One column of a counter table: a value for each operator, their sum, and the whole model's total."""
+
     header: str
     operators: Mapping[int, float]
     sum: float | None
@@ -37,12 +39,14 @@ class _CountColumn:
 
 @dataclass(frozen=True)
 class _CountedEvent:
+    """An event that was counted: its row for the whole model, and its column."""
+
     whole: CounterRow
     column: _CountColumn
 
 
 def counter_tables(results: ResultTables, cases: CaseListing) -> Iterator[TextTable]:
-    """A table per case, and then each reason once."""
+    """Yields a table for each case that has counters, and then one of notes, which gives each reason once."""
     counters = by_case(results["counters"], CounterRow)
     shown = [case for case in cases.shown if case.key in counters]
     if not shown:
@@ -102,7 +106,7 @@ def _operator_row(op: OpRow, columns: Sequence[_CountColumn], measured: Sequence
 
 
 def _by_set(rows: Sequence[CounterRow]) -> list[dict[str, _CountedEvent]]:
-    """Each set's events that have a value."""
+    """Returns, for each set of counters, its events that have a value."""
     values: dict[tuple[str | None, str | None], dict[int | None, float | None]] = {}
     for row in rows:
         values.setdefault((row.counter_set, row.event), {})[row.op_index] = row.value
@@ -150,12 +154,13 @@ def _remarks(rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence
 
 
 def _is_disturbed(column: _CountColumn) -> bool:
-    """Less than one event per inference is too few to tell."""
+    """Tells whether the operators sum to well above the whole. Under one event per inference is too few to tell."""
     total = column.total or 0
     return total >= 1 and (column.sum or 0) > _DISTURBED_FROM * total
 
 
 def _grouped(said: Iterable[tuple[str | None, str | None]]) -> Iterator[str]:
+    """Yields each sentence once, after the names of all that it was said about."""
     subjects: dict[str, dict[str, None]] = {}
     for subject, sentence in said:
         if subject and sentence:

@@ -1,4 +1,4 @@
-"""The tables of `inferlap inspect`. The totals come last, where a long listing leaves them on the screen."""
+"""Builds the tables of `inferlap inspect`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ _NAME_LENGTH = 48
 
 
 def inspection_tables(inspection: Inspection) -> list[TextTable]:
+    """Returns the tables of a model. The totals come last, where a long listing leaves them on the screen."""
     return [_operators(inspection), _by_type(inspection), _ports(inspection), _totals(inspection)]
 
 

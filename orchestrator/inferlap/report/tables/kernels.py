@@ -1,4 +1,4 @@
-"""OpenCL kernels, with the launches of each summed."""
+"""Builds the table of OpenCL kernels, with the launches of each summed."""
 
 from collections.abc import Iterable, Sequence
 from statistics import median
@@ -11,7 +11,7 @@ from inferlap.store.tables import KernelRow
 
 
 def kernel_table(title: str, launches: Sequence[KernelRow], top: int | None = None) -> TextTable:
-    """A row for each kernel and work size, the costliest first."""
+    """Returns a table with a row for each kernel and work size, the costliest first, and at most `top` rows."""
     groups = grouped(
         launches, lambda each: (each.kernel or "", _sizes(each.global_size), _sizes(each.local_size) or "auto")
     )

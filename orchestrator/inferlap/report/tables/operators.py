@@ -1,4 +1,4 @@
-"""The tables of `show --ops`: where a case's time and memory go."""
+"""Builds the tables of `show --ops`, which tell where a case's time and memory go."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ _NAME_LENGTH = 64
 
 
 def operator_tables(profile: StoredProfile, top: int | None) -> Iterator[TextTable]:
-    """`top` limits the tables that have a row per operator or kernel."""
+    """Yields each table for which the case has data. `top` limits those that have a row per operator or kernel."""
     if profile.slowest:
         yield _slowest(profile, top)
     elif not profile.kernels:

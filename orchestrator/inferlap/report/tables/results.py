@@ -1,4 +1,4 @@
-"""What `run` and `show` print."""
+"""Chooses the tables that `run`, `show` and `import` print."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -31,14 +31,14 @@ def run_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
 
 
 def case_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
-    """The tables of `show`."""
+    """Yields the tables of `show`."""
     yield from summary_tables(results, cases)
     if whole := whole_counts(results, cases):
         yield totals_table(cases, whole)
 
 
 def ops_tables(results: "Results", cases: CaseListing, top: int | None) -> Iterator[TextTable]:
-    """The tables of `show --ops`."""
+    """Yields the tables of `show --ops`."""
     yield from summary_tables(results, cases)
     for profile in read_profiles(results, cases.shown):
         yield TextTable(title=f"== {cases.name(profile.case)} ==")
@@ -53,6 +53,7 @@ def _counter_tables(results: "Results", cases: CaseListing) -> Iterator[TextTabl
 
 
 def summary_tables(results: "Results", cases: CaseListing) -> list[TextTable]:
+    """Returns the summary, what fits the budget, the legend, and where the results are."""
     closing = [legend(cases), *(f"Results: {folder}" for folder in results.folders)]
     if any(case.row.status in ("failed", "timeout") for case in cases.shown):
         logs = (folder / "logs" for folder in results.folders)

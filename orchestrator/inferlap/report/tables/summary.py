@@ -1,4 +1,4 @@
-"""The table that a run ends with: a row per case, and each distinct warning and error once."""
+"""Builds the summary: the table of cases that a run ends with."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ _BASE = "base"
 
 
 def summary_table(cases: CaseListing) -> TextTable:
+    """Returns a table with a row for each shown case. Each distinct warning and error is one numbered note."""
     if not cases.shown:
         why = f": --where leaves none of {len(cases.by_key):,}" if cases.by_key else ""
         return TextTable(notes=[f"There is no case to show{why}."])
@@ -38,7 +39,7 @@ def summary_table(cases: CaseListing) -> TextTable:
 
 
 def legend(cases: CaseListing) -> str:
-    """What the columns mean, as far as they are shown."""
+    """Returns a sentence on what the summary's columns mean, as far as they are shown."""
     rows = [case.row for case in cases.shown]
     estimates = {row.estimate for row in rows if row.latency_us is not None}
     kinds = [words for name, words in MEANINGS.items() if name in estimates]
@@ -55,19 +56,20 @@ def legend(cases: CaseListing) -> str:
 
 
 def is_base(case: StoredCase) -> bool:
-    """Whether the case has no ratio to another."""
+    """Tells whether the case has no ratio to another."""
     return case.row.ratio is None or case.row.baseline_id in (None, case.row.case_id)
 
 
 def remarks(row: SummaryRow) -> Iterator[str]:
+    """Yields a case's error, its broken limits and its warnings."""
     if row.error:
         yield f"{row.status}: {row.error}"
-    if row.within_budget is False and (broken := broken_limits(row)):
+    if row.within_budget is False and (broken := _broken_limits(row)):
         yield f"over budget: {broken}"
     yield from row.warnings or ()
 
 
-def broken_limits(row: SummaryRow) -> str:
+def _broken_limits(row: SummaryRow) -> str:
     limits = json.loads(row.budget or "{}").items()
     over = (f"{name} is above {limit:,.12g}" for name, limit in limits if (getattr(row, name, None) or 0) > limit)
     return ", ".join(over)
@@ -91,7 +93,7 @@ def _memory(size_bytes: int | None) -> str:
 
 
 def _far_baselines(cases: CaseListing, baselines: set[CaseKey]) -> Iterator[list[str]]:
-    """For each case, a note that names its baseline unless that is the nearest `base` above it."""
+    """Yields for each case a note that names its baseline, unless that is the nearest `base` row above it."""
     above = None
     for case in cases.shown:
         if case.key in baselines:
@@ -115,7 +117,7 @@ def _status(row: SummaryRow, marks: Sequence[int]) -> str:
 
 
 def _title(cases: CaseListing) -> str:
-    """What all the cases share."""
+    """Returns the number of cases, and what they all share."""
 
     def shared(name: str) -> str:
         values = {case.value(name) for case in cases.shown} - {None}

@@ -1,4 +1,4 @@
-"""The whole model's event counts, with the cases side by side."""
+"""Builds the table of whole models' event counts, with the cases side by side."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from inferlap.store.tables import CounterRow
 
 
 def whole_counts(results: ResultTables, cases: CaseListing) -> dict[CaseKey, list[CounterRow]]:
-    """For each shown case that has any."""
+    """Returns the whole model's counter rows, for each shown case that has any."""
     if not (counters := results["counters"]).num_rows:
         return {}
     found = by_case(counters.filter(counters["op_index"].is_null()), CounterRow)
@@ -18,6 +18,7 @@ def whole_counts(results: ResultTables, cases: CaseListing) -> dict[CaseKey, lis
 
 
 def totals_table(cases: CaseListing, whole: Mapping[CaseKey, Sequence[CounterRow]]) -> TextTable:
+    """Returns a table with a row for each case of `whole_counts`, and a column for each event."""
     counts = [each for found in whole.values() for each in found]
     events = list(dict.fromkeys(each.event or "" for each in counts if each.value is not None))
     rows = []
