@@ -65,7 +65,10 @@ def _latency(cases: CaseListing, timed: Sequence[StoredCase]) -> Chart:
             }
         )
     layout["xaxis"] = parts.amount_axis(f"time per inference ({unit})", times_us + tails_us, side="top")
-    return Chart("Latency", "Each bar is a 95% interval. Click a point for its case.", data, layout, wide=True)
+    caption = "Each bar is a 95% interval. Click a point for its case."
+    if not all(latency_ends(case.row) for case in timed):
+        caption += " A point without a bar is a mean, or has too few rounds."
+    return Chart("Latency", caption, data, layout, wide=True)
 
 
 def _dots(
