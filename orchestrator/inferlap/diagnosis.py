@@ -13,7 +13,7 @@ from inferlap import plugins
 from inferlap.counters import causes, dram, system
 from inferlap.counters.causes import Uncountable
 from inferlap.counters.probe import probe
-from inferlap.counters.splitting import Support
+from inferlap.counters.splitting import EventSupport
 from inferlap.job import DEVICES
 from inferlap.measuring import witness
 from inferlap.node.node import Node
@@ -169,7 +169,7 @@ def _counters(cpus: Sequence[int]) -> Iterator[Finding]:
         yield Finding("DRAM traffic", True, "from the memory controller (memory)")
 
 
-def _event(event: str, support: Support, sets: Sequence[str]) -> Finding:
+def _event(event: str, support: EventSupport, sets: Sequence[str]) -> Finding:
     advice = causes.DEAD if support.silent else support.reason
     state = "does not count" if advice else f"counts through {support.providers[0]}"
     return _finding(event, f"{state} ({', '.join(sets)})" if sets else state, advice)

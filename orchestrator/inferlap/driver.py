@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from inferlap.errors import ConfigError, InferlapError
 from inferlap.executors.base import Executor
 from inferlap.job import Plan
-from inferlap.report.progress import Meter, meter
+from inferlap.report.progress import ProgressDisplay, progress_display
 from inferlap.store.folder import local_path, new_folder
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def execute(
 ) -> "Results":
     """Measures what `plan.out` lacks. If that stops early, it shows how to go on with `command`, the plan's own."""
     out = plan.out and local_path(plan.out)
-    with meter(progress) as shown, _connect(plan) as executor:
+    with progress_display(progress) as shown, _connect(plan) as executor:
         # Arrow loads only now, while the node starts its fork servers.
         from inferlap.executors.scheduler import Scheduler
         from inferlap.store.reading import Results
@@ -59,7 +59,7 @@ def _connect(plan: Plan) -> AbstractContextManager[Executor]:
 
 
 @contextmanager
-def _offering_resume(command: Sequence[str], folder: Path, shown: Meter) -> Iterator[None]:
+def _offering_resume(command: Sequence[str], folder: Path, shown: ProgressDisplay) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, InferlapError) as stop:

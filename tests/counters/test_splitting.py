@@ -1,11 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferlap.counters.splitting import Part, Support, split
+from inferlap.counters.splitting import EventBatch, EventSupport, split
 
 EVENTS = ["perf::CYCLES", "perf::INSTRUCTIONS", "perf::CACHE-MISSES", "perf::CACHE-REFERENCES", *"ABCDE"]
 BOTH = ("papi", "perf_event")
-supports = st.sampled_from([BOTH, ("papi",), ("perf_event",), ()]).map(Support)
+supports = st.sampled_from([BOTH, ("papi",), ("perf_event",), ()]).map(EventSupport)
 
 
 @given(st.dictionaries(st.sampled_from(EVENTS), supports), st.integers(1, 5))
@@ -20,12 +20,12 @@ def test_each_usable_event_is_in_one_part_that_fits_and_can_count_it(support, ro
 
 @given(st.permutations(EVENTS), st.integers(2, 9))
 def test_ratios_and_declared_pairs_stay_together_in_any_order(events, room):
-    parts = split(dict.fromkeys(events, Support(BOTH)), [("A", "E")], lambda part: len(part.events) <= room).parts
+    parts = split(dict.fromkeys(events, EventSupport(BOTH)), [("A", "E")], lambda part: len(part.events) <= room).parts
     for pair in (EVENTS[:2], EVENTS[2:4], ["A", "E"]):
         assert any(set(pair) <= set(part.events) for part in parts)
     assert (len(parts) == 1) == (room == len(EVENTS))
 
 
 def test_a_ratio_moves_to_the_provider_that_has_both_events():
-    support = {"perf::CYCLES": Support(BOTH), "perf::INSTRUCTIONS": Support(("perf_event",))}
-    assert split(support, [], lambda part: True).parts == (Part("perf_event", tuple(support)),)
+    support = {"perf::CYCLES": EventSupport(BOTH), "perf::INSTRUCTIONS": EventSupport(("perf_event",))}
+    assert split(support, [], lambda part: True).parts == (EventBatch("perf_event", tuple(support)),)

@@ -14,7 +14,7 @@ from inferlap.executors.base import CohortFinished, Worker, WorkerJoined, Worker
 from inferlap.executors.scheduler import Scheduler
 from inferlap.job import Bundle, Case, CounterSet, Model, Placement, Plan
 from inferlap.measuring.events import CaseFailed
-from inferlap.report.progress import Meter
+from inferlap.report.progress import ProgressDisplay
 from inferlap.store.encoding import encode
 from inferlap.store.tables import CounterRow, HostRow, SummaryRow
 from inferlap.store.writing import Writer
@@ -79,7 +79,7 @@ def sweep(out, executor, *groups, retry_failed=False, **where):
     cohorts = tuple(cohort for group in groups for cohort in split(group))
     plan = Plan("", tuple(each for group in groups for each in group), cohorts, (), "", placement=Placement(**where))
     with Writer(out, "") as writer:
-        Scheduler(plan, executor, writer, meter := Meter(), retry_failed).run()
+        Scheduler(plan, executor, writer, meter := ProgressDisplay(), retry_failed).run()
     assert meter.done == meter.total
     return sorted((row["case_id"], row["host"], row["status"]) for row in load(out).summary.to_pylist())
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from inferlap.counters import system
 from inferlap.counters.causes import Uncountable
-from inferlap.counters.meter import Meter
+from inferlap.counters.meter import SpanCounter
 from inferlap.counters.probe import probe
-from inferlap.counters.splitting import Part
+from inferlap.counters.splitting import EventBatch
 from inferlap.counters.trying import PROVIDERS
 
 LONG, SHORT = 20_000_000, 1_000_000
@@ -39,7 +39,7 @@ def ask(*events):
 
 def counted(part, work):
     with closing(PROVIDERS[part.provider](part.events)) as counters:
-        meter = Meter(counters)
+        meter = SpanCounter(counters)
         meter.around(work)
         counts = meter.collect()[0]
         counters.verify()
@@ -56,7 +56,7 @@ def on_two_threads(part):
         gate.wait()
 
     with closing(PROVIDERS[part.provider](part.events)) as counters:
-        meter = Meter(counters)
+        meter = SpanCounter(counters)
         threading.Thread(target=lambda: (share(), gate.wait())).start()
         meter.around(share)
         counts = meter.collect()[0]
@@ -68,7 +68,7 @@ def on_two_threads(part):
 def step_counts(part):
     """A short step, and an empty one by itself and with the cost of reading left in."""
     with closing(PROVIDERS[part.provider](part.events)) as counters:
-        meter = Meter(counters)
+        meter = SpanCounter(counters)
         for _ in range(20):
             meter.around(lambda: execute(SHORT), place=0)
             meter.record(1, before := meter.mark(), after := meter.mark())
@@ -78,7 +78,7 @@ def step_counts(part):
 
 
 def instructions(provider, event):
-    part = Part(provider, (event,))
+    part = EventBatch(provider, (event,))
     one = counted(part, lambda: execute(LONG))[event]
     return {"one_thread": one, "two_threads": on_two_threads(part), **step_counts(part)}
 
@@ -128,7 +128,7 @@ def on_a_cluster():
     (system.DEVICES / pmu.name).symlink_to(pmu)
     (system.DEVICES / "other").mkdir()
     (system.DEVICES / "other/cpus").write_text("1")
-    counts = counted(Part("perf_event", ("perf::INSTRUCTIONS", "perf::CYCLES")), lambda: execute(LONG))
+    counts = counted(EventBatch("perf_event", ("perf::INSTRUCTIONS", "perf::CYCLES")), lambda: execute(LONG))
     system.DEVICES = real
     return counts
 

@@ -47,15 +47,15 @@ class ControllerCounter:
 
 
 @dataclass(frozen=True)
-class Traffic:
+class DramTraffic:
     """The bytes that moved to and from DRAM, and the time in which they did."""
 
     read_bytes: float
     write_bytes: float
     wall_ns: int
 
-    def __sub__(self, earlier: "Traffic") -> "Traffic":
-        return Traffic(
+    def __sub__(self, earlier: "DramTraffic") -> "DramTraffic":
+        return DramTraffic(
             self.read_bytes - earlier.read_bytes, self.write_bytes - earlier.write_bytes, self.wall_ns - earlier.wall_ns
         )
 
@@ -75,12 +75,12 @@ class Controller:
             self.close()
             raise
 
-    def read(self) -> Traffic:
+    def read(self) -> DramTraffic:
         """The totals so far. The difference of two is the traffic between them."""
         moved = [0.0, 0.0]
         for channel, group in self._groups:
             moved[channel.direction] += group.read()[0] * channel.bytes_per_count
-        return Traffic(moved[READ], moved[WRITE], time.perf_counter_ns())
+        return DramTraffic(moved[READ], moved[WRITE], time.perf_counter_ns())
 
     def verify(self) -> None:
         """Raises `Uncountable` if a counter failed or was shared, or if none counted a read."""

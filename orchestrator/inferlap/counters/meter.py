@@ -6,10 +6,10 @@ from statistics import fmean, median_low, quantiles
 
 from inferlap.counters.provider import CounterProvider
 
-Reading = Sequence[float]
+EventCounts = Sequence[float]
 """Each event's count, followed by the wall time in ns."""
 
-Mark = tuple[int, Reading, Reading]
+Mark = tuple[int, EventCounts, EventCounts]
 """One end of a span: the time in ns at which it began, and two readings with nothing between them.
 
 The two differ by what a reading costs at that moment, which is much more while a pool's threads are running.
@@ -23,7 +23,7 @@ _STALLED_FROM = 10
 """A mark has stalled if it takes this many times as long as nine in ten do. What is common is a cost, however dear."""
 
 
-class Meter:
+class SpanCounter:
     """Adds up the counts between pairs of marks, separately for each place, such as a step of a model."""
 
     def __init__(self, counters: CounterProvider) -> None:
@@ -46,13 +46,13 @@ class Meter:
         work()
         self.record(place, before, self.mark())
 
-    def collect(self) -> dict[int, Reading]:
+    def collect(self) -> dict[int, EventCounts]:
         """Each place's sums since the last call. A sum can be slightly negative: clipping would bias their mean."""
         empty = [(self.mark(), self.mark()) for _ in range(_EMPTY_SPANS)]
         costs = _ReadingCosts([mark for spans in (empty, *self._spans.values()) for span in spans for mark in span])
         # An empty span still holds the way out of one mark and into the next.
         rest = _by_column(median_low, map(costs.net, empty))
-        sums: dict[int, Reading] = {
+        sums: dict[int, EventCounts] = {
             place: [len(spans) * count for count in _difference(rest, costs.mean_net(spans))]
             for place, spans in self._spans.items()
         }
@@ -75,16 +75,16 @@ class _ReadingCosts:
         self._longest_ns = _STALLED_FROM * quantiles(map(_duration_ns, marks), n=10)[-1]
         self._usual = _by_column(fmean, (self._cost(mark) for mark in marks if not self._stalled(mark)))
 
-    def net(self, span: _Span) -> Reading:
+    def net(self, span: _Span) -> EventCounts:
         (_, _, start), (_, end, _) = span
         return _difference(_by_column(fmean, map(self._cost, span)), _difference(start, end))
 
-    def mean_net(self, spans: Sequence[_Span]) -> Reading:
+    def mean_net(self, spans: Sequence[_Span]) -> EventCounts:
         """Leaves out the spans with a stalled mark, whose stall may lie inside them, unless there are no others."""
         smooth = [span for span in spans if not any(map(self._stalled, span))]
         return _by_column(fmean, map(self.net, smooth or spans))
 
-    def _cost(self, mark: Mark) -> Reading:
+    def _cost(self, mark: Mark) -> EventCounts:
         _, first, second = mark
         return self._usual if self._stalled(mark) else _difference(first, second)
 
@@ -97,9 +97,9 @@ def _duration_ns(mark: Mark) -> float:
     return second[-1] - began_ns
 
 
-def _by_column(statistic: Callable[[Sequence[float]], float], readings: Iterable[Reading]) -> Reading:
+def _by_column(statistic: Callable[[Sequence[float]], float], readings: Iterable[EventCounts]) -> EventCounts:
     return [statistic(column) for column in zip(*readings, strict=True)]
 
 
-def _difference(earlier: Reading, later: Reading) -> Reading:
+def _difference(earlier: EventCounts, later: EventCounts) -> EventCounts:
     return [end - start for start, end in zip(earlier, later, strict=True)]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from inferlap.counters.splitting import Split, Support
+from inferlap.counters.splitting import CountingPlan, EventSupport
 
 _TIMEOUT_SECS = 60
 
@@ -20,9 +20,9 @@ _ANSWERING = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as prob
 class ProbeAnswer:
     """How a set of events can be counted on some cores."""
 
-    single: Split
+    single: CountingPlan
     """How to count in a process with one thread."""
-    threaded: Split
+    threaded: CountingPlan
     """How to count in a process with several."""
     papi_version: str | None = None
 
@@ -66,8 +66,8 @@ def _ask(question: _ProbeQuestion) -> ProbeAnswer:
             probed: ProbeAnswer = pickle.loads(done.stdout)
             return probed
         fault = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
-    failed = Support(reason=f"The process that tries the counters failed ({fault}). Run `inferlap doctor`.")
-    nothing = Split({events[0]: failed for events in question.figures}, ())
+    failed = EventSupport(reason=f"The process that tries the counters failed ({fault}). Run `inferlap doctor`.")
+    nothing = CountingPlan({events[0]: failed for events in question.figures}, ())
     return ProbeAnswer(nothing, nothing)
 
 

@@ -26,7 +26,7 @@ _RATIOS = (
 
 
 @dataclass(frozen=True)
-class Ratio:
+class EventRatio:
     """A figure that is one event's count over another's, times `scale`."""
 
     name: str
@@ -35,7 +35,7 @@ class Ratio:
     scale: int
 
 
-def ratios_among(events: Iterable[str]) -> list[Ratio]:
+def ratios_among(events: Iterable[str]) -> list[EventRatio]:
     """Returns the ratios that can be formed from these events, however they are spelt."""
     spelt = {encode(event) or event: event for event in events}
 
@@ -43,7 +43,7 @@ def ratios_among(events: Iterable[str]) -> list[Ratio]:
         return next((spelt[key] for name in names if (key := encode(name) or name) in spelt), None)
 
     return [
-        Ratio(name, numerator, denominator, scale)
+        EventRatio(name, numerator, denominator, scale)
         for name, above, below, scale in _RATIOS
         if (numerator := find(above)) and (denominator := find(below))
     ]

@@ -7,7 +7,7 @@ from inferlap.counters.ratios import ratios_among
 
 
 @dataclass(frozen=True)
-class Support:
+class EventSupport:
     """Whether and how one event can be counted, as found by counting a known workload with it alone."""
 
     providers: tuple[str, ...] = ()
@@ -19,7 +19,7 @@ class Support:
 
 
 @dataclass(frozen=True)
-class Part:
+class EventBatch:
     """The events that one trial counts together, and the provider that counts them."""
 
     provider: str
@@ -27,15 +27,15 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Split:
+class CountingPlan:
     """A set of events, divided into parts that each fit the PMU."""
 
-    support: Mapping[str, Support]
+    support: Mapping[str, EventSupport]
     """The event chosen for each figure, in the set's order."""
-    parts: tuple[Part, ...]
+    parts: tuple[EventBatch, ...]
 
 
-def choose(figures: Sequence[Sequence[str]], support: Callable[[str], Support]) -> dict[str, Support]:
+def choose(figures: Sequence[Sequence[str]], support: Callable[[str], EventSupport]) -> dict[str, EventSupport]:
     """Picks each figure's event: the first that counts, or else the first that is accepted, or else the first."""
     chosen = {}
     for events in figures:
@@ -46,10 +46,12 @@ def choose(figures: Sequence[Sequence[str]], support: Callable[[str], Support]) 
     return chosen
 
 
-def split(support: Mapping[str, Support], together: Sequence[Sequence[str]], fits: Callable[[Part], bool]) -> Split:
+def split(
+    support: Mapping[str, EventSupport], together: Sequence[Sequence[str]], fits: Callable[[EventBatch], bool]
+) -> CountingPlan:
     """Divides the events into parts. It joins those that belong together, then any others, while the PMU has room."""
     usable = [event for event, found in support.items() if found.providers]
-    parts = [Part(support[event].providers[0], (event,)) for event in usable]
+    parts = [EventBatch(support[event].providers[0], (event,)) for event in usable]
 
     def join(first: str, second: str) -> None:
         holders = [part for part in parts if first in part.events or second in part.events]
@@ -58,7 +60,7 @@ def split(support: Mapping[str, Support], together: Sequence[Sequence[str]], fit
         events = tuple(event for event in usable if any(event in part.events for part in holders))
         shared = [name for name in support[first].providers if all(name in support[e].providers for e in events)]
         # Only the best shared provider is tried: the PMU has no more room for the other.
-        if shared and fits(joined := Part(shared[0], events)):
+        if shared and fits(joined := EventBatch(shared[0], events)):
             parts[parts.index(holders[0])] = joined
             parts.remove(holders[1])
 
@@ -71,4 +73,4 @@ def split(support: Mapping[str, Support], together: Sequence[Sequence[str]], fit
         for earlier in parts[: parts.index(part)]:
             if part in parts:
                 join(earlier.events[0], part.events[0])
-    return Split(support, tuple(parts))
+    return CountingPlan(support, tuple(parts))

@@ -12,7 +12,7 @@ from inferlap.counters.causes import Uncountable
 from inferlap.counters.papi import Papi
 from inferlap.counters.perf_event import PerfEvent
 from inferlap.counters.provider import CounterProvider
-from inferlap.counters.splitting import Part, Split, Support, choose, split
+from inferlap.counters.splitting import CountingPlan, EventBatch, EventSupport, choose, split
 
 PROVIDERS: dict[str, type[CounterProvider]] = {Papi.name: Papi, PerfEvent.name: PerfEvent}
 """The ways to count, by name, with the preferred one first."""
@@ -36,29 +36,29 @@ def arrange(
     *,
     threaded: bool,
     providers: Sequence[str] = tuple(PROVIDERS),
-) -> Split:
+) -> CountingPlan:
     """Finds how to count these figures on this thread's cores, in a process that has other threads or has none."""
     chosen = choose(figures, lambda event: _support(event, threaded, providers))
 
-    def fits(part: Part) -> bool:
+    def fits(part: EventBatch) -> bool:
         tried = _try(part)
         return not tried.reason and all(chosen[event].silent or names.is_software(event) for event in tried.zeros)
 
     return split(chosen, together, fits)
 
 
-def _support(event: str, threaded: bool, providers: Sequence[str]) -> Support:
+def _support(event: str, threaded: bool, providers: Sequence[str]) -> EventSupport:
     if not names.is_software(event):
         try:
             core_kinds.own_pmu()
         except Uncountable as error:
-            return Support(reason=str(error))
+            return EventSupport(reason=str(error))
     reason = "libpapi crashed, and only PAPI knows this event. Check it with `papi_component_avail`."
     counting, silent = [], []
     for provider in providers:
         if provider == PerfEvent.name and names.encode(event) is None:
             continue
-        tried = _try(Part(provider, (event,)))
+        tried = _try(EventBatch(provider, (event,)))
         if tried.reason or (threaded and not tried.follows_threads):
             reason = tried.reason or causes.THREADS
         elif tried.zeros and not names.may_be_zero(event):
@@ -66,12 +66,12 @@ def _support(event: str, threaded: bool, providers: Sequence[str]) -> Support:
         else:
             counting.append(provider)
     if counting or silent:
-        return Support(tuple(counting or silent), silent=not counting)
-    return Support(reason=reason)
+        return EventSupport(tuple(counting or silent), silent=not counting)
+    return EventSupport(reason=reason)
 
 
 @cache
-def _try(part: Part) -> _WorkloadOutcome:
+def _try(part: EventBatch) -> _WorkloadOutcome:
     try:
         with closing(PROVIDERS[part.provider](part.events)) as counters:
             before = counters.read()

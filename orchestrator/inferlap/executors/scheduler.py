@@ -22,7 +22,7 @@ from inferlap.executors.placement import Queue
 from inferlap.job import Case, Plan
 from inferlap.measuring.events import CaseFailed, Progress
 from inferlap.node.summary import unmeasured
-from inferlap.report.progress import Meter
+from inferlap.report.progress import ProgressDisplay
 from inferlap.report.text import counted
 from inferlap.store.attempts import Attempt
 from inferlap.store.encoding import Commit, encode
@@ -42,8 +42,10 @@ class _Running:
 
 
 class Scheduler:
-    def __init__(self, plan: Plan, executor: Executor, writer: Writer, meter: Meter, retry_failed: bool) -> None:
-        self._plan, self._executor, self._writer, self._meter = plan, executor, writer, meter
+    def __init__(
+        self, plan: Plan, executor: Executor, writer: Writer, display: ProgressDisplay, retry_failed: bool
+    ) -> None:
+        self._plan, self._executor, self._writer, self._display = plan, executor, writer, display
         self._retry_failed = retry_failed
         self._queue = Queue()
         self._running: dict[Worker, _Running] = {}
@@ -71,9 +73,9 @@ class Scheduler:
         stored = [found for case in self._plan.cases if (found := self._writer.attempts(case.case_id))]
         failed = sum(not all(each.ok for each in found) for found in stored)
         if stored:
-            self._meter.say(f"Resuming: {self._writer.folder} has {counted(len(stored), 'case')} of this sweep.")
+            self._display.say(f"Resuming: {self._writer.folder} has {counted(len(stored), 'case')} of this sweep.")
         if failed and not self._retry_failed:
-            self._meter.say(f"{failed} of them did not end well. To measure those again, add --retry-failed.")
+            self._display.say(f"{failed} of them did not end well. To measure those again, add --retry-failed.")
 
     def _handle(self, event: ExecutorEvent) -> None:
         match event:
@@ -83,11 +85,11 @@ class Scheduler:
             case WorkerNews(worker, CaseFailed() as failure):
                 self._running[worker].failures.append(failure)
                 case = next(each for each in self._running[worker].job.cohort.cases if each.case_id == failure.case_id)
-                self._meter.say(f"{case.label} on {worker.name}: {failure.status}: {failure.error}")
+                self._display.say(f"{case.label} on {worker.name}: {failure.status}: {failure.error}")
             case CohortFinished(worker, commit):
                 self._finish(worker, commit)
             case WorkerJoined(worker):
-                self._meter.say(f"{worker.name} has joined.")
+                self._display.say(f"{worker.name} has joined.")
                 self._admit([worker])
                 self._dispatch(self._queue.workers)
             case WorkerLost(worker, reason) if worker in self._queue.workers:
@@ -96,7 +98,7 @@ class Scheduler:
             case CohortAborted(worker, reason):
                 self._recover(worker, f"{worker.name} could not measure: {reason}")
             case Notice(text):
-                self._meter.warn(text)
+                self._display.warn(text)
 
     def _admit(self, workers: Sequence[Worker]) -> None:
         labelled = [worker for worker in workers if self._plan.placement.labels.items() <= worker.labels.items()]
@@ -120,7 +122,7 @@ class Scheduler:
         for cohort in self._plan.cohorts:
             for job in remaining(cohort, destination, attempts, present, self._retry_failed):
                 self._queue.add(job)
-                self._meter.expect(len(job.cases))
+                self._display.expect(len(job.cases))
 
     def _stored_hosts(self, destination: Destination) -> set[str]:
         if destination.by != "kind":
@@ -155,7 +157,7 @@ class Scheduler:
         return any(each.killed or (each.status == "timeout" and elsewhere) for each in ran.failures)
 
     def _recover(self, worker: Worker, fault: str) -> None:
-        self._meter.warn(fault)
+        self._display.warn(fault)
         if (ran := self._running.pop(worker, None)) and not self._retry(ran.job, worker):
             tries = counted(len(ran.job.lost_on) + 1, "time")
             self._fail(ran.job, worker.host, f"{fault} The cohort was tried {tries}.")
@@ -164,7 +166,7 @@ class Scheduler:
     def _retry(self, job: Job, worker: Worker) -> bool:
         if len(job.lost_on) >= self._executor.retries:
             return False
-        self._meter.say(f"Trying {_title(job)} again.")
+        self._display.say(f"Trying {_title(job)} again.")
         self._queue.put_back(replace(job, lost_on=(*job.lost_on, worker.name)))
         return True
 
@@ -191,7 +193,7 @@ class Scheduler:
         """Gives its cases rows without a measurement. One that is timed already keeps its row, and lacks a pass."""
         sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
         for case in job.cases:
-            self._meter.say(f"{case.label}: {status}: {errors[case.case_id]}")
+            self._display.say(f"{case.label}: {status}: {errors[case.case_id]}")
         rows = [
             replace(unmeasured(case, sweep_id, host, status, errors[case.case_id]), cohort_id=cohort_id)
             for case in job.cases
@@ -203,12 +205,12 @@ class Scheduler:
 
     def _commit(self, job: Job, commit: Commit, what: str) -> None:
         self._writer.commit(commit, job.retried)
-        self._meter.done += len(job.cases)
+        self._display.done += len(job.cases)
         self._show(what, milestone=True)
 
     def _show(self, doing: str, *, milestone: bool = False) -> None:
         under_way = sum(each.share * len(each.job.cases) for each in self._running.values())
-        self._meter.show(under_way, doing, milestone=milestone)
+        self._display.show(under_way, doing, milestone=milestone)
 
 
 def _title(job: Job) -> str:

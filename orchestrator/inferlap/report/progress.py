@@ -13,7 +13,7 @@ _LINE_EVERY_SECS = 30.0
 _REDRAW_EVERY_SECS = 0.1
 
 
-class Meter:
+class ProgressDisplay:
     """Counts a run's finished cases. This base class shows only warnings; its subclasses show the progress too."""
 
     def __init__(self) -> None:
@@ -47,7 +47,7 @@ class Meter:
         return f"{timedelta(seconds=round(secs))} left"
 
 
-class _LogLines(Meter):
+class _LogLines(ProgressDisplay):
     """Shows progress in a batch log: a line per cohort, and a sign of life during a long one."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class _LogLines(Meter):
             self.say(", ".join(filter(None, parts)))
 
 
-class _ProgressBar(Meter):
+class _ProgressBar(ProgressDisplay):
     """Shows progress in a terminal, as a bar that vanishes at the end."""
 
     def __init__(self) -> None:
@@ -111,11 +111,11 @@ class _ProgressBar(Meter):
 
 
 @contextmanager
-def meter(shown: bool) -> Iterator[Meter]:
+def progress_display(shown: bool) -> Iterator[ProgressDisplay]:
     """Yields the meter that suits standard error, or one that only warns if progress is not to be `shown`."""
     if shown and sys.stderr.isatty():
         drawn = _ProgressBar()
         with drawn.bar:
             yield drawn
     else:
-        yield _LogLines() if shown else Meter()
+        yield _LogLines() if shown else ProgressDisplay()

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from inferlap.counters import causes, names
-from inferlap.counters.meter import Reading
+from inferlap.counters.meter import EventCounts
 from inferlap.counters.probe import probe
-from inferlap.counters.splitting import Part, Split, Support
+from inferlap.counters.splitting import CountingPlan, EventBatch, EventSupport
 from inferlap.job import COUNTERS, CounterSet
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.passes import Findings
@@ -25,7 +25,7 @@ ON_ACCELERATOR = "The counts are of this node's CPU threads; they do not include
 class _PartCounts:
     """What one trial found."""
 
-    part: Part
+    part: EventBatch
     fault: str | None = None
     whole: Sequence[Tally] = ()
     by_step: Sequence[Tally] = ()
@@ -36,7 +36,7 @@ class _PartCounts:
 
 @dataclass(frozen=True)
 class _OperatorCounts:
-    counts: dict[int, Reading] = field(default_factory=dict)
+    counts: dict[int, EventCounts] = field(default_factory=dict)
     reasons: dict[int, str] = field(default_factory=dict)
 
 
@@ -62,7 +62,9 @@ def count_set(prepared: PreparedCase, counter_set: CounterSet) -> Findings:
     )
 
 
-def _count_parts(prepared: PreparedCase, counter_set: CounterSet, threaded: bool) -> tuple[Split, list[_PartCounts]]:
+def _count_parts(
+    prepared: PreparedCase, counter_set: CounterSet, threaded: bool
+) -> tuple[CountingPlan, list[_PartCounts]]:
     probed = prepared.target.ask(
         probe, counter_set.events, counter_set.together, prepared.setup.cpus, prepared.case.env
     )
@@ -73,7 +75,7 @@ def _count_parts(prepared: PreparedCase, counter_set: CounterSet, threaded: bool
     return split, counted
 
 
-def _count(prepared: PreparedCase, name: str, part: Part, unhooked: str | None = None) -> _PartCounts:
+def _count(prepared: PreparedCase, name: str, part: EventBatch, unhooked: str | None = None) -> _PartCounts:
     """If a trial with hooks fails, another counts the whole model alone."""
     trial = prepared.run(COUNTERS, CountEvents, part, prepared.graph, unhooked, variant=name)
     if fault := trial.fault:
@@ -93,7 +95,9 @@ def _ends(prepared: PreparedCase) -> list[EndReport]:
     return [end for trial in prepared.trials if (end := trial.report(EndReport))]
 
 
-def _rows(prepared: PreparedCase, event: str, support: Support, counted: _PartCounts | None) -> Iterator[CounterRow]:
+def _rows(
+    prepared: PreparedCase, event: str, support: EventSupport, counted: _PartCounts | None
+) -> Iterator[CounterRow]:
     row = CounterRow(event=event, unit=names.unit(event), provider=counted.part.provider if counted else None)
     if counted is None or counted.fault:
         yield replace(row, reason=counted.fault if counted else support.reason)
@@ -123,10 +127,10 @@ def _operators(prepared: PreparedCase, counted: _PartCounts) -> _OperatorCounts:
     return _OperatorCounts(counts, {index: FUSED if index in fused else NOT_RUN for index in (*known, *indices)})
 
 
-def _per_inference(turns: Sequence[Tally], indices: Sequence[int]) -> dict[int, Reading]:
+def _per_inference(turns: Sequence[Tally], indices: Sequence[int]) -> dict[int, EventCounts]:
     """The mean counts, by each step's entry in `indices`. A median would lose rare events such as page faults."""
     inferences = sum(turn.inferences for turn in turns)
-    sums: dict[int, list[Reading]] = {}
+    sums: dict[int, list[EventCounts]] = {}
     for turn in turns:
         for step, reading in turn.sums.items():
             sums.setdefault(indices[step], []).append(reading)

@@ -9,9 +9,9 @@ from functools import partial
 from inferlap.backend import Hooks, Step
 from inferlap.counters import causes
 from inferlap.counters.causes import Uncountable
-from inferlap.counters.dram import Controller, Traffic
-from inferlap.counters.meter import Meter, Reading
-from inferlap.counters.splitting import Part
+from inferlap.counters.dram import Controller, DramTraffic
+from inferlap.counters.meter import EventCounts, SpanCounter
+from inferlap.counters.splitting import EventBatch
 from inferlap.counters.trying import PROVIDERS
 from inferlap.errors import Unsupported
 from inferlap.graph import Graph
@@ -29,7 +29,7 @@ class Tally:
     """The counts of one turn."""
 
     inferences: int
-    sums: Mapping[int, Reading]
+    sums: Mapping[int, EventCounts]
     """The counts by step; the whole model is step 0."""
     cpu_ns: int | None = None
     """The CPU time by the scheduler's own clocks."""
@@ -71,14 +71,14 @@ class CountEvents(_CountHere):
     _hooks: Hooks
     _hooked_run: Run
 
-    def __init__(self, setup: TrialSetup, part: Part, graph: Graph | None, unhooked: str | None) -> None:
+    def __init__(self, setup: TrialSetup, part: EventBatch, graph: Graph | None, unhooked: str | None) -> None:
         super().__init__(setup)
         self._graph = graph
         self._steps: HookedSteps | NotHooked | None = NotHooked(unhooked) if unhooked else None
         if len(threads.thread_ids()) > 1:
             raise Uncountable(causes.EARLY_THREADS)
         self._counters = PROVIDERS[part.provider](part.events)
-        self._meter = Meter(self._counters)
+        self._meter = SpanCounter(self._counters)
 
     def turns(self) -> Iterator[RotatedTurn]:
         if self._missed_threads():
@@ -148,7 +148,7 @@ class CountTraffic(_CountHere):
         yield from self.rotate(self.traffic)
         self._controller.verify()
 
-    def traffic(self) -> tuple[int, Traffic]:
+    def traffic(self) -> tuple[int, DramTraffic]:
         self.rewarm(self.session.run)
         before = self._controller.read()
         inferences = len(self.measure(self.session.run))
