@@ -33,7 +33,7 @@ def count(monkeypatch):
     def turn(costs, steps):
         counters = Scripted(costs)
         monkeypatch.setattr(meter, "time", SimpleNamespace(perf_counter_ns=lambda: counters.now))
-        counting = meter.Meter(counters)
+        counting = meter.SpanCounter(counters)
         for place, amount in steps:
             counting.around(lambda amount=amount: counters.work(amount), place)
         sums = counting.collect()

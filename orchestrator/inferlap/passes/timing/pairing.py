@@ -62,9 +62,8 @@ def _outputs(series: Series, timing: CohortTiming) -> Findings:
     """Compares with the baseline. Where that is another model or failed, with the first case of the same model."""
     from inferlap.target.trial.outputs import FirstOutputs, difference
 
-    outputs = {
-        each: found for each in timing.series if not each.fault and (found := each.trials[0].report(FirstOutputs))
-    }
+    reported = {each: each.trials[0].report(FirstOutputs) for each in timing.series if not each.fault}
+    outputs = {each: first for each, first in reported.items() if first}
     if series not in outputs:
         return Findings()
     if series is timing.series[0]:

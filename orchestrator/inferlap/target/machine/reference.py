@@ -5,6 +5,7 @@ import mmap
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median_low
 from time import perf_counter_ns
 
@@ -54,7 +55,7 @@ class _Kernels:
         operand[:] = 1
         # Integers keep BLAS and its pool out of it. And this scalar loop feels a busy sibling thread more than a model
         # does, where a vectorised product feels it less, and would pass noisy turns as quiet.
-        self._multiply = lambda: np.matmul(operand, operand, out=product)
+        self._multiply = partial(np.matmul, operand, operand, out=product)
 
     def time(self, cpu: int, pending: set[int]) -> tuple[int, int]:
         """The times of the arithmetic and of the read. The arithmetic goes on until no core is `pending`."""
