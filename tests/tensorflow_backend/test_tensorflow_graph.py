@@ -8,7 +8,7 @@ import pytest
 from inferlap.analysis.operators import static_metrics
 from inferlap.backend import ModelError, Step
 from inferlap.graph import InputRequest, InputSetting
-from inferlap_backends.tensorflow import FROZEN, SAVED_MODEL
+from inferlap_backends.tensorflow.formats import FROZEN, SAVED_MODEL
 from inferlap_backends.tensorflow.steps import assign
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ def test_macs_are_those_of_the_table(models):
 def test_inspect_does_not_import_tensorflow(inferlap, mlp):
     done = inferlap("inspect", mlp, "--json", prefix=[sys.executable, "-X", "importtime"])
     assert '"macs": 109184' in done.stdout
-    assert " tensorflow\n" not in done.stderr and "inferlap_backends.tensorflow.native" in done.stderr
+    assert " tensorflow\n" not in done.stderr and "inferlap_backends.tensorflow.graphdef.native" in done.stderr
 
 
 def test_a_built_in_model_has_the_same_bytes_each_time_and_scales_with_the_batch(mlp, tmp_path):

@@ -6,42 +6,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from inferlap.backend import Backend, Option, Session, Setup
-from inferlap.graph import Format, Graph, InputRequest
-
-INSTALL_HINT = "Install it with: pip install 'inferlap[tensorflow]'"
-
-
-def _read_frozen(path: Path, request: InputRequest) -> Graph:
-    from inferlap_backends.tensorflow import files, program, reader
-
-    return reader.read(program.of_graph(files.graph_def(path), request), request)
-
-
-def _read_saved_model(path: Path, request: InputRequest) -> Graph:
-    from inferlap_backends.tensorflow import files, program, reader
-
-    return reader.read(program.of_signature(files.meta_graph(path), request), request)
-
-
-def _read_keras(path: Path, request: InputRequest) -> Graph:
-    from tempfile import TemporaryDirectory
-
-    from inferlap_backends.tensorflow.files import export_keras
-
-    with TemporaryDirectory() as folder:
-        export_keras(path, Path(folder))
-        return _read_saved_model(Path(folder), request)
-
-
-def _write_frozen(name: str, path: Path) -> None:
-    from inferlap_backends.tensorflow.writer import write_builtin
-
-    write_builtin(name, path)
-
-
-FROZEN = Format("graphdef", "a frozen TensorFlow graph", (".pb",), read=_read_frozen, write_builtin=_write_frozen)
-SAVED_MODEL = Format("savedmodel", "a TensorFlow SavedModel", marker="saved_model.pb", read=_read_saved_model)
-KERAS = Format("keras", "a Keras model", (".keras",), read=_read_keras)
+from inferlap_backends.tensorflow.formats import FROZEN, KERAS, SAVED_MODEL
+from inferlap_backends.tensorflow.installing import INSTALL_HINT
 
 
 class TensorFlow(Backend):
@@ -66,7 +32,7 @@ class TensorFlow(Backend):
     def build(self, setup: Setup, folder: Path) -> None:
         """Tracing a Keras model takes seconds, so it is done once and not in each trial."""
         if setup.format == KERAS.name:
-            from inferlap_backends.tensorflow.files import export_keras
+            from inferlap_backends.tensorflow.graphdef.files import export_keras
 
             export_keras(setup.path, folder)
 

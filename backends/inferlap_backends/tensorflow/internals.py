@@ -11,7 +11,7 @@ from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.client import pywrap_tf_session
 
 
-class Call:
+class SessionCallable:
     """A fixed set of feeds and fetches, optimised and ready to run on the given arrays."""
 
     def __init__(

@@ -5,30 +5,31 @@ from typing import Any
 import tensorflow as tf
 
 from inferlap.backend import ModelError, Setup
-from inferlap_backends.tensorflow import FROZEN, KERAS, files
-from inferlap_backends.tensorflow.program import Program, of_graph, of_signature
+from inferlap_backends.tensorflow.formats import FROZEN, KERAS
+from inferlap_backends.tensorflow.graphdef import files
+from inferlap_backends.tensorflow.graphdef.pruning import PrunedGraph, of_graph, of_signature
 
 v1 = tf.compat.v1
 
 
-def load(setup: Setup) -> tuple[Any, Program]:
+def load(setup: Setup) -> tuple[Any, PrunedGraph]:
     if setup.format == FROZEN.name:
-        program = of_graph(files.graph_def(setup.path, v1.GraphDef), setup.request)
-        session = v1.Session(graph=tf.Graph(), config=_config(setup, program))
+        pruned = of_graph(files.graph_def(setup.path, v1.GraphDef), setup.request)
+        session = v1.Session(graph=tf.Graph(), config=_config(setup, pruned))
         with session.graph.as_default():
-            v1.import_graph_def(_runnable(program, setup.device), name="")
-        return session, program
+            v1.import_graph_def(_runnable(pruned, setup.device), name="")
+        return session, pruned
     folder = setup.built if setup.format == KERAS.name and setup.built else setup.path
     meta_graph = files.meta_graph(folder)
-    program = of_signature(meta_graph, setup.request)
-    session = v1.Session(graph=tf.Graph(), config=_config(setup, program))
+    pruned = of_signature(meta_graph, setup.request)
+    session = v1.Session(graph=tf.Graph(), config=_config(setup, pruned))
     # This loader restores no Python objects, so it reads the older Keras exports that tf.saved_model.load fails on.
     with session.graph.as_default():
         v1.saved_model.load(session, meta_graph.meta_info_def.tags, str(folder), clear_devices=setup.device == "cpu")
-    return session, program
+    return session, pruned
 
 
-def _config(setup: Setup, program: Program) -> Any:
+def _config(setup: Setup, pruned: PrunedGraph) -> Any:
     config = v1.ConfigProto(
         intra_op_parallelism_threads=_threads(setup, "intra_op_threads"),
         inter_op_parallelism_threads=_threads(setup, "inter_op_threads", also=-1),
@@ -37,7 +38,7 @@ def _config(setup: Setup, program: Program) -> Any:
     )
     # By default the first trial of a round would take all of the GPU's memory.
     config.gpu_options.allow_growth = True
-    if program.constant_outputs:
+    if pruned.constant_outputs:
         config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
         rewrites = config.graph_options.rewrite_options
         rewrites.constant_folding = rewrites.OFF
@@ -51,10 +52,10 @@ def _threads(setup: Setup, option: str, also: int = 1) -> int:
     return setup.threads if count is None else count
 
 
-def _runnable(program: Program, device: str) -> Any:
+def _runnable(pruned: PrunedGraph, device: str) -> Any:
     """The graph without the nodes after the outputs, which may be operators that TensorFlow lacks."""
-    graph_def, top = program.graph.graph_def, program.graph.top
-    stack = [*(port.node for port in program.fetches.values()), *program.targets]
+    graph_def, top = pruned.graph.graph_def, pruned.graph.top
+    stack = [*(port.node for port in pruned.fetches.values()), *pruned.targets]
     kept: set[str] = set()
     while stack:
         if (name := stack.pop()) not in kept:

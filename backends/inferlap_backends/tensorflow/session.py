@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from inferlap.backend import ModelError, Profiler, Ran, Session, Setup, Unsupported
 from inferlap.graph import Graph, InputSpec
-from inferlap_backends.tensorflow.internals import Call
+from inferlap_backends.tensorflow.graphdef.specs import FedInputs
+from inferlap_backends.tensorflow.internals import SessionCallable
 from inferlap_backends.tensorflow.loading import load, v1
-from inferlap_backends.tensorflow.specs import Inputs
 from inferlap_backends.tensorflow.steps import BOOKKEEPING
-from inferlap_backends.tensorflow.trace import Tracer, device_name
+from inferlap_backends.tensorflow.trace import FullTraceProfiler, device_name
 
 
 class TensorFlowSession(Session):
@@ -28,17 +28,15 @@ class TensorFlowSession(Session):
                 "(pip install 'tensorflow[and-cuda]'). Use device=cpu to measure the CPU."
             )
         with self._explained():
-            self._session, self._program = load(setup)
-        self._inputs = Inputs(self._program, setup.request)
+            self._session, self._pruned = load(setup)
+        self._inputs = FedInputs(self._pruned, setup.request)
 
     def inputs(self) -> Sequence[InputSpec]:
         return self._inputs.specs
 
     def feed(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._inputs.check({name: array.shape for name, array in arrays.items()})
-        self._feeds = {
-            str(port): self._converted(str(port), arrays[name]) for name, port in self._program.feeds.items()
-        }
+        self._feeds = {str(port): self._converted(str(port), arrays[name]) for name, port in self._pruned.feeds.items()}
         self._plain = self._call()
         self.run = self._plain.run
 
@@ -46,21 +44,23 @@ class TensorFlowSession(Session):
         """In the form that TensorFlow takes without a conversion inside the timed call."""
         return np.asarray(array, self._session.graph.get_tensor_by_name(tensor).dtype.as_numpy_dtype, order="C")
 
-    def _call(self, **run_options: Any) -> Call:
-        fetches = [str(port) for port in self._program.fetches.values()]
+    def _call(self, **run_options: Any) -> SessionCallable:
+        fetches = [str(port) for port in self._pruned.fetches.values()]
         with self._explained():
-            return Call(self._session, self._feeds, fetches, self._program.targets, v1.RunOptions(**run_options))
+            return SessionCallable(
+                self._session, self._feeds, fetches, self._pruned.targets, v1.RunOptions(**run_options)
+            )
 
     def outputs(self) -> Mapping[str, NDArray[Any]]:
         # The timed call keeps no result, so this is one inference more, on the same inputs.
-        return {name: np.asarray(each) for name, each in zip(self._program.fetches, self._plain.run(), strict=True)}
+        return {name: np.asarray(each) for name, each in zip(self._pruned.fetches, self._plain.run(), strict=True)}
 
     @cached_property
     def _placement(self) -> Counter[str]:
         """How many nodes run on each device."""
         devices = [device_name(each.name) for each in self._session.list_devices() if each.device_type != "CPU"]
         if not devices:
-            return Counter({"CPU:0": len(self._program.nodes)})
+            return Counter({"CPU:0": len(self._pruned.nodes)})
         metadata = v1.RunMetadata.FromString(self._call(output_partition_graphs=True).metadata())
         nodes = (node for part in metadata.partition_graphs for node in part.node)
         return Counter(device_name(node.device) for node in nodes if node.op not in BOOKKEEPING)
@@ -70,10 +70,10 @@ class TensorFlowSession(Session):
         if self._setup.device == "gpu" and not on_gpu:
             raise Unsupported("TensorFlow has a GPU, but placed no operator of this model on it. Use device=cpu.")
         warnings = {}
-        pinned = sum("gpu" in node.source.device.lower() for node in self._program.nodes.values())
+        pinned = sum("gpu" in node.source.device.lower() for node in self._pruned.nodes.values())
         if pinned and not on_gpu:
             warnings["placement"] = f"The graph places {pinned} of its nodes on a GPU. They ran on the CPU."
-        if constant := self._program.constant_outputs:
+        if constant := self._pruned.constant_outputs:
             warnings["constant_output"] = (
                 f"The output {constant[0]} depends on no input. Constant folding was switched off, so that its work is "
                 "timed. To feed a constant of the graph, name it under `inputs`."
@@ -87,7 +87,7 @@ class TensorFlowSession(Session):
         )
 
     def profiler(self, graph: Graph | None) -> Profiler:
-        return Tracer(self._call(trace_level=v1.RunOptions.FULL_TRACE), graph)
+        return FullTraceProfiler(self._call(trace_level=v1.RunOptions.FULL_TRACE), graph)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -28,7 +28,7 @@ def assign(nodes: Sequence[Step], graph: Graph | None) -> tuple[list[Step], dict
         for key, each in groups.items()
     ]
     places = {node.name: place for place, group in enumerate(groups.values()) for node in group}
-    return _Fusions(graph, steps).steps() if graph else steps, places
+    return _FusionFinder(graph, steps).steps() if graph else steps, places
 
 
 def _owners(nodes: Sequence[Step], graph: Graph) -> dict[str, int]:
@@ -65,7 +65,7 @@ def _own_step(nodes: Sequence[Step]) -> Step:
     return Step(f"{len(nodes)} {nodes[0].op_type} nodes", nodes[0].op_type, ran_on=nodes[0].ran_on)
 
 
-class _Fusions:
+class _FusionFinder:
     """A fused node has the name of one of its operators. The others are neighbours that left no node of their own."""
 
     def __init__(self, graph: Graph, steps: Sequence[Step]) -> None:

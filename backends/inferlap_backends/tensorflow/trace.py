@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from inferlap.backend import Metric, Profile, Profiler, Step
 from inferlap.graph import Graph
-from inferlap_backends.tensorflow.internals import Call
+from inferlap_backends.tensorflow.internals import SessionCallable
 from inferlap_backends.tensorflow.steps import assign
 
 _PENDING_LIMIT_BYTES = 64 << 20
@@ -22,8 +22,8 @@ def device_name(full: str) -> str:
     return full.rpartition("device:")[2]
 
 
-class Tracer(Profiler):
-    def __init__(self, call: Call, graph: Graph | None) -> None:
+class FullTraceProfiler(Profiler):
+    def __init__(self, call: SessionCallable, graph: Graph | None) -> None:
         self._call, self._graph = call, graph
         self._pending: list[bytes] = []
         self._pending_bytes = 0

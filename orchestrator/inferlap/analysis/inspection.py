@@ -26,14 +26,14 @@ _STATIC_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Output:
+class InspectedOutput:
     name: str
     dtype: str
     shape: Shape | None
 
 
 @dataclass(frozen=True)
-class Input(Output):
+class InspectedInput(InspectedOutput):
     declared_shape: tuple[int | str | None, ...] | None
     shape_guessed: bool
     """It has a free dimension, other than the batch, whose size nobody gave."""
@@ -59,8 +59,8 @@ class Inspection:
     live_peak_bytes: int | None
     dram_bytes: int | None
     levels: Sequence[MemoryLevel]
-    inputs: Sequence[Input]
-    outputs: Sequence[Output]
+    inputs: Sequence[InspectedInput]
+    outputs: Sequence[InspectedOutput]
     operators: Sequence[Mapping[str, Any]]
     """The static columns of the table `ops`, and `output_shape`, which is the first output's."""
 
@@ -86,12 +86,14 @@ def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[
         dram_bytes=None if None in traffic else sum(filter(None, traffic)),
         levels=levels,
         inputs=[
-            Input(
+            InspectedInput(
                 spec.name, spec.dtype, graph.tensors[place].shape, spec.shape, spec in guessed, spec.aliases, spec.use
             )
             for spec, place in zip(graph.input_specs, graph.inputs, strict=True)
         ],
-        outputs=[Output(each.name, each.dtype, each.shape) for each in map(graph.tensors.__getitem__, graph.outputs)],
+        outputs=[
+            InspectedOutput(each.name, each.dtype, each.shape) for each in map(graph.tensors.__getitem__, graph.outputs)
+        ],
         operators=[
             {
                 **{column: getattr(row, column) for column in _STATIC_COLUMNS},

@@ -20,7 +20,7 @@ Activation = Literal["relu", "relu6"] | None
 
 
 @dataclass(frozen=True)
-class Layer:
+class BuiltinLayer:
     name: str
     """Also the name of its output."""
     kind: Literal["conv", "depthwise", "mean", "dense", "softmax"]
@@ -34,10 +34,10 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Network:
+class BuiltinNetwork:
     input_shape: Shape
     """Without the batch."""
-    layers: tuple[Layer, ...]
+    layers: tuple[BuiltinLayer, ...]
 
 
 def _weights(random: np.random.RandomState, kernel: Shape, channels: int) -> tuple[NDArray[np.float32], ...]:
@@ -47,42 +47,42 @@ def _weights(random: np.random.RandomState, kernel: Shape, channels: int) -> tup
     return tuple(each.astype(np.float32) for each in drawn)
 
 
-def _dense(random: np.random.RandomState, name: str, before: int, units: int, activation: Activation) -> Layer:
-    return Layer(name, "dense", (units,), _weights(random, (before, units), units), activation=activation)
+def _dense(random: np.random.RandomState, name: str, before: int, units: int, activation: Activation) -> BuiltinLayer:
+    return BuiltinLayer(name, "dense", (units,), _weights(random, (before, units), units), activation=activation)
 
 
-def _mlp(random: np.random.RandomState) -> Network:
+def _mlp(random: np.random.RandomState) -> BuiltinNetwork:
     layers = (
         _dense(random, "dense1", 784, 128, "relu"),
         _dense(random, "dense2", 128, 64, "relu"),
         _dense(random, "logits", 64, 10, None),
-        Layer(OUTPUT, "softmax", (10,)),
+        BuiltinLayer(OUTPUT, "softmax", (10,)),
     )
-    return Network((784,), layers)
+    return BuiltinNetwork((784,), layers)
 
 
-def _mobilenet_v1(random: np.random.RandomState) -> Network:
+def _mobilenet_v1(random: np.random.RandomState) -> BuiltinNetwork:
     """Width 1.0 at 224 × 224, with 1,000 classes and batch normalisation folded into the convolutions."""
     blocks = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1)]
     side, channels = 112, 32
-    layers = [Layer("conv0", "conv", (side, side, channels), _weights(random, (3, 3, 3, 32), 32), 2, "relu6")]
+    layers = [BuiltinLayer("conv0", "conv", (side, side, channels), _weights(random, (3, 3, 3, 32), 32), 2, "relu6")]
     for number, (wider, stride) in enumerate(blocks, 1):
         side //= stride
         spatial = _weights(random, (3, 3, channels, 1), channels)
         mixing = _weights(random, (1, 1, channels, wider), wider)
-        layers.append(Layer(f"depthwise{number}", "depthwise", (side, side, channels), spatial, stride, "relu6"))
-        layers.append(Layer(f"pointwise{number}", "conv", (side, side, wider), mixing, 1, "relu6"))
+        layers.append(BuiltinLayer(f"depthwise{number}", "depthwise", (side, side, channels), spatial, stride, "relu6"))
+        layers.append(BuiltinLayer(f"pointwise{number}", "conv", (side, side, wider), mixing, 1, "relu6"))
         channels = wider
-    layers.append(Layer("pool", "mean", (channels,)))
+    layers.append(BuiltinLayer("pool", "mean", (channels,)))
     layers.append(_dense(random, "logits", channels, 1000, None))
-    layers.append(Layer(OUTPUT, "softmax", (1000,)))
-    return Network((224, 224, 3), tuple(layers))
+    layers.append(BuiltinLayer(OUTPUT, "softmax", (1000,)))
+    return BuiltinNetwork((224, 224, 3), tuple(layers))
 
 
-_NETWORKS: dict[str, Callable[[np.random.RandomState], Network]] = {"mlp": _mlp, "mobilenet_v1": _mobilenet_v1}
+_NETWORKS: dict[str, Callable[[np.random.RandomState], BuiltinNetwork]] = {"mlp": _mlp, "mobilenet_v1": _mobilenet_v1}
 
 
-def network(name: str) -> Network:
+def network(name: str) -> BuiltinNetwork:
     if name not in _NETWORKS:
         raise ModelError(f"There is no built-in model {name}. {nearest(name, _NETWORKS)}")
     # Unlike numpy's newer generators, this one's stream is frozen, so the files' hashes outlive an upgrade.

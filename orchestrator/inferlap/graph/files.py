@@ -7,6 +7,9 @@ from pathlib import Path
 
 from inferlap.errors import DamagedModel, ModelError
 
+ONNX_TITLE, TFLITE_TITLE = "an ONNX model", "a TensorFlow Lite model"
+TFLITE_MAGIC = b"TFL3"
+"""Bytes 4 to 8 of every .tflite file."""
 _LFS_POINTER = b"version https://git-lfs"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from inferlap.graph.files import ONNX_TITLE, TFLITE_MAGIC, TFLITE_TITLE
 from inferlap.graph.inputs import InputRequest
 from inferlap.graph.model import Graph
 
@@ -58,9 +59,5 @@ def _onnx_companions(path: Path) -> Sequence[str]:
     return external_files(path)
 
 
-TFLITE = Format(
-    "tflite", "a TensorFlow Lite model", (".tflite",), (4, b"TFL3"), read=_read_tflite, write_builtin=_write_tflite
-)
-ONNX = Format(
-    "onnx", "an ONNX model", (".onnx",), read=_read_onnx, companions=_onnx_companions, write_builtin=_write_onnx
-)
+TFLITE = Format("tflite", TFLITE_TITLE, (".tflite",), (4, TFLITE_MAGIC), read=_read_tflite, write_builtin=_write_tflite)
+ONNX = Format("onnx", ONNX_TITLE, (".onnx",), read=_read_onnx, companions=_onnx_companions, write_builtin=_write_onnx)

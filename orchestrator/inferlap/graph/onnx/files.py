@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from inferlap.errors import ModelError
-from inferlap.graph.files import Corrupt, mapped
-from inferlap.graph.formats import ONNX, TFLITE
+from inferlap.graph.files import ONNX_TITLE, TFLITE_MAGIC, TFLITE_TITLE, Corrupt, mapped
 from inferlap.graph.onnx.schema import (
     AttributeField,
     FunctionField,
@@ -22,9 +21,9 @@ from inferlap.graph.onnx.wire import Message
 
 @contextmanager
 def open_model(path: Path) -> Iterator[Message]:
-    with mapped(path, ONNX.title) as content:
-        if content[4:8] == b"TFL3":
-            raise ModelError(f"{path.name} is {TFLITE.title}, not {ONNX.title}. Use backend=litert.")
+    with mapped(path, ONNX_TITLE) as content:
+        if content[4:8] == TFLITE_MAGIC:
+            raise ModelError(f"{path.name} is {TFLITE_TITLE}, not {ONNX_TITLE}. Use backend=litert.")
         model = Message(content, 0, len(content))
         if ModelField.GRAPH not in model:
             raise Corrupt("it holds no graph")

@@ -1,15 +1,15 @@
 """The onnx package's own shape inference, for the rarer standard operators, whose shapes have no rule here."""
 
+from inferlap.graph.deduction.nodes import DeclaredTensor, OpCall, Undeducible
 from inferlap.graph.onnx.schema import DTYPES
 from inferlap.graph.onnx.tensors import declaration
 from inferlap.graph.onnx.wire import Message
-from inferlap.graph.program import Call, Declaration, Unknown
 
 
-def infer(node: Message, opset: int, call: Call) -> list[Declaration]:
+def infer(node: Message, opset: int, call: OpCall) -> list[DeclaredTensor]:
     known = {str(key): call.input(place) for place, key in enumerate(call.node.inputs) if key is not None}
     if any(each.shape is None or each.dtype == "unknown" for each in known.values()):
-        raise Unknown
+        raise Undeducible
 
     import onnx
     from google.protobuf.message import DecodeError
@@ -33,6 +33,6 @@ def infer(node: Message, opset: int, call: Call) -> list[Declaration]:
         onnx.checker.ValidationError,
         onnx.shape_inference.InferenceError,
     ):
-        raise Unknown from None
+        raise Undeducible from None
     infos = (onnx.ValueInfoProto(type=found.get(str(key))).SerializeToString() for key in call.node.outputs)
     return [declaration(Message(info, 0, len(info))) for info in infos]

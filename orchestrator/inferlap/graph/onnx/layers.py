@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
-from inferlap.graph import formulas, rules, uses
+from inferlap.graph import formulas, uses
+from inferlap.graph.deduction import rules
+from inferlap.graph.deduction.nodes import Deduced, OpCall, OpRule, Undeducible
+from inferlap.graph.deduction.rules import typed
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
-from inferlap.graph.program import Call, Found, Rule, Unknown
-from inferlap.graph.rules import typed
 
 
-def _geometry(call: Call, rank: int) -> list[tuple[int, int, int, int]]:
+def _geometry(call: OpCall, rank: int) -> list[tuple[int, int, int, int]]:
     """For each spatial axis: the stride, the dilation, and the padding before and after."""
     ones, pads = [1] * rank, call.attr("pads") or [0] * 2 * rank
     return list(
@@ -19,11 +20,11 @@ def _geometry(call: Call, rank: int) -> list[tuple[int, int, int, int]]:
     )
 
 
-def _pads_same(call: Call) -> bool:
+def _pads_same(call: OpCall) -> bool:
     return str(call.attr("auto_pad")).startswith("SAME")
 
 
-def _windowed(call: Call, kernel: Sequence[int]) -> list[int]:
+def _windowed(call: OpCall, kernel: Sequence[int]) -> list[int]:
     source, sides = call.shape()[1:-1] if call.attr("channels_last") else call.shape()[2:], []
     for side, reach, geometry in zip(source, kernel, _geometry(call, len(kernel)), strict=True):
         stride, dilation, before, after = geometry
@@ -34,17 +35,17 @@ def _windowed(call: Call, kernel: Sequence[int]) -> list[int]:
     return sides
 
 
-def convolution(kernel: int, bias: int | None, **others: Any) -> Rule:
+def convolution(kernel: int, bias: int | None, **others: Any) -> OpRule:
     """The arguments are places of inputs."""
 
-    def shapes(call: Call) -> Shape:
+    def shapes(call: OpCall) -> Shape:
         channels, _, *window = call.shape(kernel)
         return (call.shape()[0], channels, *_windowed(call, window))
 
     return rules.convolution(shapes, kernel, output_axis=0, bias=bias, **others)
 
 
-def _transposed_shape(call: Call) -> Shape:
+def _transposed_shape(call: OpCall) -> Shape:
     (batch, _, *sides), (_, per_group, *kernel) = call.shape(), call.shape(1)
     extras = call.attr("output_padding") or [0] * len(sides)
     grown = [
@@ -56,44 +57,44 @@ def _transposed_shape(call: Call) -> Shape:
     return (batch, per_group * call.attr("group", 1), *call.attr("output_shape", grown)[-len(sides) :])
 
 
-def _pooled(call: Call) -> list[Found]:
+def _pooled(call: OpCall) -> list[Deduced]:
     shape, sides = call.shape(), _windowed(call, call.attr("kernel_shape"))
     return [(shape[0], *sides, shape[-1]) if call.attr("channels_last") else (*shape[:2], *sides)] * 2
 
 
-def _pooled_globally(call: Call) -> Found:
+def _pooled_globally(call: OpCall) -> Deduced:
     first = 1 if call.attr("channels_last") else 2
     return rules.reduced(call, range(first, first + len(call.shape()) - 2), keep=True)
 
 
-def matmul(right: int = 1, bias: int | None = None, **others: Any) -> Rule:
+def matmul(right: int = 1, bias: int | None = None, **others: Any) -> OpRule:
     """The arguments are places of inputs. The left operand is the first."""
 
-    def operands(call: Call) -> tuple[Shape, Shape]:
+    def operands(call: OpCall) -> tuple[Shape, Shape]:
         if call.attr("transBatchA") or call.attr("transBatchB"):
-            raise Unknown
+            raise Undeducible
         return rules.flipped(call.shape(), call.attr("transA")), rules.flipped(call.shape(right), call.attr("transB"))
 
     return rules.matmul(operands, bias, **others)
 
 
-def _einsum(call: Call) -> tuple[Shape, Cost]:
+def _einsum(call: OpCall) -> tuple[Shape, Cost]:
     return formulas.einsum(str(call.attr("equation")), list(map(call.shape, call.places)))
 
 
-def recurrent(flops_each: int) -> Rule:
-    def shapes(call: Call) -> list[Found]:
+def recurrent(flops_each: int) -> OpRule:
+    def shapes(call: OpCall) -> list[Deduced]:
         (first, second, _), directions = call.shape(), call.shape(2)[0]
         units = call.attr("hidden_size") or call.shape(2)[-1]
         if call.attr("layout"):
             return [(first, second, directions, units), *[(first, directions, units)] * 2]
         return [(first, directions, second, units), *[(directions, second, units)] * 2]
 
-    def cost(call: Call) -> Cost:
+    def cost(call: OpCall) -> Cost:
         units = call.shape(2)[0] * (call.attr("hidden_size") or call.shape(2)[-1])
         return formulas.recurrent(prod(call.shape()[:2]), [call.shape(1), call.shape(2)], units, flops_each)
 
-    def lengths(call: Call) -> Mapping[int, Use]:
+    def lengths(call: OpCall) -> Mapping[int, Use]:
         return {4: uses.length(call.shape()[call.attr("layout", 0)])}
 
     return rules.multiplying(shapes, cost, uses=lengths)
@@ -105,11 +106,11 @@ def by_head(shape: Shape, heads: int | None) -> Shape:
         return shape
     batch, tokens, hidden = shape
     if not heads:
-        raise Unknown
+        raise Undeducible
     return batch, heads, tokens, hidden // heads
 
 
-def _attention(call: Call) -> tuple[list[Found], Cost]:
+def _attention(call: OpCall) -> tuple[list[Deduced], Cost]:
     batch, heads, queries, key_width = by_head(call.shape(), call.attr("q_num_heads"))
     _, value_heads, keys, value_width = by_head(call.shape(2), call.attr("kv_num_heads"))
     keys += call.shape(4)[2] if call.has(4) else 0
@@ -119,13 +120,13 @@ def _attention(call: Call) -> tuple[list[Found], Cost]:
     return [result, *caches, (batch, heads, queries, keys)], cost
 
 
-def solved(solve: Callable[[Call], tuple[Found | list[Found], Cost]], **others: Any) -> Rule:
+def solved(solve: Callable[[OpCall], tuple[Deduced | list[Deduced], Cost]], **others: Any) -> OpRule:
     """For an operator whose shapes and work come from one calculation."""
     return rules.multiplying(lambda call: solve(call)[0], lambda call: solve(call)[1], **others)
 
 
 POOL = rules.pooling(_pooled, lambda call: call.attr("kernel_shape"), dtypes=typed(0, "int64"))
-GLOBAL_POOL = Rule(_pooled_globally, rules.per_input())
+GLOBAL_POOL = OpRule(_pooled_globally, rules.per_input())
 
 LAYERS = {
     "Conv": convolution(1, 2),

@@ -5,46 +5,47 @@ from math import prod
 
 import numpy as np
 
-from inferlap.graph import formulas, rules, uses
+from inferlap.graph import formulas, uses
+from inferlap.graph.deduction import rules
+from inferlap.graph.deduction.nodes import Deduced, KnownTensor, OpCall, OpRule, Undeducible
+from inferlap.graph.deduction.rules import free, moving, needs, picking, typed, viewing
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
 from inferlap.graph.onnx.tensors import dtype_name
-from inferlap.graph.program import Call, Found, Known, Rule, Unknown
-from inferlap.graph.rules import free, moving, needs, picking, typed, viewing
 
 
-def _constant(call: Call) -> Known:
+def _constant(call: OpCall) -> KnownTensor:
     (value,) = call.node.attributes.values()
-    if isinstance(value, Known):
+    if isinstance(value, KnownTensor):
         return value
     data = np.array(value)
     dtype = {"i": "int64", "f": "float32"}.get(data.dtype.kind, "string")
-    return Known("", dtype, data.shape, data)
+    return KnownTensor("", dtype, data.shape, data)
 
 
-def _filling(call: Call) -> Known:
+def _filling(call: OpCall) -> KnownTensor:
     value = call.attr("value")
-    return value if isinstance(value, Known) else Known("", "float32", (), np.zeros(()))
+    return value if isinstance(value, KnownTensor) else KnownTensor("", "float32", (), np.zeros(()))
 
 
-def _fill(call: Call) -> Found:
+def _fill(call: OpCall) -> Deduced:
     value = _filling(call).data
     return tuple(call.ints(0)) if value is None else call.fold(call.ints(0), lambda shape: np.full(shape, value.item()))
 
 
-def _reshape(call: Call) -> Found:
+def _reshape(call: OpCall) -> Deduced:
     sizes = call.listed("shape", 1) or []
     if not call.attr("allowzero"):
         sizes = [size or call.shape()[axis] for axis, size in enumerate(sizes)]
     return call.view(lambda data: data.reshape(sizes))
 
 
-def _flatten(call: Call) -> Found:
+def _flatten(call: OpCall) -> Deduced:
     shape, axis = call.shape(), call.attr("axis", 1)
     return call.view(lambda data: data.reshape(prod(shape[:axis]), prod(shape[axis:])))
 
 
-def _slice(call: Call) -> Found:
+def _slice(call: OpCall) -> Deduced:
     starts, ends = call.listed("starts", 1) or [], call.listed("ends", 2) or []
     axes, steps = call.listed("axes", 3) or range(len(starts)), call.listed("steps", 4) or [1] * len(starts)
     index = [slice(None)] * len(call.shape())
@@ -53,14 +54,14 @@ def _slice(call: Call) -> Found:
     return call.view(lambda data: data[tuple(index)])
 
 
-def _split(call: Call) -> list[Found]:
+def _split(call: OpCall) -> list[Deduced]:
     axis, parts = call.attr("axis", 0), len(call.node.outputs)
     size = call.shape()[axis]
     each = -(-size // parts)
     return rules.split(call, 0, axis, call.listed("split", 1) or [*[each] * (parts - 1), size - each * (parts - 1)])
 
 
-def _pad(call: Call) -> Shape:
+def _pad(call: OpCall) -> Shape:
     shape, pads = list(call.shape()), call.listed("pads", 1) or []
     axes = call.listed("axes", 3) or range(len(shape))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
@@ -68,11 +69,11 @@ def _pad(call: Call) -> Shape:
     return tuple(shape)
 
 
-def _resize(call: Call) -> Shape:
+def _resize(call: OpCall) -> Shape:
     shape = list(call.shape())
     axes = call.attr("axes") or range(len(shape))
     if call.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise Unknown
+        raise Undeducible
     if call.has(3) and call.shape(3) != (0,):
         sizes = call.ints(3)
     else:
@@ -83,19 +84,19 @@ def _resize(call: Call) -> Shape:
     return tuple(shape)
 
 
-def _resize_cost(call: Call) -> Cost:
+def _resize_cost(call: OpCall) -> Cost:
     interpolates = call.attr("mode", "nearest") != "nearest"
     return formulas.elementwise(call.output(), formulas.INTERPOLATE_FLOPS * interpolates)
 
 
-def _resize_uses(call: Call) -> Mapping[int, Use]:
+def _resize_uses(call: OpCall) -> Mapping[int, Use]:
     return {2 if len(call.inputs) > 2 else 1: uses.shape(1), 3: uses.shape(list(call.shape()))}
 
 
 MOVEMENT = {
-    "Constant": Rule(lambda call: _constant(call).found, free, dtypes=lambda call: [_constant(call).dtype]),
-    "ConstantOfShape": Rule(_fill, free, dtypes=lambda call: [_filling(call).dtype], uses=needs(0, uses.shape(1))),
-    "Size": Rule(lambda call: np.array(prod(call.shape())), free, access="none", dtypes=typed("int64")),
+    "Constant": OpRule(lambda call: _constant(call).found, free, dtypes=lambda call: [_constant(call).dtype]),
+    "ConstantOfShape": OpRule(_fill, free, dtypes=lambda call: [_filling(call).dtype], uses=needs(0, uses.shape(1))),
+    "Size": OpRule(lambda call: np.array(prod(call.shape())), free, access="none", dtypes=typed("int64")),
     "Identity": viewing(rules.unchanged),
     "Dropout": viewing(lambda call: [call.shape()] * 2, dtypes=typed(0, "bool")),
     "Cast": moving(rules.unchanged, dtypes=lambda call: [dtype_name(call.attr("to"))]),
@@ -110,11 +111,11 @@ MOVEMENT = {
     "ScatterND": moving(rules.same_shape, uses=rules.indexes_nd),
     "Trilu": moving(rules.same_shape),
     "Pad": moving(_pad, uses=needs(1, uses.shape(0))),
-    "Resize Upsample": Rule(_resize, _resize_cost, uses=_resize_uses),
+    "Resize Upsample": OpRule(_resize, _resize_cost, uses=_resize_uses),
     "DepthToSpace": rules.blocks_to_depth(channel_axis=1, inverse=True),
     "SpaceToDepth": rules.blocks_to_depth(channel_axis=1),
-    "OneHot": Rule(None, free, uses=rules.one_hot),
+    "OneHot": OpRule(None, free, uses=rules.one_hot),
     """EyeLike BitCast CenterCropPad Col2Im MaxUnpool Optional OptionalGetElement OptionalHasElement SequenceAt
     SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence ConcatFromSequence
-    HannWindow HammingWindow BlackmanWindow MelWeightMatrix""": Rule(None, free),
+    HannWindow HammingWindow BlackmanWindow MelWeightMatrix""": OpRule(None, free),
 }

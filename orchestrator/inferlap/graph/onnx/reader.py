@@ -7,7 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.errors import ModelError
-from inferlap.graph.assembly import assemble
+from inferlap.graph.deduction.assembly import assemble
+from inferlap.graph.deduction.nodes import (
+    BodyFlow,
+    DeclaredTensor,
+    FileNode,
+    FunctionBody,
+    TensorKey,
+    check_nesting,
+    check_node_count,
+)
+from inferlap.graph.deduction.rules import OPAQUE
 from inferlap.graph.files import Corrupt
 from inferlap.graph.inputs import InputRequest, InputSpec
 from inferlap.graph.model import Graph
@@ -18,8 +28,6 @@ from inferlap.graph.onnx.inference import infer
 from inferlap.graph.onnx.operators import RULES
 from inferlap.graph.onnx.schema import AttributeField, FunctionField, GraphField, ModelField, NodeField, PairField
 from inferlap.graph.onnx.wire import Message
-from inferlap.graph.program import Body, Declaration, Flow, Key, Node, check_nesting, check_node_count
-from inferlap.graph.rules import OPAQUE
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _RULES_BY_DOMAIN = {
@@ -32,7 +40,7 @@ def read(path: Path, request: InputRequest) -> Graph:
     if request.signature is not None:
         raise ModelError(f"{path.name} is an ONNX model, and those have no signatures. Remove `signature`.")
     with open_model(path) as model:
-        body = _File(model, path.parent).graph(model.message(ModelField.GRAPH), _Caller())
+        body = _OnnxReader(model, path.parent).graph(model.message(ModelField.GRAPH), _CallSite())
         if not body.outputs:
             raise Corrupt("its graph has no outputs")
         declared = [body.declared[key] for key in body.inputs]
@@ -41,7 +49,7 @@ def read(path: Path, request: InputRequest) -> Graph:
 
 
 @dataclass(frozen=True)
-class _Caller:
+class _CallSite:
     """What the nodes of a function take from the node that calls it."""
 
     attributes: Mapping[str, Any] = field(default_factory=dict)
@@ -49,7 +57,7 @@ class _Caller:
     depth: int = 0
 
 
-class _File:
+class _OnnxReader:
     def __init__(self, model: Message, folder: Path) -> None:
         self._folder, self._nodes = folder, 0
         versions = {
@@ -64,7 +72,7 @@ class _File:
             for each in model.messages(ModelField.FUNCTIONS)
         }
 
-    def graph(self, graph: Message, caller: _Caller) -> Body:
+    def graph(self, graph: Message, caller: _CallSite) -> FunctionBody:
         weights = [tensors.stored(each, self._folder) for each in graph.messages(GraphField.INITIALIZERS)]
         weights += map(tensors.sparse, graph.messages(GraphField.SPARSE_INITIALIZERS))
         stored = {each.name: each for each in weights}
@@ -72,8 +80,8 @@ class _File:
             list(map(tensors.declaration, graph.messages(number)))
             for number in (GraphField.VALUE_INFOS, GraphField.OUTPUTS, GraphField.INPUTS)
         )
-        declared: dict[Key, Declaration] = {each.name: each for each in (*inner, *outputs, *inputs)}
-        return Body(
+        declared: dict[TensorKey, DeclaredTensor] = {each.name: each for each in (*inner, *outputs, *inputs)}
+        return FunctionBody(
             # Up to IR version 3, every initialiser had to be listed as an input too.
             [each.name for each in inputs if each.name not in stored],
             [each.name for each in outputs],
@@ -82,16 +90,16 @@ class _File:
             declared,
         )
 
-    def _function(self, function: Message, node: Node, depth: int) -> Body:
+    def _function(self, function: Message, node: FileNode, depth: int) -> FunctionBody:
         check_nesting(depth)
         formal = function.texts(FunctionField.INPUTS)
         given = {name for name, key in zip(formal, node.inputs, strict=False) if key is not None}
-        defaults = self._attributes(list(function.messages(FunctionField.DEFAULTS)), _Caller())
-        caller = _Caller({**defaults, **node.attributes}, frozenset(formal) - given, depth)
+        defaults = self._attributes(list(function.messages(FunctionField.DEFAULTS)), _CallSite())
+        caller = _CallSite({**defaults, **node.attributes}, frozenset(formal) - given, depth)
         nodes = [self._node(each, caller) for each in function.messages(FunctionField.NODES)]
-        return Body(formal, function.texts(FunctionField.OUTPUTS), nodes, {}, {})
+        return FunctionBody(formal, function.texts(FunctionField.OUTPUTS), nodes, {}, {})
 
-    def _attributes(self, attributes: Sequence[Message], caller: _Caller) -> dict[str, Any]:
+    def _attributes(self, attributes: Sequence[Message], caller: _CallSite) -> dict[str, Any]:
         values = {
             each.text(AttributeField.NAME): caller.attributes.get(each.text(AttributeField.REFERENCE))
             if each.text(AttributeField.REFERENCE)
@@ -100,12 +108,12 @@ class _File:
         }
         return {name: value for name, value in values.items() if value is not None}
 
-    def _node(self, message: Message, caller: _Caller) -> Node:
+    def _node(self, message: Message, caller: _CallSite) -> FileNode:
         self._nodes += 1
         check_node_count(self._nodes)
         domain, op_type = message.text(NodeField.DOMAIN), message.text(NodeField.OP_TYPE)
         attributes = list(message.messages(NodeField.ATTRIBUTES))
-        node = Node(
+        node = FileNode(
             message.text(NodeField.NAME),
             op_type,
             [name if name and name not in caller.left_out else None for name in message.texts(NodeField.INPUTS)],
@@ -114,7 +122,7 @@ class _File:
             self._attributes(attributes, caller),
         )
         if function := self._functions.get((domain, op_type, message.text(NodeField.OVERLOAD))):
-            return replace(node, rule=OPAQUE, flow=Flow("call", [self._function(function, node, caller.depth + 1)]))
+            return replace(node, rule=OPAQUE, flow=BodyFlow("call", [self._function(function, node, caller.depth + 1)]))
         inside = replace(caller, depth=caller.depth + 1)
         bodies = {
             each.text(AttributeField.NAME): self.graph(each.message(AttributeField.GRAPH), inside)
@@ -128,10 +136,10 @@ class _File:
         return node
 
 
-def _flow(op_type: str, bodies: Mapping[str, Body]) -> Flow:
+def _flow(op_type: str, bodies: Mapping[str, FunctionBody]) -> BodyFlow:
     if op_type == "If" and bodies.keys() == {"then_branch", "else_branch"}:
-        return Flow("branch", [bodies["then_branch"], bodies["else_branch"]])
+        return BodyFlow("branch", [bodies["then_branch"], bodies["else_branch"]])
     if op_type == "Loop" and "body" in bodies:
         # The body's first output is the condition, and the node's first two inputs are the count and the condition.
-        return Flow("loop", [replace(bodies["body"], outputs=bodies["body"].outputs[1:])], state_from=2)
-    return Flow("other", list(bodies.values()))
+        return BodyFlow("loop", [replace(bodies["body"], outputs=bodies["body"].outputs[1:])], state_from=2)
+    return BodyFlow("other", list(bodies.values()))

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from inferlap.graph.deduction.nodes import MAX_RANK, NUMPY_DTYPES, DeclaredTensor, KnownTensor, Values, is_small
 from inferlap.graph.files import Corrupt
 from inferlap.graph.onnx.files import external_data, leaves_folder
 from inferlap.graph.onnx.schema import DTYPES, AttributeField, PairField, SparseField, TensorField, TypeField
 from inferlap.graph.onnx.wire import Message
-from inferlap.graph.program import MAX_RANK, NUMPY_DTYPES, Array, Declaration, Known, is_small
 
 _FLOAT, _INT, _FLOATS, _INTS = 1, 2, 6, 7
 """Of `AttributeProto.AttributeType`."""
@@ -21,14 +21,14 @@ def dtype_name(number: int) -> str:
     return DTYPES[number] if 0 <= number < len(DTYPES) else "unknown"
 
 
-def declaration(value_info: Message) -> Declaration:
+def declaration(value_info: Message) -> DeclaredTensor:
     kind = value_info.message(PairField.VALUE)
     if TypeField.OPTIONAL in kind:
         kind = kind.message(TypeField.OPTIONAL).message(TypeField.ELEMENT)
     tensor = kind.message(TypeField.TENSOR)
     dtype = dtype_name(tensor.integer(TypeField.ELEMENT)) if TypeField.ELEMENT in tensor else None
     dims = tuple(map(_dimension, tensor.message(TypeField.SHAPE).messages(TypeField.DIMS)))
-    return Declaration(value_info.text(PairField.KEY), dtype, dims if TypeField.SHAPE in tensor else None)
+    return DeclaredTensor(value_info.text(PairField.KEY), dtype, dims if TypeField.SHAPE in tensor else None)
 
 
 def _dimension(dim: Message) -> int | str | None:
@@ -44,7 +44,7 @@ def _shape(message: Message, number: int, name: str) -> tuple[int, ...]:
     return shape
 
 
-def stored(tensor: Message, folder: Path) -> Known:
+def stored(tensor: Message, folder: Path) -> KnownTensor:
     name, dtype = tensor.text(TensorField.NAME), dtype_name(tensor.integer(TensorField.TYPE))
     shape, data = _shape(tensor, TensorField.DIMS, name), None
     if dtype in NUMPY_DTYPES and is_small(shape):
@@ -52,19 +52,19 @@ def stored(tensor: Message, folder: Path) -> Known:
         with suppress(ValueError, OverflowError, OSError):
             data = _values(tensor, np.dtype(dtype), prod(shape), folder).reshape(shape)
     text_bytes = len(tensor.raw(TensorField.STRINGS)) if dtype == "string" else None
-    return Known(name, dtype, shape, data, constant=True, stored_bytes=text_bytes)
+    return KnownTensor(name, dtype, shape, data, constant=True, stored_bytes=text_bytes)
 
 
-def sparse(tensor: Message) -> Known:
+def sparse(tensor: Message) -> KnownTensor:
     """As if it were dense."""
     values = tensor.message(SparseField.VALUES)
     name = values.text(TensorField.NAME)
-    return Known(
+    return KnownTensor(
         name, dtype_name(values.integer(TensorField.TYPE)), _shape(tensor, SparseField.DIMS, name), constant=True
     )
 
 
-def _values(tensor: Message, dtype: np.dtype[Any], count: int, folder: Path) -> Array:
+def _values(tensor: Message, dtype: np.dtype[Any], count: int, folder: Path) -> Values:
     external = external_data(tensor)
     if "location" in external and not leaves_folder(external["location"]):
         return np.fromfile(folder / external["location"], dtype, count, offset=int(external.get("offset", 0)))

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from inferlap.graph.builtin import INPUT, OUTPUT, Layer, network
+from inferlap.graph.builtin import INPUT, OUTPUT, BuiltinLayer, network
 from inferlap.graph.inputs import Shape
 
 _OPSET, _IR_VERSION = 13, 7
 
-Step = tuple[str, dict[str, NDArray[Any]], dict[str, Any]]
+_NodeRecipe = tuple[str, dict[str, NDArray[Any]], dict[str, Any]]
 """An operator, the constants that follow its first input, and its attributes."""
 
 
-def _convolution(layer: Layer) -> Step:
+def _convolution(layer: BuiltinLayer) -> _NodeRecipe:
     kernel, bias = layer.weights
     depthwise = layer.kind == "depthwise"
     # SAME padding of an even side, where the odd pixel goes last.
@@ -31,21 +31,21 @@ def _convolution(layer: Layer) -> Step:
     return "Conv", {"kernel": kernel.transpose((2, 3, 0, 1) if depthwise else (3, 2, 0, 1)), "bias": bias}, attributes
 
 
-def _steps(layer: Layer) -> list[Step]:
-    steps: list[Step]
+def _recipes(layer: BuiltinLayer) -> list[_NodeRecipe]:
+    recipes: list[_NodeRecipe]
     if layer.kind == "dense":
-        steps = [("Gemm", {"kernel": layer.weights[0].T, "bias": layer.weights[1]}, {"transB": 1})]
+        recipes = [("Gemm", {"kernel": layer.weights[0].T, "bias": layer.weights[1]}, {"transB": 1})]
     elif layer.kind == "mean":
-        steps = [("GlobalAveragePool", {}, {}), ("Flatten", {}, {})]
+        recipes = [("GlobalAveragePool", {}, {}), ("Flatten", {}, {})]
     elif layer.kind == "softmax":
-        steps = [("Softmax", {}, {})]
+        recipes = [("Softmax", {}, {})]
     else:
-        steps = [_convolution(layer)]
+        recipes = [_convolution(layer)]
     if layer.activation == "relu":
-        steps.append(("Relu", {}, {}))
+        recipes.append(("Relu", {}, {}))
     elif layer.activation == "relu6":
-        steps.append(("Clip", {"min": np.array(0, np.float32), "max": np.array(6, np.float32)}, {}))
-    return steps
+        recipes.append(("Clip", {"min": np.array(0, np.float32), "max": np.array(6, np.float32)}, {}))
+    return recipes
 
 
 def _port(name: str, shape: Shape) -> Any:
@@ -59,7 +59,7 @@ def write_builtin(name: str, path: Path) -> None:
         last = "channels_first"
         nodes.append(helper.make_node("Transpose", [INPUT], [last], last, perm=[0, 3, 1, 2]))
     for layer in model.layers:
-        for place, (op_type, arrays, attributes) in enumerate(_steps(layer)):
+        for place, (op_type, arrays, attributes) in enumerate(_recipes(layer)):
             result = f"{layer.name}/{op_type}" if place else layer.name
             stored = [numpy_helper.from_array(array, f"{layer.name}/{part}") for part, array in arrays.items()]
             inputs = [last, *(each.name for each in stored)]

@@ -19,7 +19,7 @@ def _unpack(content: mmap, code: str, at: int, count: int = 1) -> tuple[Any, ...
     return struct.unpack_from(f"<{count}{code}", content, at)
 
 
-class Table:
+class FlatTable:
     """Its accessors take a field's place in the schema, and `struct`'s code for a number's type."""
 
     def __init__(self, content: mmap, pointer: int = 0) -> None:
@@ -59,8 +59,8 @@ class Table:
     def text(self, slot: int) -> str:
         return self.content[self.blob(slot)].decode(errors="replace")
 
-    def table(self, slot: int) -> "Table | None":
-        return None if (pointer := self._field(slot)) is None else Table(self.content, pointer)
+    def table(self, slot: int) -> "FlatTable | None":
+        return None if (pointer := self._field(slot)) is None else FlatTable(self.content, pointer)
 
-    def tables(self, slot: int) -> Sequence["Table"]:
-        return [Table(self.content, pointer) for pointer in self._vector(slot, 4)]
+    def tables(self, slot: int) -> Sequence["FlatTable"]:
+        return [FlatTable(self.content, pointer) for pointer in self._vector(slot, 4)]

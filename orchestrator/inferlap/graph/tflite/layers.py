@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from math import prod
 
-from inferlap.graph import formulas, rules
+from inferlap.graph import formulas
+from inferlap.graph.deduction import rules
+from inferlap.graph.deduction.nodes import Deduced, OpCall, OpRule, Undeducible
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape
-from inferlap.graph.program import Call, Found, Rule, Unknown
 
 
-def _windowed(call: Call, kernel: Sequence[int], channels: int) -> Shape:
+def _windowed(call: OpCall, kernel: Sequence[int], channels: int) -> Shape:
     batch, *sides, _ = call.shape()
     padding = 0 if call.attr("valid") else None
     return (
@@ -22,21 +23,21 @@ def _windowed(call: Call, kernel: Sequence[int], channels: int) -> Shape:
     )
 
 
-def _convolution(window: slice, output_axis: int) -> Rule:
+def _convolution(window: slice, output_axis: int) -> OpRule:
     """The arguments locate the window's sides and the output channels in the kernel's shape."""
 
-    def shapes(call: Call) -> Shape:
+    def shapes(call: OpCall) -> Shape:
         return _windowed(call, call.shape(1)[window], call.shape(1)[output_axis])
 
     return rules.convolution(shapes, kernel=1, output_axis=output_axis, bias=2)
 
 
-def _transposed_shape(call: Call) -> Shape:
+def _transposed_shape(call: OpCall) -> Shape:
     # A stored output shape keeps the batch that the model was converted with.
     return (call.shape(2)[0], *call.ints(0)[1:])
 
 
-def _mediapipe_transposed_shape(call: Call) -> Shape:
+def _mediapipe_transposed_shape(call: OpCall) -> Shape:
     (batch, *sides, _), (channels, *kernel, _) = call.shape(), call.shape(1)
     strides = call.attr("stride_h"), call.attr("stride_w")
     grown = (
@@ -46,23 +47,23 @@ def _mediapipe_transposed_shape(call: Call) -> Shape:
     return (batch, *grown, channels)
 
 
-def _dense_shape(call: Call) -> Shape:
+def _dense_shape(call: OpCall) -> Shape:
     units, inner = call.shape(1)
     rows, rest = divmod(prod(call.shape()), inner)
     if rest:
-        raise Unknown
+        raise Undeducible
     return (*call.shape()[:-1], units) if call.attr("keep_dims") else (rows, units)
 
 
-def _dense_cost(call: Call) -> Cost:
+def _dense_cost(call: OpCall) -> Cost:
     return formulas.matrix_product(call.output(), call.shape(1)[-1]) + rules.finishing(call, bias=2)
 
 
-def _operands(call: Call) -> tuple[Shape, Shape]:
+def _operands(call: OpCall) -> tuple[Shape, Shape]:
     return rules.flipped(call.shape(), call.attr("flip_left")), rules.flipped(call.shape(1), call.attr("flip_right"))
 
 
-def _dot_shape(call: Call) -> Shape:
+def _dot_shape(call: OpCall) -> Shape:
     def outer(place: int, side: str) -> list[int]:
         taken = (*call.attr(f"{side}_batch", ()), *call.attr(f"{side}_inner", ()))
         return [size for axis, size in enumerate(call.shape(place)) if axis not in taken]
@@ -70,30 +71,30 @@ def _dot_shape(call: Call) -> Shape:
     return (*(call.shape()[axis] for axis in call.attr("left_batch", ())), *outer(0, "left"), *outer(1, "right"))
 
 
-def _dot_cost(call: Call) -> Cost:
+def _dot_cost(call: OpCall) -> Cost:
     return formulas.matrix_product(call.output(), prod(call.shape()[axis] for axis in call.attr("left_inner", ())))
 
 
-def _stablehlo_convolution_cost(call: Call) -> Cost:
+def _stablehlo_convolution_cost(call: OpCall) -> Cost:
     return formulas.convolution(call.output(), call.shape(1), call.shape(1)[call.attr("kernel_output_axis", 0)])
 
 
-def _filter(call: Call) -> tuple[int, int]:
+def _filter(call: OpCall) -> tuple[int, int]:
     return call.attr("filter_h"), call.attr("filter_w")
 
 
-def _pooled(call: Call) -> Shape:
+def _pooled(call: OpCall) -> Shape:
     return _windowed(call, _filter(call), call.shape()[-1])
 
 
-def _recurrent(matrices: Iterable[int], recurrences: Sequence[int], flops_each: int) -> Rule:
+def _recurrent(matrices: Iterable[int], recurrences: Sequence[int], flops_each: int) -> OpRule:
     """The arguments are places of inputs: every weight matrix, and for each direction one that is [units, outputs]."""
 
-    def shapes(call: Call) -> list[Found]:
+    def shapes(call: OpCall) -> list[Deduced]:
         widths = [call.shape(place)[1] for place in recurrences]
         return [(*call.shape()[:-1], width) for width in ([sum(widths)] if call.attr("merge_outputs") else widths)]
 
-    def cost(call: Call) -> Cost:
+    def cost(call: OpCall) -> Cost:
         units = sum(call.shape(place)[0] for place in recurrences)
         present = [call.shape(place) for place in matrices if call.has(place)]
         return formulas.recurrent(prod(call.shape()[:-1]), present, units, flops_each)

@@ -1,13 +1,11 @@
 """What the reader needs of TensorFlow Lite's schema.fbs. LiteRT's generated classes would load the runtime."""
 
-from inferlap.graph.rules import words
-
-TENSOR_TYPES = words("""
+TENSOR_TYPES = """
     float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64 resource variant uint32
     uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
-""")
+""".split()  # noqa: SIM905
 
-OPERATOR_TYPES = words("""
+OPERATOR_TYPES = """
     ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE EMBEDDING_LOOKUP FLOOR
     FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOGISTIC LSH_PROJECTION
     LSTM MAX_POOL_2D MUL RELU RELU_N1_TO_1 RELU6 RESHAPE RESIZE_BILINEAR RNN SOFTMAX SPACE_TO_DEPTH SVDF TANH
@@ -33,39 +31,39 @@ OPERATOR_TYPES = words("""
     STABLEHLO_DOT_GENERAL STABLEHLO_REDUCE_WINDOW STABLEHLO_SORT STABLEHLO_WHILE STABLEHLO_GATHER STABLEHLO_TRANSPOSE
     DILATE STABLEHLO_RNG_BIT_GENERATOR REDUCE_WINDOW STABLEHLO_COMPOSITE STABLEHLO_SHIFT_LEFT STABLEHLO_CBRT
     STABLEHLO_CASE
-""")
+""".split()  # noqa: SIM905
 
 
 # Each table's fields, by their place in it.
-class ModelField:
+class ModelSlot:
     VERSION, OPERATOR_CODES, SUBGRAPHS, BUFFERS, SIGNATURES = 0, 1, 2, 4, 7
 
 
-class SubgraphField:
+class SubgraphSlot:
     TENSORS, INPUTS, OUTPUTS, OPERATORS = 0, 1, 2, 3
 
 
-class TensorField:
+class TensorSlot:
     SHAPE, TYPE, BUFFER, NAME, SPARSITY, SHAPE_SIGNATURE, HAS_RANK, EXTERNAL_BUFFER = 0, 1, 2, 3, 6, 7, 8, 10
 
 
-class OperatorField:
+class OperatorSlot:
     CODE, INPUTS, OUTPUTS, OPTIONS_TYPE, OPTIONS, CUSTOM_OPTIONS, OPTIONS_2 = 0, 1, 2, 3, 4, 5, 12
 
 
-class CodeField:
+class CodeSlot:
     OLD_BUILTIN, CUSTOM, BUILTIN = 0, 1, 3
 
 
-class BufferField:
+class BufferSlot:
     DATA, OFFSET, SIZE = 0, 1, 2
 
 
-class SignatureField:
+class SignatureSlot:
     INPUTS, OUTPUTS, KEY, SUBGRAPH = 0, 1, 2, 4
 
 
-class PortField:
+class PortSlot:
     NAME, TENSOR = 0, 1
 
 
@@ -97,5 +95,5 @@ _OPTIONS = {
     "STABLEHLO_DOT_GENERAL": "left_batch:[q right_batch:[q left_inner:[q right_inner:[q",
     "STABLEHLO_CONVOLUTION": "- - - - - - - - - kernel_output_axis:q",
 }
-OPTIONS = {op_type: words(fields) for op_types, fields in _OPTIONS.items() for op_type in words(op_types)}
+OPTIONS = {op_type: fields.split() for op_types, fields in _OPTIONS.items() for op_type in op_types.split()}
 """An operator's options in order, as `name:type`. `[` marks a list, and `-` a field that is not needed."""

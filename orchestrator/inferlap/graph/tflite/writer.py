@@ -8,19 +8,20 @@ import flatbuffers
 import numpy as np
 from numpy.typing import NDArray
 
-from inferlap.graph.builtin import INPUT, OUTPUT, Layer, network
+from inferlap.graph.builtin import INPUT, OUTPUT, BuiltinLayer, network
+from inferlap.graph.files import TFLITE_MAGIC
 from inferlap.graph.inputs import Shape
 from inferlap.graph.tflite.schema import (
     OPERATOR_TYPES,
     TENSOR_TYPES,
-    BufferField,
-    CodeField,
-    ModelField,
-    OperatorField,
-    PortField,
-    SignatureField,
-    SubgraphField,
-    TensorField,
+    BufferSlot,
+    CodeSlot,
+    ModelSlot,
+    OperatorSlot,
+    PortSlot,
+    SignatureSlot,
+    SubgraphSlot,
+    TensorSlot,
 )
 
 Fields = Mapping[int, tuple[str, float]]
@@ -32,7 +33,7 @@ _KERNEL_AXES = {"conv": (3, 0, 1, 2), "depthwise": (3, 0, 1, 2), "dense": (1, 0)
 _WEIGHT_ALIGNMENT = 16
 
 
-def _operator(layer: Layer) -> tuple[str, int, Fields]:
+def _operator(layer: BuiltinLayer) -> tuple[str, int, Fields]:
     """The operator, its options' place in the union BuiltinOptions, and those options."""
     activation = ("Int8", _ACTIVATIONS[layer.activation])
     strides = {1: ("Int32", layer.stride), 2: ("Int32", layer.stride)}
@@ -46,7 +47,7 @@ def _operator(layer: Layer) -> tuple[str, int, Fields]:
     return operators[layer.kind]
 
 
-def _constants(layer: Layer) -> dict[str, NDArray[Any]]:
+def _constants(layer: BuiltinLayer) -> dict[str, NDArray[Any]]:
     if layer.kind == "mean":
         return {"axes": np.array([1, 2], np.int32)}
     if not layer.weights:
@@ -55,7 +56,7 @@ def _constants(layer: Layer) -> dict[str, NDArray[Any]]:
     return {"kernel": kernel.transpose(_KERNEL_AXES[layer.kind]), "bias": bias}
 
 
-class _File:
+class _TFLiteBuilder:
     """A flatbuffer under construction. Its methods return offsets, or places in `tensors`."""
 
     def __init__(self) -> None:
@@ -82,35 +83,35 @@ class _File:
         return _TABLE, self.builder.CreateString(value)
 
     def ports(self, name: str, tensor: int) -> tuple[str, int]:
-        return self.tables([self.table({PortField.NAME: self.text(name), PortField.TENSOR: ("Uint32", tensor)})])
+        return self.tables([self.table({PortSlot.NAME: self.text(name), PortSlot.TENSOR: ("Uint32", tensor)})])
 
     def code(self, number: int) -> int:
-        return self.table({CodeField.OLD_BUILTIN: ("Int8", number), CodeField.BUILTIN: ("Int32", number)})
+        return self.table({CodeSlot.OLD_BUILTIN: ("Int8", number), CodeSlot.BUILTIN: ("Int32", number)})
 
     def activation(self, name: str, shape: Shape) -> int:
         fields = {
-            TensorField.SHAPE: self.ints((1, *shape)),
-            TensorField.NAME: self.text(name),
-            TensorField.SHAPE_SIGNATURE: self.ints((-1, *shape)),
+            TensorSlot.SHAPE: self.ints((1, *shape)),
+            TensorSlot.NAME: self.text(name),
+            TensorSlot.SHAPE_SIGNATURE: self.ints((-1, *shape)),
         }
         self.tensors.append(self.table(fields))
         return len(self.tensors) - 1
 
     def constant(self, name: str, array: NDArray[Any]) -> int:
         self.builder.Prep(_WEIGHT_ALIGNMENT, array.nbytes)
-        self.buffers.append(self.table({BufferField.DATA: (_TABLE, self.builder.CreateByteVector(array.tobytes()))}))
+        self.buffers.append(self.table({BufferSlot.DATA: (_TABLE, self.builder.CreateByteVector(array.tobytes()))}))
         fields = {
-            TensorField.SHAPE: self.ints(array.shape),
-            TensorField.TYPE: ("Int8", TENSOR_TYPES.index(array.dtype.name)),
-            TensorField.BUFFER: ("Uint32", len(self.buffers) - 1),
-            TensorField.NAME: self.text(name),
+            TensorSlot.SHAPE: self.ints(array.shape),
+            TensorSlot.TYPE: ("Int8", TENSOR_TYPES.index(array.dtype.name)),
+            TensorSlot.BUFFER: ("Uint32", len(self.buffers) - 1),
+            TensorSlot.NAME: self.text(name),
         }
         self.tensors.append(self.table(fields))
         return len(self.tensors) - 1
 
 
 def write_builtin(name: str, path: Path) -> None:
-    model, file = network(name), _File()
+    model, file = network(name), _TFLiteBuilder()
     first = last = file.activation(INPUT, model.input_shape)
     codes: dict[int, int] = {}
     operators = []
@@ -119,30 +120,30 @@ def write_builtin(name: str, path: Path) -> None:
         inputs = [last, *(file.constant(f"{layer.name}/{part}", array) for part, array in _constants(layer).items())]
         last = file.activation(layer.name, layer.shape)
         fields = {
-            OperatorField.CODE: ("Uint32", codes.setdefault(OPERATOR_TYPES.index(op_type), len(codes))),
-            OperatorField.INPUTS: file.ints(inputs),
-            OperatorField.OUTPUTS: file.ints([last]),
-            OperatorField.OPTIONS_TYPE: ("Uint8", options_type),
-            OperatorField.OPTIONS: (_TABLE, file.table(options)),
+            OperatorSlot.CODE: ("Uint32", codes.setdefault(OPERATOR_TYPES.index(op_type), len(codes))),
+            OperatorSlot.INPUTS: file.ints(inputs),
+            OperatorSlot.OUTPUTS: file.ints([last]),
+            OperatorSlot.OPTIONS_TYPE: ("Uint8", options_type),
+            OperatorSlot.OPTIONS: (_TABLE, file.table(options)),
         }
         operators.append(file.table(fields))
     subgraph = {
-        SubgraphField.TENSORS: file.tables(file.tensors),
-        SubgraphField.INPUTS: file.ints([first]),
-        SubgraphField.OUTPUTS: file.ints([last]),
-        SubgraphField.OPERATORS: file.tables(operators),
+        SubgraphSlot.TENSORS: file.tables(file.tensors),
+        SubgraphSlot.INPUTS: file.ints([first]),
+        SubgraphSlot.OUTPUTS: file.ints([last]),
+        SubgraphSlot.OPERATORS: file.tables(operators),
     }
     signature = {
-        SignatureField.INPUTS: file.ports(INPUT, first),
-        SignatureField.OUTPUTS: file.ports(OUTPUT, last),
-        SignatureField.KEY: file.text("serving_default"),
+        SignatureSlot.INPUTS: file.ports(INPUT, first),
+        SignatureSlot.OUTPUTS: file.ports(OUTPUT, last),
+        SignatureSlot.KEY: file.text("serving_default"),
     }
     root = {
-        ModelField.VERSION: ("Uint32", 3),
-        ModelField.OPERATOR_CODES: file.tables(list(map(file.code, codes))),
-        ModelField.SUBGRAPHS: file.tables([file.table(subgraph)]),
-        ModelField.BUFFERS: file.tables(file.buffers),
-        ModelField.SIGNATURES: file.tables([file.table(signature)]),
+        ModelSlot.VERSION: ("Uint32", 3),
+        ModelSlot.OPERATOR_CODES: file.tables(list(map(file.code, codes))),
+        ModelSlot.SUBGRAPHS: file.tables([file.table(subgraph)]),
+        ModelSlot.BUFFERS: file.tables(file.buffers),
+        ModelSlot.SIGNATURES: file.tables([file.table(signature)]),
     }
-    file.builder.Finish(file.table(root), file_identifier=b"TFL3")
+    file.builder.Finish(file.table(root), file_identifier=TFLITE_MAGIC)
     path.write_bytes(file.builder.Output())

@@ -11,135 +11,131 @@ from typing import Any
 import numpy as np
 
 from inferlap.graph import formulas, uses
+from inferlap.graph.deduction.nodes import Deduced, OpCall, OpRule, Origins, Undeducible
 from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
-from inferlap.graph.program import Call, Found, Origins, Rule, Unknown
 
-Shapes = Callable[[Call], Found | list[Found]]
-
-
-def words(text: str) -> list[str]:
-    return text.split()
+Shapes = Callable[[OpCall], Deduced | list[Deduced]]
 
 
-def table(families: Mapping[str, Rule]) -> dict[str, Rule]:
+def table(families: Mapping[str, OpRule]) -> dict[str, OpRule]:
     """Each key lists the operators that share its rule."""
     return {op_type: rule for op_types, rule in families.items() for op_type in op_types.split()}
 
 
-def free(_: Call) -> Cost:
+def free(_: OpCall) -> Cost:
     return Cost()
 
 
-def per_output(flops_each: int = 1) -> Callable[[Call], Cost]:
+def per_output(flops_each: int = 1) -> Callable[[OpCall], Cost]:
     return lambda call: formulas.elementwise(call.output(), flops_each)
 
 
-def per_input(flops_each: int = 1) -> Callable[[Call], Cost]:
+def per_input(flops_each: int = 1) -> Callable[[OpCall], Cost]:
     return lambda call: formulas.elementwise(call.shape(), flops_each)
 
 
-def finishing(call: Call, bias: int | None = None) -> Cost:
+def finishing(call: OpCall, bias: int | None = None) -> Cost:
     """The work of the bias at that place and of a fused activation, where the operator has them."""
     biased = bias is not None and call.has(bias)
     return formulas.elementwise(call.output(), biased + bool(call.attr("activation")))
 
 
-def carried(*places: int) -> Callable[[Call], Origins]:
+def carried(*places: int) -> Callable[[OpCall], Origins]:
     """The outputs hold values of these inputs; by default, of all."""
     return lambda call: frozenset().union(*(call.input(place).origins for place in places or call.places))
 
 
-def typed(*dtypes: str | int) -> Callable[[Call], Sequence[str]]:
+def typed(*dtypes: str | int) -> Callable[[OpCall], Sequence[str]]:
     """Each output's type: its name, or the place of the input that has it."""
     return lambda call: [each if isinstance(each, str) else call.input(each).dtype for each in dtypes]
 
 
-def needs(place: int, use: Use) -> Callable[[Call], Mapping[int, Use]]:
+def needs(place: int, use: Use) -> Callable[[OpCall], Mapping[int, Use]]:
     return lambda _: {place: use}
 
 
-def indexes(call: Call, place: int, axes: Iterable[int]) -> Use:
+def indexes(call: OpCall, place: int, axes: Iterable[int]) -> Use:
     """The use of an index into these axes of the input at `place`."""
-    with suppress(Unknown):
+    with suppress(Undeducible):
         return uses.index(min(call.shape(place)[axis] for axis in axes))
     return uses.index(1)
 
 
-def indexes_axis(call: Call) -> Mapping[int, Use]:
+def indexes_axis(call: OpCall) -> Mapping[int, Use]:
     return {1: indexes(call, 0, [call.attr("axis", 0)])}
 
 
-def indexes_nd(call: Call) -> Mapping[int, Use]:
+def indexes_nd(call: OpCall) -> Mapping[int, Use]:
     first = call.attr("batch_dims", 0)
     return {1: indexes(call, 0, range(first, first + call.shape(1)[-1]))}
 
 
-def one_hot(call: Call) -> Mapping[int, Use]:
+def one_hot(call: OpCall) -> Mapping[int, Use]:
     return {0: uses.index(call.ints(1)[0])}
 
 
-def reshapes(call: Call) -> Mapping[int, Use]:
+def reshapes(call: OpCall) -> Mapping[int, Use]:
     """The second input is a shape for the first: its own if the rank allows, else a flat one."""
-    with suppress(Unknown):
+    with suppress(Undeducible):
         source, (rank,) = call.shape(), call.shape(1)
         return {1: uses.shape(list(source) if len(source) == rank else [*[1] * (rank - 1), prod(source)])}
     return {1: uses.shape(1)}
 
 
-def slices(_: Call) -> Mapping[int, Use]:
+def slices(_: OpCall) -> Mapping[int, Use]:
     """The second and third inputs are a start, and an end or a size."""
     return {1: uses.shape(0), 2: uses.shape(1)}
 
 
-def moving(shapes: Shapes, **others: Any) -> Rule:
+def moving(shapes: Shapes, **others: Any) -> OpRule:
     """An operator that does no arithmetic. Unless `origins` is given, its outputs hold its first input's values."""
-    return Rule(shapes, free, **{"origins": carried(0), **others})
+    return OpRule(shapes, free, **{"origins": carried(0), **others})
 
 
-def viewing(shapes: Shapes, **others: Any) -> Rule:
+def viewing(shapes: Shapes, **others: Any) -> OpRule:
     """An operator whose output can share its input's memory."""
     return moving(shapes, access="none", **others)
 
 
-def picking(shapes: Shapes, **others: Any) -> Rule:
+def picking(shapes: Shapes, **others: Any) -> OpRule:
     """An operator that copies a part of its input."""
     return moving(shapes, access="part", **others)
 
 
-def multiplying(shapes: Shapes | None, cost: Callable[[Call], Cost], **others: Any) -> Rule:
-    return Rule(shapes, cost, multiplies=True, **others)
+def multiplying(shapes: Shapes | None, cost: Callable[[OpCall], Cost], **others: Any) -> OpRule:
+    return OpRule(shapes, cost, multiplies=True, **others)
 
 
-def same_shape(call: Call) -> Shape:
+def same_shape(call: OpCall) -> Shape:
     return call.shape()
 
 
-def unchanged(call: Call) -> Found:
+def unchanged(call: OpCall) -> Deduced:
     return call.view(np.asarray)
 
 
-def unary(flops_each: int = 1, **others: Any) -> Rule:
+def unary(flops_each: int = 1, **others: Any) -> OpRule:
     """Its output has its first input's shape."""
-    return Rule(same_shape, per_input(flops_each), **others)
+    return OpRule(same_shape, per_input(flops_each), **others)
 
 
-def pointwise(compute: Callable[..., Any] | None = None, **others: Any) -> Rule:
+def pointwise(compute: Callable[..., Any] | None = None, **others: Any) -> OpRule:
     """Its inputs broadcast. `compute` is given for those that take part in arithmetic on shapes."""
 
-    def shapes(call: Call) -> Found:
+    def shapes(call: OpCall) -> Deduced:
         shape = np.broadcast_shapes(*map(call.shape, call.places))
         return call.fold(shape, compute) if compute else shape
 
-    return Rule(shapes, lambda call: formulas.elementwise(call.output()) + finishing(call), **others)
+    return OpRule(shapes, lambda call: formulas.elementwise(call.output()) + finishing(call), **others)
 
 
-def variadic(pair: Callable[[Any, Any], Any], **others: Any) -> Rule:
+def variadic(pair: Callable[[Any, Any], Any], **others: Any) -> OpRule:
     rule = pointwise(lambda *arrays: reduce(pair, arrays), **others)
     return replace(rule, cost=lambda call: formulas.elementwise(call.output(), len(call.inputs) - 1))
 
 
-def reduced(call: Call, axes: Sequence[int], keep: bool, compute: Callable[..., Any] | None = None) -> Found:
+def reduced(call: OpCall, axes: Sequence[int], keep: bool, compute: Callable[..., Any] | None = None) -> Deduced:
     source = call.shape()
     gone = {range(len(source))[axis] for axis in axes}
     shape = tuple(1 if axis in gone else size for axis, size in enumerate(source) if keep or axis not in gone)
@@ -152,28 +148,28 @@ def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def concatenated(call: Call, axis: int, places: Sequence[int]) -> Found:
+def concatenated(call: OpCall, axis: int, places: Sequence[int]) -> Deduced:
     shapes = [call.shape(place) for place in places]
     if len({with_size(shape, axis) for shape in shapes}) != 1:
-        raise Unknown
+        raise Undeducible
     shape = with_size(shapes[0], axis, sum(shape[axis] for shape in shapes))
     return call.fold(shape, lambda *arrays: np.concatenate(arrays, axis), *places)
 
 
-def split(call: Call, place: int, axis: int, sizes: Sequence[int]) -> list[Found]:
-    def part(size: int, end: int) -> Found:
+def split(call: OpCall, place: int, axis: int, sizes: Sequence[int]) -> list[Deduced]:
+    def part(size: int, end: int) -> Deduced:
         shape = with_size(call.shape(place), axis, size)
         return call.fold(shape, lambda data: data.take(range(end - size, end), axis), place)
 
     if sum(sizes) != call.shape(place)[axis]:
-        raise Unknown
+        raise Undeducible
     return list(map(part, sizes, accumulate(sizes)))
 
 
-def blocks_to_depth(channel_axis: int, *, inverse: bool = False) -> Rule:
+def blocks_to_depth(channel_axis: int, *, inverse: bool = False) -> OpRule:
     """Square blocks of an image's pixels become its channels."""
 
-    def shapes(call: Call) -> Shape:
+    def shapes(call: OpCall) -> Shape:
         (batch, *sides), block = with_size(call.shape(), channel_axis), call.attr("blocksize")
         channels = call.shape()[channel_axis]
         shape = [batch, *(side * block if inverse else side // block for side in sides)]
@@ -186,39 +182,39 @@ def blocks_to_depth(channel_axis: int, *, inverse: bool = False) -> Rule:
 def multiplied(left: Shape, right: Shape) -> Shape:
     """The shape of numpy's `matmul`."""
     if left[-1] != right[-2 if len(right) > 1 else 0]:
-        raise Unknown
+        raise Undeducible
     return (*np.broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
-def matmul(operands: Callable[[Call], tuple[Shape, Shape]], bias: int | None = None, **others: Any) -> Rule:
-    def cost(call: Call) -> Cost:
+def matmul(operands: Callable[[OpCall], tuple[Shape, Shape]], bias: int | None = None, **others: Any) -> OpRule:
+    def cost(call: OpCall) -> Cost:
         return formulas.matrix_product(call.output(), operands(call)[0][-1]) + finishing(call, bias)
 
     return multiplying(lambda call: multiplied(*operands(call)), cost, **others)
 
 
-def convolution(shapes: Shapes, kernel: int, output_axis: int, bias: int | None, **others: Any) -> Rule:
+def convolution(shapes: Shapes, kernel: int, output_axis: int, bias: int | None, **others: Any) -> OpRule:
     """`kernel` and `bias` are places of inputs. `output_axis` locates the output channels in the kernel's shape."""
 
-    def cost(call: Call) -> Cost:
+    def cost(call: OpCall) -> Cost:
         weights = call.shape(kernel)
         return formulas.convolution(call.output(), weights, weights[output_axis]) + finishing(call, bias)
 
     return multiplying(shapes, cost, **others)
 
 
-def transposed_convolution(shapes: Shapes, source: int, channel_axis: int, bias: int) -> Rule:
+def transposed_convolution(shapes: Shapes, source: int, channel_axis: int, bias: int) -> OpRule:
     """`source` and `bias` are places of inputs. The kernel is the second."""
 
-    def cost(call: Call) -> Cost:
+    def cost(call: OpCall) -> Cost:
         image = call.shape(source)
         return formulas.transposed_convolution(image, call.shape(1), image[channel_axis]) + finishing(call, bias)
 
     return multiplying(shapes, cost)
 
 
-def pooling(shapes: Shapes, window: Callable[[Call], Sequence[int]], **others: Any) -> Rule:
-    return Rule(
+def pooling(shapes: Shapes, window: Callable[[OpCall], Sequence[int]], **others: Any) -> OpRule:
+    return OpRule(
         shapes, lambda call: formulas.elementwise(call.output(), prod(window(call))) + finishing(call), **others
     )
 
@@ -233,5 +229,5 @@ def windows(size: int, kernel: int, stride: int, dilation: int, padding: int | N
 
 
 DIVIDES = needs(1, uses.POSITIVE)
-OPAQUE = Rule(multiplies=True, varies=True)
+OPAQUE = OpRule(multiplies=True, varies=True)
 """For an operator of which nothing is known."""

@@ -7,33 +7,33 @@ from dataclasses import replace
 import numpy as np
 
 from inferlap.graph import uses
+from inferlap.graph.deduction.deducer import DeducedBody, DeducedNode, ShapeDeducer
+from inferlap.graph.deduction.nodes import NUMPY_DTYPES, FunctionBody, KnownTensor, Values, is_small
 from inferlap.graph.formulas import DTYPE_BITS, size_bytes
 from inferlap.graph.inputs import InputRequest, InputSpec, Shape
 from inferlap.graph.model import Graph, Operator, Tensor
-from inferlap.graph.program import NUMPY_DTYPES, Array, Body, Known, is_small
-from inferlap.graph.tracer import Trace, Traced, Tracer
 
 
-def assemble(body: Body, specs: Sequence[InputSpec], request: InputRequest) -> Graph:
+def assemble(body: FunctionBody, specs: Sequence[InputSpec], request: InputRequest) -> Graph:
     """`specs` are in the order of the body's inputs, and have no `use` yet."""
     shapes = request.shapes(specs)
     inputs = [
-        Known(spec.name, spec.dtype, shapes[spec.name], origins=frozenset({(place, 0)}))
+        KnownTensor(spec.name, spec.dtype, shapes[spec.name], origins=frozenset({(place, 0)}))
         for place, spec in enumerate(specs)
     ]
-    tracer = Tracer()
-    trace = tracer.model(body, inputs)
+    deducer = ShapeDeducer()
+    walked = deducer.model(body, inputs)
     steps = _sequence_length(specs, shapes)
     specs = [
-        replace(spec, use=uses.settle(spec, shapes[spec.name], tracer.uses[place], steps))
+        replace(spec, use=uses.settle(spec, shapes[spec.name], deducer.uses[place], steps))
         for place, spec in enumerate(specs)
     ]
     # Only the first pass tells which inputs are shapes or conditions, and so what values they will be given.
     values = [_fed_value(spec, shapes[spec.name], request) for spec in specs]
     if any(value is not None for value in values):
         inputs = [replace(known, data=value) for known, value in zip(inputs, values, strict=True)]
-        trace = Tracer().model(body, inputs)
-    return _graph(specs, inputs, trace)
+        walked = ShapeDeducer().model(body, inputs)
+    return _graph(specs, inputs, walked)
 
 
 def _sequence_length(specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> int:
@@ -45,7 +45,7 @@ def _sequence_length(specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) ->
     return 1
 
 
-def _fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Array | None:
+def _fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Values | None:
     """The values that the trials will feed, for an input on which shapes can depend."""
     value = request.setting(spec).value
     if not request.fills(spec) and spec.use and spec.use.role in uses.SHAPING_ROLES:
@@ -57,40 +57,40 @@ def _fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Array | 
     return None
 
 
-def _is_integer(traced: Traced) -> bool:
+def _is_integer(deduced: DeducedNode) -> bool:
     """Runtimes fuse an operator between a dequantise and a quantise into an integer kernel."""
     narrow = any(
         each.dequantized or ("int" in each.dtype and DTYPE_BITS.get(each.dtype, 64) <= 16)
-        for each in (*traced.call.inputs, *traced.inner)
+        for each in (*deduced.call.inputs, *deduced.inner)
         if each
     )
-    return narrow or not any("float" in each.dtype or "complex" in each.dtype for each in traced.call.outputs)
+    return narrow or not any("float" in each.dtype or "complex" in each.dtype for each in deduced.call.outputs)
 
 
-def _graph(specs: Sequence[InputSpec], inputs: Sequence[Known], trace: Trace) -> Graph:
-    places: dict[Known, int] = {}
+def _graph(specs: Sequence[InputSpec], inputs: Sequence[KnownTensor], walked: DeducedBody) -> Graph:
+    places: dict[KnownTensor, int] = {}
 
-    def locate(tensors: Sequence[Known | None]) -> tuple[int, ...]:
+    def locate(tensors: Sequence[KnownTensor | None]) -> tuple[int, ...]:
         return tuple(places.setdefault(each, len(places)) for each in tensors if each)
 
     input_places = locate(inputs)
     operators = []
-    for traced in trace.nodes:
-        call, node = traced.call, traced.call.node
+    for deduced in walked.nodes:
+        call, node = deduced.call, deduced.call.node
         written = [each for key, each in zip(node.outputs, call.outputs, strict=True) if key is not None]
         operator = Operator(
             node.name or (written[0].name if written else node.op_type),
             node.op_type,
-            locate([*call.inputs, *traced.inner]),
+            locate([*call.inputs, *deduced.inner]),
             locate(written),
-            traced.macs,
-            traced.flops,
-            integer=_is_integer(traced),
-            control_flow=traced.control_flow,
+            deduced.macs,
+            deduced.flops,
+            integer=_is_integer(deduced),
+            control_flow=deduced.control_flow,
             access=node.rule.access,
         )
         operators.append(operator)
-    output_places = locate(trace.outputs)
+    output_places = locate(walked.outputs)
     tensors = tuple(
         Tensor(
             each.name, each.dtype, each.shape, each.stored_bytes or size_bytes(each.dtype, each.shape), each.constant

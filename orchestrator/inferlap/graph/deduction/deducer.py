@@ -11,57 +11,57 @@ from typing import TypeVar
 import numpy as np
 
 from inferlap.graph import uses
-from inferlap.graph.formulas import size_bytes
-from inferlap.graph.inputs import Shape, Use
-from inferlap.graph.program import (
+from inferlap.graph.deduction.nodes import (
     MAX_RANK,
     NUMPY_DTYPES,
-    Body,
-    Call,
-    Declaration,
-    Declared,
-    Flow,
-    Found,
-    Key,
-    Known,
-    Node,
-    Unknown,
+    BodyFlow,
+    DeclaredShape,
+    DeclaredTensor,
+    Deduced,
+    FileNode,
+    FunctionBody,
+    KnownTensor,
+    OpCall,
+    TensorKey,
+    Undeducible,
     check_node_count,
     is_small,
 )
+from inferlap.graph.formulas import size_bytes
+from inferlap.graph.inputs import Shape, Use
 
 _MAX_ELEMENTS, _MAX_FLOPS = 2**44, 2**56
 """Only a damaged file passes these, and its figures would overflow the tables' integers."""
 
 Answer = TypeVar("Answer")
-Scope = ChainMap[Key, Known]
+Scope = ChainMap[TensorKey, KnownTensor]
 
 
-def _ask(question: Callable[[Call], Answer] | None, call: Call) -> Answer | None:
+def _ask(question: Callable[[OpCall], Answer] | None, call: OpCall) -> Answer | None:
     """Shapes and attributes come from the file and the user, so ones that do not fit each other are no fault here."""
-    with suppress(Unknown, ValueError, LookupError, TypeError, ArithmeticError):
+    with suppress(Undeducible, ValueError, LookupError, TypeError, ArithmeticError):
         return question(call) if question else None
     return None
 
 
 @dataclass(frozen=True)
-class Traced:
-    call: Call
+class DeducedNode:
+    call: OpCall
     macs: int | None
     flops: int | None
-    inner: Sequence[Known] = ()
+    inner: Sequence[KnownTensor] = ()
     """The tensors that its bodies read but do not compute: their weights, and what they take from outside."""
     control_flow: bool = False
 
 
 @dataclass(frozen=True)
-class Trace:
-    inputs: Sequence[Known | None]
-    nodes: Sequence[Traced]
-    outputs: Sequence[Known]
+class DeducedBody:
+    inputs: Sequence[KnownTensor | None]
+    nodes: Sequence[DeducedNode]
+    outputs: Sequence[KnownTensor]
 
 
-class Tracer:
+class ShapeDeducer:
     def __init__(self) -> None:
         self.uses: defaultdict[int, list[Use]] = defaultdict(list)
         """What operators need of each of the model's inputs, by its place."""
@@ -69,7 +69,7 @@ class Tracer:
         self._sizes: dict[str, int] = {}
         self._declarations_hold = True
 
-    def model(self, body: Body, inputs: Sequence[Known]) -> Trace:
+    def model(self, body: FunctionBody, inputs: Sequence[KnownTensor]) -> DeducedBody:
         for key, known in zip(body.inputs, inputs, strict=True):
             declared = body.declared[key].shape or ()
             self._sizes |= {
@@ -78,53 +78,53 @@ class Tracer:
         with np.errstate(all="ignore"):
             return self._body(body, inputs, ChainMap())
 
-    def _body(self, body: Body, inputs: Sequence[Known | None], outer: Scope) -> Trace:
+    def _body(self, body: FunctionBody, inputs: Sequence[KnownTensor | None], outer: Scope) -> DeducedBody:
         scope = outer.new_child(dict(body.stored))
         for key, known in zip(body.inputs, inputs, strict=True):
             if known is not None:
                 scope[key] = known
                 self._check(body.declared.get(key), known.shape)
         nodes = [self._node(node, body, scope) for node in body.nodes]
-        return Trace(inputs, nodes, [self._find(key, body, scope) for key in body.outputs])
+        return DeducedBody(inputs, nodes, [self._find(key, body, scope) for key in body.outputs])
 
-    def _find(self, key: Key, body: Body, scope: Scope) -> Known:
+    def _find(self, key: TensorKey, body: FunctionBody, scope: Scope) -> KnownTensor:
         if key not in scope:
-            declared = body.declared.get(key) or Declaration(str(key))
-            scope[key] = Known(declared.name, declared.dtype or "unknown", self._declared_shape(declared))
+            declared = body.declared.get(key) or DeclaredTensor(str(key))
+            scope[key] = KnownTensor(declared.name, declared.dtype or "unknown", self._declared_shape(declared))
         return scope[key]
 
-    def _check(self, declared: Declaration | None, shape: Shape | None) -> None:
+    def _check(self, declared: DeclaredTensor | None, shape: Shape | None) -> None:
         """Once one declared shape is contradicted, as by a new batch size, none of the later ones is believed."""
         if declared and declared.shape is not None and shape is not None:
             pairs = zip_longest(declared.shape, shape, fillvalue=-1)
             if any(isinstance(dim, int) and dim != size for dim, size in pairs):
                 self._declarations_hold = False
 
-    def _declared_shape(self, declared: Declaration) -> Shape | None:
+    def _declared_shape(self, declared: DeclaredTensor) -> Shape | None:
         if declared.shape is None or not self._declarations_hold:
             return None
         return _valid(tuple(self._sizes.get(dim) if isinstance(dim, str) else dim for dim in declared.shape))
 
-    def _node(self, node: Node, body: Body, scope: Scope) -> Traced:
+    def _node(self, node: FileNode, body: FunctionBody, scope: Scope) -> DeducedNode:
         self._calls += 1
         check_node_count(self._calls)
-        call = Call(node, [None if key is None else self._find(key, body, scope) for key in node.inputs])
-        declared = [body.declared.get(key) or Declaration(str(key or "")) for key in node.outputs]
+        call = OpCall(node, [None if key is None else self._find(key, body, scope) for key in node.inputs])
+        declared = [body.declared.get(key) or DeclaredTensor(str(key or "")) for key in node.outputs]
         if any(each and each.origins for each in call.inputs):
             self._note_uses(call)
-        traced = self._flow(call, node.flow, declared, scope) if node.flow else self._plain(call, declared)
+        deduced = self._flow(call, node.flow, declared, scope) if node.flow else self._plain(call, declared)
         scope.update(
-            (key, each) for key, each in zip(node.outputs, traced.call.outputs, strict=True) if key is not None
+            (key, each) for key, each in zip(node.outputs, deduced.call.outputs, strict=True) if key is not None
         )
-        return traced
+        return deduced
 
-    def _note_uses(self, call: Call) -> None:
+    def _note_uses(self, call: OpCall) -> None:
         for place, use in (_ask(call.node.rule.uses, call) or {}).items():
             for source, offset in call.input(place).origins if call.has(place) else ():
                 if shifted := uses.before_shift(use, offset):
                     self.uses[source].append(shifted)
 
-    def _plain(self, call: Call, declared: Sequence[Declaration]) -> Traced:
+    def _plain(self, call: OpCall, declared: Sequence[DeclaredTensor]) -> DeducedNode:
         rule = call.node.rule
         found = _ask(rule.shapes, call)
         results = found if isinstance(found, list) else [found]
@@ -147,42 +147,42 @@ class Tracer:
             )
         call = replace(call, outputs=outputs)
         if constant and not rule.multiplies:
-            return Traced(call, 0, 0)  # Runtimes compute weights once, while they load.
+            return DeducedNode(call, 0, 0)  # Runtimes compute weights once, while they load.
         if (cost := _ask(rule.cost, call)) and 0 <= cost.macs <= cost.flops <= _MAX_FLOPS:
-            return Traced(call, cost.macs, cost.flops)
-        return Traced(call, None if rule.multiplies else 0, None)
+            return DeducedNode(call, cost.macs, cost.flops)
+        return DeducedNode(call, None if rule.multiplies else 0, None)
 
-    def _output(self, declared: Declaration, dtype: str, found: Found) -> Known:
+    def _output(self, declared: DeclaredTensor, dtype: str, found: Deduced) -> KnownTensor:
         shape = _valid(found.shape if isinstance(found, np.ndarray) else found)
         self._check(declared, shape)
         if shape is None:
-            return Known(declared.name, dtype, self._declared_shape(declared))
+            return KnownTensor(declared.name, dtype, self._declared_shape(declared))
         if isinstance(found, np.ndarray) and dtype in NUMPY_DTYPES and is_small(shape) and found.dtype.kind in "biuf":
-            return Known(declared.name, dtype, shape, found.astype(dtype))
-        return Known(declared.name, dtype, shape)
+            return KnownTensor(declared.name, dtype, shape, found.astype(dtype))
+        return KnownTensor(declared.name, dtype, shape)
 
-    def _flow(self, call: Call, flow: Flow, declared: Sequence[Declaration], scope: Scope) -> Traced:
-        traces = [self._enter(call, flow, body, scope) for body in flow.bodies]
+    def _flow(self, call: OpCall, flow: BodyFlow, declared: Sequence[DeclaredTensor], scope: Scope) -> DeducedNode:
+        bodies = [self._enter(call, flow, body, scope) for body in flow.bodies]
         outputs = []
-        for each, result in zip(declared, chain(_flow_results(call, flow, traces), repeat(None)), strict=False):
+        for each, result in zip(declared, chain(_flow_results(call, flow, bodies), repeat(None)), strict=False):
             found = result.found if result else None
             known = self._output(each, each.dtype or (result.dtype if result else "unknown"), found)
             if result and flow.kind == "call":
                 known = replace(result, name=known.name, dtype=known.dtype, shape=known.shape)
             outputs.append(known)
-        call, inner = replace(call, outputs=outputs), _read_within(traces)
+        call, inner = replace(call, outputs=outputs), _read_within(bodies)
         if flow.kind != "call":
-            return Traced(call, None, None, inner, control_flow=True)
-        nodes = traces[0].nodes
+            return DeducedNode(call, None, None, inner, control_flow=True)
+        nodes = bodies[0].nodes
         macs, flops = _sum([each.macs for each in nodes]), _sum([each.flops for each in nodes])
-        return Traced(call, macs, flops, inner, any(each.control_flow for each in nodes))
+        return DeducedNode(call, macs, flops, inner, any(each.control_flow for each in nodes))
 
-    def _enter(self, call: Call, flow: Flow, body: Body, scope: Scope) -> Trace:
+    def _enter(self, call: OpCall, flow: BodyFlow, body: FunctionBody, scope: Scope) -> DeducedBody:
         given = list(call.inputs[max(len(call.inputs) - len(body.inputs), 0) :])
         given += [None] * (len(body.inputs) - len(given))
         if flow.kind == "call":
             return self._body(body, given, ChainMap())
-        inputs: list[Known | None] = []
+        inputs: list[KnownTensor | None] = []
         for key, known in zip(body.inputs, given, strict=True):
             if known is None or flow.kind == "other":
                 inputs.append(self._find(key, body, ChainMap()))
@@ -191,35 +191,35 @@ class Tracer:
                 inputs.append(known if flow.kind == "branch" else replace(known, data=None, constant=False))
         # The branch that is not taken may not fit these shapes, which says nothing of the declarations outside it.
         held = self._declarations_hold
-        trace = self._body(body, inputs, scope)
+        walked = self._body(body, inputs, scope)
         self._declarations_hold = held
-        return trace
+        return walked
 
 
-def _flow_results(call: Call, flow: Flow, traces: Sequence[Trace]) -> Sequence[Known | None]:
+def _flow_results(call: OpCall, flow: BodyFlow, bodies: Sequence[DeducedBody]) -> Sequence[KnownTensor | None]:
     if flow.kind == "call":
-        return traces[0].outputs
+        return bodies[0].outputs
     if flow.kind == "branch":
         taken = _ask(lambda call: bool(call.data().item()), call)
         if taken is not None:
-            return traces[0 if taken else 1].outputs
-        pairs = zip(traces[0].outputs, traces[1].outputs, strict=False)
-        return [Known("", one.dtype, one.shape if one.shape == other.shape else None) for one, other in pairs]
-    state = list(zip(call.inputs[flow.state_from :], traces[-1].outputs, strict=False)) if flow.kind == "loop" else []
+            return bodies[0 if taken else 1].outputs
+        pairs = zip(bodies[0].outputs, bodies[1].outputs, strict=False)
+        return [KnownTensor("", one.dtype, one.shape if one.shape == other.shape else None) for one, other in pairs]
+    state = list(zip(call.inputs[flow.state_from :], bodies[-1].outputs, strict=False)) if flow.kind == "loop" else []
     steady = all(before and before.shape == after.shape for before, after in state)
-    return [Known("", after.dtype, after.shape if steady else None) for _, after in state]
+    return [KnownTensor("", after.dtype, after.shape if steady else None) for _, after in state]
 
 
-def _read_within(traces: Sequence[Trace]) -> list[Known]:
-    nodes = [each for trace in traces for each in trace.nodes if not all(out.constant for out in each.call.outputs)]
+def _read_within(bodies: Sequence[DeducedBody]) -> list[KnownTensor]:
+    nodes = [each for walked in bodies for each in walked.nodes if not all(out.constant for out in each.call.outputs)]
     computed = {output for each in nodes for output in each.call.outputs}
-    passed = {each for trace in traces for each in trace.inputs}
+    passed = {each for walked in bodies for each in walked.inputs}
     read = [known for each in nodes for known in (*each.call.inputs, *each.inner) if known]
-    read += [known for trace in traces for known in trace.outputs]
+    read += [known for walked in bodies for known in walked.outputs]
     return [known for known in dict.fromkeys(read) if known not in computed and known not in passed]
 
 
-def _stored_bytes(call: Call, output: Known) -> int | None:
+def _stored_bytes(call: OpCall, output: KnownTensor) -> int | None:
     """A dequantised weight keeps its size in the file, also through reshapes and transposes."""
     source = next(iter(call.inputs), None)
     if source is None or source.shape is None or output.shape is None or prod(source.shape) != prod(output.shape):
@@ -231,7 +231,7 @@ def _sum(counts: Sequence[int | None]) -> int | None:
     return None if None in counts else sum(filter(None, counts))
 
 
-def _valid(dims: Declared | None) -> Shape | None:
+def _valid(dims: DeclaredShape | None) -> Shape | None:
     if dims is None or len(dims) > MAX_RANK:
         return None
     sizes = tuple(int(dim) for dim in dims if isinstance(dim, int | np.integer) and dim >= 0)

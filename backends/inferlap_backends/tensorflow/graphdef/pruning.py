@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from inferlap.backend import ModelError, nearest
 from inferlap.graph import InputRequest
-from inferlap_backends.tensorflow.nodes import FlatGraph, Node, Port
-from inferlap_backends.tensorflow.protos import Message
+from inferlap_backends.tensorflow.graphdef.nodes import FlatGraph, FlatNode, Port
+from inferlap_backends.tensorflow.graphdef.protos import Proto
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
@@ -15,14 +15,14 @@ _NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Program:
+class PrunedGraph:
     graph: FlatGraph
     feeds: Mapping[str, Port]
     """By the name that users see."""
     fetches: Mapping[str, Port]
     targets: tuple[str, ...]
     """Nodes that run and give no output."""
-    nodes: Mapping[str, Node]
+    nodes: Mapping[str, FlatNode]
 
     @property
     def fed(self) -> frozenset[Port]:
@@ -36,43 +36,43 @@ class Program:
         return [name for name, port in ports.items() if port not in fed and port.node not in varying]
 
 
-def of_graph(graph_def: Message, request: InputRequest) -> Program:
+def of_graph(graph_def: Proto, request: InputRequest) -> PrunedGraph:
     if request.signature is not None:
         raise ModelError("A frozen graph has no signatures. Choose its outputs with `outputs: [NAME]`.")
     graph = FlatGraph(graph_def)
-    program = _program(graph, {}, {} if request.outputs else _sinks(graph), request)
-    if variable := next((node for node in program.nodes.values() if node.op in VARIABLES), None):
+    pruned = _pruned(graph, {}, {} if request.outputs else _sinks(graph), request)
+    if variable := next((node for node in pruned.nodes.values() if node.op in VARIABLES), None):
         raise ModelError(
             f"The graph is not frozen: the variable {variable.name} has no value in it. Freeze the graph, or export a "
             "SavedModel. If that node is only for training, name the `outputs` to run."
         )
-    return program
+    return pruned
 
 
-def of_signature(meta_graph: Message, request: InputRequest) -> Program:
+def of_signature(meta_graph: Proto, request: InputRequest) -> PrunedGraph:
     graph = FlatGraph(meta_graph.graph_def)
     # Loading runs the signatures whose names start with two underscores.
     names = sorted(name for name in meta_graph.signature_def if not name.startswith("__"))
     if not names and request.outputs:
-        return _program(graph, {}, {}, request)
+        return _pruned(graph, {}, {}, request)
     if not names:
         raise ModelError("The SavedModel has no signature. Save it with `signatures=`, or name its `outputs`.")
     name = request.signature or ("serving_default" if "serving_default" in names or len(names) > 1 else names[0])
     if name not in names:
         raise ModelError(f"The SavedModel has no signature {name}. Give `signature:`. {nearest(name, names)}")
     signature = meta_graph.signature_def[name]
-    return _program(graph, _ports(signature.inputs), _ports(signature.outputs), request)
+    return _pruned(graph, _ports(signature.inputs), _ports(signature.outputs), request)
 
 
-def _ports(tensors: Mapping[str, Message]) -> dict[str, Port]:
+def _ports(tensors: Mapping[str, Proto]) -> dict[str, Port]:
     if composite := [name for name in tensors if not tensors[name].name]:
         raise ModelError(f"{composite[0]} is a sparse or ragged tensor. Export a signature of dense tensors.")
     return {name: Port.named(tensors[name].name) for name in sorted(tensors)}
 
 
-def _program(
+def _pruned(
     graph: FlatGraph, inputs: Mapping[str, Port], outputs: Mapping[str, Port], request: InputRequest
-) -> Program:
+) -> PrunedGraph:
     names = {port: name for name, port in inputs.items()}
     named = [_find(graph, name, inputs, "input") for name in request.inputs]
     if request.outputs:
@@ -91,7 +91,7 @@ def _program(
         # Beside real inputs these are switches, such as a learning phase, that are best left at their defaults.
         ports = [Port(node.name) for node in nodes.values() if node.op == "PlaceholderWithDefault"]
     feeds = {names.get(port, port.short): port for port in ports}
-    return Program(graph, feeds, fetches, targets, graph.needed(fetches.values(), targets, set(ports)))
+    return PrunedGraph(graph, feeds, fetches, targets, graph.needed(fetches.values(), targets, set(ports)))
 
 
 def _find(graph: FlatGraph, name: str, declared: Mapping[str, Port], role: str) -> Port:
@@ -125,18 +125,18 @@ def _sinks(graph: FlatGraph) -> dict[str, Port]:
     return {name: Port(name) for name in [name for name in sinks if name in varying] or sinks}
 
 
-def readers(nodes: Mapping[str, Node]) -> dict[Port, list[Node]]:
-    found: dict[Port, list[Node]] = {}
+def readers(nodes: Mapping[str, FlatNode]) -> dict[Port, list[FlatNode]]:
+    found: dict[Port, list[FlatNode]] = {}
     for node in nodes.values():
         for port in node.inputs:
             found.setdefault(port, []).append(node)
     return found
 
 
-def downstream(nodes: Mapping[str, Node], ports: Iterable[Port]) -> set[str]:
+def downstream(nodes: Mapping[str, FlatNode], ports: Iterable[Port]) -> set[str]:
     """The nodes whose values depend on those ports."""
     by_port = readers(nodes)
-    by_node: dict[str, list[Node]] = {}
+    by_node: dict[str, list[FlatNode]] = {}
     for port, found in by_port.items():
         by_node.setdefault(port.node, []).extend(found)
     stack = [node for port in ports for node in by_port.get(port, [])]

@@ -6,67 +6,68 @@ from typing import Any
 
 import numpy as np
 
-from inferlap.graph import formulas, rules, uses
+from inferlap.graph import formulas, uses
+from inferlap.graph.deduction import rules
+from inferlap.graph.deduction.nodes import Deduced, OpCall, OpRule, Origins, Undeducible
+from inferlap.graph.deduction.rules import carried, free, moving, needs, picking, pointwise, typed, unary, viewing
 from inferlap.graph.inputs import Use
-from inferlap.graph.program import Call, Found, Origins, Rule, Unknown
-from inferlap.graph.rules import carried, free, moving, needs, picking, pointwise, typed, unary, viewing
 
 
-def _test(compute: Callable[..., Any] | None = None, **others: Any) -> Rule:
+def _test(compute: Callable[..., Any] | None = None, **others: Any) -> OpRule:
     return pointwise(compute, dtypes=typed("bool"), **others)
 
 
-def _axes(call: Call) -> Any:
+def _axes(call: OpCall) -> Any:
     return tuple(call.listed("axes", 1) or ()) or None
 
 
-def _shape(call: Call) -> Found:
+def _shape(call: OpCall) -> Deduced:
     return np.array(call.shape()[call.attr("start") : call.attr("end")], np.int64)
 
 
-def _gather(call: Call) -> Found:
+def _gather(call: OpCall) -> Deduced:
     axis, batch_dims = call.attr("axis", 0), call.attr("batch_dims", 0)
     shape = rules.with_size(call.shape(), axis, *call.shape(1)[batch_dims:])
     return shape if batch_dims else call.fold(shape, lambda data, indices: data.take(indices, axis))
 
 
-def _gather_nd(call: Call) -> Found:
+def _gather_nd(call: OpCall) -> Deduced:
     *outer, depth = call.shape(1)
     return (*outer, *call.shape()[call.attr("batch_dims", 0) + depth :])
 
 
-def _tile(call: Call) -> Found:
+def _tile(call: OpCall) -> Deduced:
     return call.fold([size * times for size, times in zip(call.shape(), call.ints(1), strict=True)], np.tile)
 
 
-def _expand(call: Call) -> Found:
+def _expand(call: OpCall) -> Deduced:
     shape = np.broadcast_shapes(call.shape(), tuple(call.ints(1)))
     return call.fold(shape, lambda data: np.broadcast_to(data, shape), 0)
 
 
-def _range(call: Call) -> Found:
+def _range(call: OpCall) -> Deduced:
     start, limit, step = (call.data(place).item() for place in range(3))
     return call.fold([max(0, -int((start - limit) // step))], lambda *_: np.arange(start, limit, step))
 
 
-def _top(call: Call) -> list[Found]:
+def _top(call: OpCall) -> list[Deduced]:
     return [rules.with_size(call.shape(), call.attr("axis", -1), call.attr("k") or call.ints(1)[0])] * 2
 
 
-def _shifted(sign: int) -> Callable[[Call], Origins]:
+def _shifted(sign: int) -> Callable[[OpCall], Origins]:
     """For a sum or a difference with one constant, as models use to skip a table's reserved rows."""
 
-    def origins(call: Call) -> Origins:
+    def origins(call: OpCall) -> Origins:
         varying, fixed = (1, 0) if sign > 0 and call.input(0).constant else (0, 1)
         if not call.input(fixed).constant or call.data(fixed).size != 1:
-            raise Unknown
+            raise Undeducible
         step = sign * float(call.data(fixed).item())
         return frozenset((source, offset + step) for source, offset in call.input(varying).origins)
 
     return origins
 
 
-def _compares(call: Call) -> Mapping[int, Use]:
+def _compares(call: OpCall) -> Mapping[int, Use]:
     """A lone number that is tested against a constant selects a branch, as a sample rate does."""
     fixed = 0 if call.input(0).constant else 1
     if prod(call.shape(1 - fixed)) != 1 or not call.input(fixed).constant:
@@ -109,9 +110,9 @@ _SHARED = [
     ("SOFTMAX LOG_SOFTMAX", "Softmax LogSoftmax", unary(formulas.SOFTMAX_FLOPS)),
     ("L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION", "LpNormalization LRN", unary(formulas.RMS_NORMALISE_FLOPS)),
     ("DEQUANTIZE", "DequantizeLinear", unary(formulas.SCALE_SHIFT_FLOPS, dequantizes=True, dtypes=typed(1))),
-    ("TOPK_V2", "TopK", Rule(_top, rules.per_input(), dtypes=typed(0, "int64"), uses=_ONES)),
-    ("SHAPE", "Shape", Rule(_shape, free, access="none", dtypes=typed("int64"))),
-    ("RANGE", "Range", Rule(_range, free, uses=lambda _: {0: uses.shape(0), 1: uses.COUNT, 2: uses.shape(1)})),
+    ("TOPK_V2", "TopK", OpRule(_top, rules.per_input(), dtypes=typed(0, "int64"), uses=_ONES)),
+    ("SHAPE", "Shape", OpRule(_shape, free, access="none", dtypes=typed("int64"))),
+    ("RANGE", "Range", OpRule(_range, free, uses=lambda _: {0: uses.shape(0), 1: uses.COUNT, 2: uses.shape(1)})),
     ("SQUEEZE", "Squeeze", viewing(lambda call: call.view(lambda data: data.squeeze(_axes(call))))),
     ("EXPAND_DIMS", "Unsqueeze", viewing(lambda call: call.view(lambda data: np.expand_dims(data, _axes(call))))),
     ("TRANSPOSE", "Transpose", moving(lambda call: call.view(lambda data: data.transpose(call.listed("perm", 1))))),
@@ -125,7 +126,7 @@ _SHARED = [
         "TensorScatter",
         viewing(rules.same_shape, uses=needs(2, uses.index(1))),
     ),
-    ("IF", "If", Rule(uses=needs(0, uses.CONDITION))),
+    ("IF", "If", OpRule(uses=needs(0, uses.CONDITION))),
 ]
 
 TFLITE_SHARED = {names: rule for names, _, rule in _SHARED}

@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from math import prod
 
-from inferlap_backends.tensorflow import native, protos
-from inferlap_backends.tensorflow.native import Inferred
-from inferlap_backends.tensorflow.nodes import Node, Port
+from inferlap_backends.tensorflow.graphdef import native, protos
+from inferlap_backends.tensorflow.graphdef.native import TensorType
+from inferlap_backends.tensorflow.graphdef.nodes import FlatNode, Port
 
 _WEIGHT_ELEMENTS = 1024
 """A larger constant is taken for a weight: no shape depends on its values, so they are not copied."""
 
 
-def infer(graph_def: protos.Message, nodes: Mapping[str, Node], fed: Mapping[Port, Inferred]) -> dict[Port, Inferred]:
+def infer(
+    graph_def: protos.Proto, nodes: Mapping[str, FlatNode], fed: Mapping[Port, TensorType]
+) -> dict[Port, TensorType]:
     flat = protos.GraphDef(versions={"producer": max(graph_def.versions.producer, protos.SCALAR_PLACEHOLDERS_VERSION)})
     stand_ins = {port: f"inferlap_feed_{place}" for place, port in enumerate(fed)}
     for port, name in stand_ins.items():
@@ -34,9 +36,9 @@ def infer(graph_def: protos.Message, nodes: Mapping[str, Node], fed: Mapping[Por
     return {Port(name, place): each for name in nodes for place, each in enumerate(outputs[name])} | dict(fed)
 
 
-def _weight(node: Node) -> Inferred | None:
+def _weight(node: FlatNode) -> TensorType | None:
     if node.op != "Const":
         return None
     tensor = node.source.attr["value"].tensor
     shape = tuple(dim.size for dim in tensor.tensor_shape.dim)
-    return Inferred(tensor.dtype, shape) if prod(shape) > _WEIGHT_ELEMENTS else None
+    return TensorType(tensor.dtype, shape) if prod(shape) > _WEIGHT_ELEMENTS else None

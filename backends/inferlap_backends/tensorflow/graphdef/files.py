@@ -11,11 +11,12 @@ from google.protobuf.message import DecodeError
 
 from inferlap.backend import ModelError, Unsupported
 from inferlap.graph.files import mapped
-from inferlap_backends.tensorflow import INSTALL_HINT, protos
-from inferlap_backends.tensorflow.protos import Message
+from inferlap_backends.tensorflow.graphdef import protos
+from inferlap_backends.tensorflow.graphdef.protos import Proto
+from inferlap_backends.tensorflow.installing import INSTALL_HINT
 
 
-def graph_def(path: Path, kind: Any = protos.GraphDef) -> Message:
+def graph_def(path: Path, kind: Any = protos.GraphDef) -> Proto:
     graph = _parse(path, kind)
     if graph is not None and graph.node and all(node.op for node in graph.node):
         return graph
@@ -26,7 +27,7 @@ def graph_def(path: Path, kind: Any = protos.GraphDef) -> Message:
     raise ModelError(f"{path.name} is not a binary TensorFlow GraphDef, or it is cut short. Export or copy it again.")
 
 
-def meta_graph(folder: Path) -> Message:
+def meta_graph(folder: Path) -> Proto:
     """The graph that is meant for serving."""
     saved = _parse(folder / "saved_model.pb", protos.SavedModel)
     if saved is None or not saved.meta_graphs:
@@ -34,7 +35,7 @@ def meta_graph(folder: Path) -> Message:
     return min(saved.meta_graphs, key=lambda m: ("serve" not in m.meta_info_def.tags, len(m.meta_info_def.tags)))
 
 
-def _parse(path: Path, kind: Any) -> Message | None:
+def _parse(path: Path, kind: Any) -> Proto | None:
     with mapped(path, "a TensorFlow model") as content:
         try:
             return kind.FromString(content[:])

@@ -17,26 +17,27 @@ from typing import Any
 
 from inferlap.backend import ModelError, Unsupported
 from inferlap_backends.common import stderr_to
-from inferlap_backends.tensorflow import INSTALL_HINT, protos
+from inferlap_backends.tensorflow.graphdef import protos
+from inferlap_backends.tensorflow.installing import INSTALL_HINT
 
 _NODE_DEFINITION = re.compile(r"'\{\{node (\S+)\}\} = .*?' (?=with input)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Inferred:
+class TensorType:
     dtype: int
     shape: tuple[int | None, ...] | None
 
 
-class Rejected(ModelError):
+class GraphRejected(ModelError):
     """TensorFlow's own words on why it cannot build a graph."""
 
 
-class _Output(ctypes.Structure):
+class _TFOutput(ctypes.Structure):
     _fields_ = (("operation", c_void_p), ("index", c_int))
 
 
-class _Buffer(ctypes.Structure):
+class _TFBuffer(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("length", c_size_t), ("deallocator", c_void_p))
 
 
@@ -51,13 +52,13 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "TF_DeleteGraph": (None, c_void_p),
     "TF_NewImportGraphDefOptions": (c_void_p,),
     "TF_DeleteImportGraphDefOptions": (None, c_void_p),
-    "TF_GraphImportGraphDef": (None, c_void_p, POINTER(_Buffer), c_void_p, c_void_p),
+    "TF_GraphImportGraphDef": (None, c_void_p, POINTER(_TFBuffer), c_void_p, c_void_p),
     "TF_GraphGetOpDef": (None, c_void_p, c_char_p, c_void_p, c_void_p),
     "TF_GraphOperationByName": (c_void_p, c_void_p, c_char_p),
     "TF_OperationNumOutputs": (c_int, c_void_p),
-    "TF_OperationOutputType": (c_int, _Output),
-    "TF_GraphGetTensorNumDims": (c_int, c_void_p, _Output, c_void_p),
-    "TF_GraphGetTensorShape": (None, c_void_p, _Output, POINTER(c_int64), c_int, c_void_p),
+    "TF_OperationOutputType": (c_int, _TFOutput),
+    "TF_GraphGetTensorNumDims": (c_int, c_void_p, _TFOutput, c_void_p),
+    "TF_GraphGetTensorShape": (None, c_void_p, _TFOutput, POINTER(c_int64), c_int, c_void_p),
 }
 
 
@@ -87,7 +88,7 @@ def _new(kind: str) -> Iterator[int]:
 
 
 @cache
-def op_def(op: str) -> protos.Message:
+def op_def(op: str) -> protos.Proto:
     with _new("Graph") as graph, _new("Status") as status, _new("Buffer") as buffer:
         _library().TF_GraphGetOpDef(graph, op.encode(), buffer, status)
         if _library().TF_GetCode(status):
@@ -95,31 +96,31 @@ def op_def(op: str) -> protos.Message:
                 f"This TensorFlow has no operator {op}. It is a custom operator, or one from another version: "
                 "export the model without it, or name `outputs` that come before it."
             )
-        filled = _Buffer.from_address(buffer)
+        filled = _TFBuffer.from_address(buffer)
         return protos.OpDef.FromString(ctypes.string_at(filled.data, filled.length))
 
 
-def infer(graph_def: protos.Message) -> dict[str, list[Inferred]]:
+def infer(graph_def: protos.Proto) -> dict[str, list[TensorType]]:
     """The type and shape of each node's outputs."""
     library, data = _library(), graph_def.SerializeToString()
-    buffer = _Buffer(ctypes.cast(data, c_void_p), len(data))
+    buffer = _TFBuffer(ctypes.cast(data, c_void_p), len(data))
     with _new("Graph") as graph, _new("Status") as status, _new("ImportGraphDefOptions") as options:
         library.TF_GraphImportGraphDef(graph, buffer, options, status)
         if library.TF_GetCode(status):
             message = library.TF_Message(status).decode(errors="replace")
-            raise Rejected(_NODE_DEFINITION.sub(r"\1 ", message))
+            raise GraphRejected(_NODE_DEFINITION.sub(r"\1 ", message))
         operations = {node.name: library.TF_GraphOperationByName(graph, node.name.encode()) for node in graph_def.node}
         return {
-            name: [_inferred(graph, _Output(found, i), status) for i in range(library.TF_OperationNumOutputs(found))]
+            name: [_inferred(graph, _TFOutput(found, i), status) for i in range(library.TF_OperationNumOutputs(found))]
             for name, found in operations.items()
         }
 
 
-def _inferred(graph: int, output: _Output, status: int) -> Inferred:
+def _inferred(graph: int, output: _TFOutput, status: int) -> TensorType:
     library = _library()
     dtype, rank = library.TF_OperationOutputType(output), library.TF_GraphGetTensorNumDims(graph, output, status)
     if rank < 0:
-        return Inferred(dtype, None)
+        return TensorType(dtype, None)
     sizes = (c_int64 * rank)()
     library.TF_GraphGetTensorShape(graph, output, sizes, rank, status)
-    return Inferred(dtype, tuple(size if size >= 0 else None for size in sizes))
+    return TensorType(dtype, tuple(size if size >= 0 else None for size in sizes))

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from math import prod
 
 from inferlap.graph import Shape, formulas
+from inferlap.graph.deduction.nodes import Undeducible
 from inferlap.graph.formulas import Cost
-from inferlap.graph.program import Unknown
-from inferlap_backends.tensorflow.nodes import Node
+from inferlap_backends.tensorflow.graphdef.nodes import FlatNode
 
 
 @dataclass(frozen=True)
-class Shaped:
-    """A node with the shapes of its tensors. Asking for one that is known only at run time raises `Unknown`."""
+class ShapedNode:
+    """A node with the shapes of its tensors. Asking for one that is known only at run time raises `Undeducible`."""
 
-    node: Node
+    node: FlatNode
     inputs: Sequence[Shape | None]
     first_output: Shape | None
 
@@ -28,48 +28,48 @@ class Shaped:
 
 def _known(shape: Shape | None) -> Shape:
     if shape is None:
-        raise Unknown
+        raise Undeducible
     return shape
 
 
-def _convolution(op: Shaped) -> Cost:
+def _convolution(op: ShapedNode) -> Cost:
     return formulas.convolution(op.output, op.input(1), op.input(1)[-1])
 
 
-def _depthwise(op: Shaped) -> Cost:
+def _depthwise(op: ShapedNode) -> Cost:
     return formulas.convolution(op.output, op.input(1), prod(op.input(1)[-2:]))
 
 
-def _transposed(op: Shaped) -> Cost:
+def _transposed(op: ShapedNode) -> Cost:
     return formulas.transposed_convolution(op.input(2), op.input(1), op.input(1)[-1])
 
 
-def _matrix_product(op: Shaped) -> Cost:
+def _matrix_product(op: ShapedNode) -> Cost:
     flipped = op.node.flag("transpose_a") or op.node.flag("adj_x")
     return formulas.matrix_product(op.output, op.input()[-2 if flipped else -1])
 
 
-def _einsum(op: Shaped) -> Cost:
+def _einsum(op: ShapedNode) -> Cost:
     shapes = [op.input(place) for place in range(len(op.inputs))]
     return formulas.einsum(op.node.source.attr["equation"].s.decode(), shapes)[1]
 
 
-def _recurrent(source: int, matrices: Sequence[int], flops_each: int) -> Callable[[Shaped], Cost]:
-    def cost(op: Shaped) -> Cost:
+def _recurrent(source: int, matrices: Sequence[int], flops_each: int) -> Callable[[ShapedNode], Cost]:
+    def cost(op: ShapedNode) -> Cost:
         return formulas.recurrent(prod(op.input(source)[:-1]), map(op.input, matrices), op.output[-1], flops_each)
 
     return cost
 
 
-def _with_bias(product: Callable[[Shaped], Cost]) -> Callable[[Shaped], Cost]:
+def _with_bias(product: Callable[[ShapedNode], Cost]) -> Callable[[ShapedNode], Cost]:
     return lambda op: product(op) + formulas.elementwise(op.output, len(op.inputs) - 2)
 
 
-def _per_output(flops_each: int = 1) -> Callable[[Shaped], Cost]:
+def _per_output(flops_each: int = 1) -> Callable[[ShapedNode], Cost]:
     return lambda op: formulas.elementwise(op.output, flops_each)
 
 
-_MULTIPLYING: dict[str, Callable[[Shaped], Cost]] = {
+_MULTIPLYING: dict[str, Callable[[ShapedNode], Cost]] = {
     "Conv2D Conv3D Conv QuantizedConv2D": _convolution,
     "DepthwiseConv2dNative": _depthwise,
     "Conv2DBackpropInput Conv3DBackpropInputV2": _transposed,
@@ -82,7 +82,7 @@ _MULTIPLYING: dict[str, Callable[[Shaped], Cost]] = {
     "BlockLSTM BlockLSTMV2": _recurrent(1, [4], formulas.LSTM_FLOPS),
     "GRUBlockCell": _recurrent(0, [2, 3], formulas.GRU_FLOPS),
 }
-_ELEMENTWISE: dict[str, Callable[[Shaped], Cost]] = {
+_ELEMENTWISE: dict[str, Callable[[ShapedNode], Cost]] = {
     """Abs Acos Add AddV2 Asin Atan Atan2 BiasAdd BiasAddV1 BitwiseAnd BitwiseOr BitwiseXor Ceil ClipByValue ComplexAbs
     Cos Cosh Div DivNoNan Elu Equal Erf Erfc Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Inv IsFinite IsInf
     IsNan LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr Maximum Minimum Mod Mul MulNoNan Neg
@@ -119,14 +119,14 @@ _FORMULAS = {
 }
 
 
-def work(op: Shaped, *, runs_once: bool) -> tuple[int | None, int | None]:
+def work(op: ShapedNode, *, runs_once: bool) -> tuple[int | None, int | None]:
     """MACs and FLOPs. A node in a loop or a branch runs as often as the values say, so its work is not known."""
     if op.node.op not in _FORMULAS:
         return None, None
     formula, multiplies = _FORMULAS[op.node.op]
     try:
         cost = formula(op)
-    except Unknown:
+    except Undeducible:
         cost = None
     if cost is not None and (runs_once or cost == Cost()):
         return cost.macs, cost.flops

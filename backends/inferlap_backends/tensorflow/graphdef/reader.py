@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from inferlap.backend import ModelError
 from inferlap.graph import Graph, InputRequest, Operator, Shape, Tensor, formulas
 from inferlap.graph.model import Access
-from inferlap_backends.tensorflow import costs, native, protos, shapes
-from inferlap_backends.tensorflow.nodes import Node, Port, no_such_output
-from inferlap_backends.tensorflow.program import VARIABLES, Program, downstream
-from inferlap_backends.tensorflow.specs import Inputs
+from inferlap_backends.tensorflow.graphdef import costs, native, protos, shapes
+from inferlap_backends.tensorflow.graphdef.nodes import FlatNode, Port, no_such_output
+from inferlap_backends.tensorflow.graphdef.pruning import VARIABLES, PrunedGraph, downstream
+from inferlap_backends.tensorflow.graphdef.specs import FedInputs
 
 _STORED = ("Const", *VARIABLES)
 _READS = ("Identity", "ReadVariableOp")
@@ -19,45 +19,45 @@ _ACCESS: dict[str, Access] = {
 }
 
 
-def read(program: Program, request: InputRequest) -> Graph:
-    inputs = Inputs(program, request)
+def read(pruned: PrunedGraph, request: InputRequest) -> Graph:
+    inputs = FedInputs(pruned, request)
     fed = inputs.sized()
     try:
-        inferred = shapes.infer(program.graph.graph_def, program.nodes, fed)
-    except native.Rejected as error:
-        given = ", ".join(f"{name}: {{shape: {list(fed[port].shape or ())}}}" for name, port in program.feeds.items())
+        inferred = shapes.infer(pruned.graph.graph_def, pruned.nodes, fed)
+    except native.GraphRejected as error:
+        given = ", ".join(f"{name}: {{shape: {list(fed[port].shape or ())}}}" for name, port in pruned.feeds.items())
         raise ModelError(
             f"The graph does not fit its inputs' shapes: {error} Give other shapes, in place of:\n  inputs: {{{given}}}"
         ) from None
-    tensors = _Tensors(program, inferred)
-    input_places = tensors.places(*program.feeds.values())
-    unsure = _in_loops_or_branches(program.nodes)
+    tensors = _TensorTable(pruned, inferred)
+    input_places = tensors.places(*pruned.feeds.values())
+    unsure = _in_loops_or_branches(pruned.nodes)
     operators = [
         tensors.operator(node, runs_once=node.name not in unsure)
-        for node in program.nodes.values()
+        for node in pruned.nodes.values()
         if not tensors.is_weight(node) and node.op != "NoOp"
     ]
-    outputs = tensors.places(*(program.graph.resolve(port, program.fed) for port in program.fetches.values()))
+    outputs = tensors.places(*(pruned.graph.resolve(port, pruned.fed) for port in pruned.fetches.values()))
     return Graph(tuple(inputs.specs), tuple(tensors.listed), tuple(operators), input_places, outputs)
 
 
-def _in_loops_or_branches(nodes: Mapping[str, Node]) -> set[str]:
+def _in_loops_or_branches(nodes: Mapping[str, FlatNode]) -> set[str]:
     """TensorFlow 1 has no node for a loop or a branch: their bodies lie between marker nodes."""
     starts = [Port(node.name, place) for node in nodes.values() if node.op in ("Switch", "Enter") for place in (0, 1)]
     return downstream({name: node for name, node in nodes.items() if node.op not in ("Merge", "Exit")}, starts)
 
 
-class _Tensors:
+class _TensorTable:
     """The graph's tensors. A weight is one tensor, however many nodes read it out of its store."""
 
-    def __init__(self, program: Program, inferred: Mapping[Port, native.Inferred]) -> None:
+    def __init__(self, pruned: PrunedGraph, inferred: Mapping[Port, native.TensorType]) -> None:
         self.listed: list[Tensor] = []
-        self._inferred, self._fed = dict(inferred), program.fed
-        self._varying = downstream(program.nodes, program.fed)
+        self._inferred, self._fed = dict(inferred), pruned.fed
+        self._varying = downstream(pruned.nodes, pruned.fed)
         self._places: dict[Port, int] = {}
         self._stores: dict[Port, Port] = {}
         self._text_bytes: dict[Port, int] = {}
-        for node in program.nodes.values():
+        for node in pruned.nodes.values():
             if node.op == "Const":
                 self._text_bytes[Port(node.name)] = sum(map(len, node.source.attr["value"].tensor.string_val))
             if node.op in _STORED:
@@ -66,10 +66,10 @@ class _Tensors:
                 self._stores[Port(node.name)] = self._stores[node.inputs[0]]
             if node.op == "VarHandleOp":
                 declared = node.source.attr
-                held = native.Inferred(declared["dtype"].type, protos.dimensions(declared["shape"].shape))
+                held = native.TensorType(declared["dtype"].type, protos.dimensions(declared["shape"].shape))
                 self._inferred[Port(node.name)] = held
 
-    def is_weight(self, node: Node) -> bool:
+    def is_weight(self, node: FlatNode) -> bool:
         return Port(node.name) in self._stores
 
     def places(self, *ports: Port) -> tuple[int, ...]:
@@ -90,13 +90,13 @@ class _Tensors:
         size_bytes = self._text_bytes.get(port) if dtype == "string" else formulas.size_bytes(dtype, shape)
         return Tensor(port.short, dtype, shape, size_bytes, constant)
 
-    def operator(self, node: Node, *, runs_once: bool) -> Operator:
+    def operator(self, node: FlatNode, *, runs_once: bool) -> Operator:
         count = next(place for place in range(len(self._inferred) + 1) if Port(node.name, place) not in self._inferred)
         # The others are statistics for training.
         count = 1 if node.op.startswith("FusedBatchNorm") else count
         inputs, outputs = self.places(*node.inputs), self.places(*(Port(node.name, place) for place in range(count)))
         first = self.listed[outputs[0]] if outputs else None
-        shaped = costs.Shaped(node, [self.listed[place].shape for place in inputs], first.shape if first else None)
+        shaped = costs.ShapedNode(node, [self.listed[place].shape for place in inputs], first.shape if first else None)
         macs, flops = costs.work(shaped, runs_once=runs_once)
         integer = first is None or not ("float" in first.dtype or "complex" in first.dtype)
         return Operator(

@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-Message = Any
+Proto = Any
 """One of these messages, or TensorFlow's own class for it."""
 
 # Each field is (number, type); [T] is repeated, and {T} is a map from strings.
@@ -78,23 +78,23 @@ def data_type(number: int) -> str:
     return _TYPES[place if (place := number % _REFERENCE) < len(_TYPES) else 0]
 
 
-def dimensions(shape: Message) -> tuple[int | None, ...] | None:
+def dimensions(shape: Proto) -> tuple[int | None, ...] | None:
     return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
-def set_dimensions(shape: Message, sizes: tuple[int | None, ...] | None) -> None:
+def set_dimensions(shape: Proto, sizes: tuple[int | None, ...] | None) -> None:
     shape.unknown_rank = sizes is None
     for size in sizes or ():
         shape.dim.add(size=-1 if size is None else size)
 
 
-def add_placeholder(graph: Message, name: str, dtype: int, shape: tuple[int | None, ...] | None) -> None:
+def add_placeholder(graph: Proto, name: str, dtype: int, shape: tuple[int | None, ...] | None) -> None:
     node = graph.node.add(name=name, op="Placeholder")
     node.attr["dtype"].type = dtype
     set_dimensions(node.attr["shape"].shape, shape)
 
 
-def _declare(message: Message, name: str, number: int, kind: Any) -> None:
+def _declare(message: Proto, name: str, number: int, kind: Any) -> None:
     kinds = descriptor_pb2.FieldDescriptorProto
     label = kinds.LABEL_OPTIONAL if isinstance(kind, str) else kinds.LABEL_REPEATED
     field = message.field.add(name=name, number=number, label=label)

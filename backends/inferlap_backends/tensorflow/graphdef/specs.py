@@ -9,10 +9,10 @@ import numpy as np
 
 from inferlap.graph import InputRequest, InputSpec, Shape, Use, uses
 from inferlap_backends.common import check_shape
-from inferlap_backends.tensorflow import protos, shapes
-from inferlap_backends.tensorflow.native import Inferred
-from inferlap_backends.tensorflow.nodes import Node, Port, no_such_output
-from inferlap_backends.tensorflow.program import PLACEHOLDERS, VARIABLES, Program, readers
+from inferlap_backends.tensorflow.graphdef import protos, shapes
+from inferlap_backends.tensorflow.graphdef.native import TensorType
+from inferlap_backends.tensorflow.graphdef.nodes import FlatNode, Port, no_such_output
+from inferlap_backends.tensorflow.graphdef.pruning import PLACEHOLDERS, VARIABLES, PrunedGraph, readers
 
 Dimensions = tuple[int | None, ...]
 
@@ -29,30 +29,30 @@ _KEEPS_VALUES = frozenset(
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "Conv3D")
 
 
-class Inputs:
-    def __init__(self, program: Program, request: InputRequest) -> None:
-        self._program = program
-        self._readers = readers(program.nodes)
+class FedInputs:
+    def __init__(self, pruned: PrunedGraph, request: InputRequest) -> None:
+        self._pruned = pruned
+        self._readers = readers(pruned.nodes)
         self._declared = self._declarations()
-        specs = [self._spec(name, port) for name, port in program.feeds.items()]
+        specs = [self._spec(name, port) for name, port in pruned.feeds.items()]
         self._sizes = request.shapes(specs)
         length = max((size for shape in self._sizes.values() for size in shape[1:2]), default=1)
         self.specs = [replace(spec, use=self._use(spec, length)) for spec in specs]
 
-    def sized(self) -> dict[Port, Inferred]:
+    def sized(self) -> dict[Port, TensorType]:
         """Each fed tensor at the shape that the request gives it."""
         self.check(self._sizes)
-        feeds = self._program.feeds
+        feeds = self._pruned.feeds
         return {port: replace(self._declared[port], shape=self._sizes[name]) for name, port in feeds.items()}
 
     def check(self, sizes: Mapping[str, Shape]) -> None:
         """A callable checks no shape, and the optimiser trusts the declared ones: a misfit could be timed as a fit."""
-        for name, port in self._program.feeds.items():
+        for name, port in self._pruned.feeds.items():
             if (declared := self._declared[port].shape) is not None:
                 check_shape(name, declared, sizes[name])
 
-    def _declarations(self) -> dict[Port, Inferred]:
-        graph, fed = self._program.graph, self._program.feeds.values()
+    def _declarations(self) -> dict[Port, TensorType]:
+        graph, fed = self._pruned.graph, self._pruned.feeds.values()
         inner = [port for port in fed if graph.top[port.node].op not in (*PLACEHOLDERS, "PlaceholderWithDefault")]
         found = {port: self._placeholder(graph.top[port.node]) for port in fed if port not in inner}
         if inner:
@@ -62,10 +62,10 @@ class Inputs:
             raise no_such_output(absent[0])
         return found
 
-    def _placeholder(self, node: Node) -> Inferred:
+    def _placeholder(self, node: FlatNode) -> TensorType:
         shape = protos.dimensions(declared.shape) if (declared := node.attr("shape")) is not None else None
-        old = self._program.graph.graph_def.versions.producer < protos.SCALAR_PLACEHOLDERS_VERSION
-        return Inferred(node.source.attr["dtype"].type, None if old and shape == () else shape)
+        old = self._pruned.graph.graph_def.versions.producer < protos.SCALAR_PLACEHOLDERS_VERSION
+        return TensorType(node.source.attr["dtype"].type, None if old and shape == () else shape)
 
     def _spec(self, name: str, port: Port) -> InputSpec:
         dtype, shape = protos.data_type(self._declared[port].dtype), self._declared[port].shape
@@ -99,18 +99,18 @@ class Inputs:
 
     def _use(self, spec: InputSpec, sequence_length: int) -> Use | None:
         found = []
-        for node, place in self._reached(self._program.feeds[spec.name], _KEEPS_VALUES):
+        for node, place in self._reached(self._pruned.feeds[spec.name], _KEEPS_VALUES):
             if node.op == "DecodeWav":
                 return Use("audio", value=_noise_wav(node), guessed=True)
             if node.op in ("Gather", "GatherV2", "ResourceGather") and place == 1:
-                table = self._stored_shape(node.inputs[0]) if _on_first_axis(node, self._program) else None
+                table = self._stored_shape(node.inputs[0]) if _on_first_axis(node, self._pruned) else None
                 found.append(uses.index(table[0] if table else 1))
             elif spec.dtype == "bool" and (node.op, place) in (("Switch", 1), ("If", 0), ("StatelessIf", 0)):
                 # In a frozen graph this is nearly always the switch between training and inference.
                 found.append(replace(uses.CONDITION, value=False))
         return uses.settle(spec, self._sizes[spec.name], found, sequence_length)
 
-    def _reached(self, port: Port, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
+    def _reached(self, port: Port, through: frozenset[str]) -> Iterator[tuple[FlatNode, int]]:
         """Each reader of the value, nearest first, and which of its inputs that is."""
         queue, seen = [port], {port}
         for each in queue:
@@ -121,9 +121,9 @@ class Inputs:
                     queue.append(Port(node.name))
 
     def _stored_shape(self, port: Port) -> Shape | None:
-        node = self._program.nodes.get(port.node)
+        node = self._pruned.nodes.get(port.node)
         while node and node.inputs and node.op.startswith(("Identity", "ReadVariable", "Cast", "Dequant", "FakeQuant")):
-            node = self._program.nodes.get(node.inputs[0].node)
+            node = self._pruned.nodes.get(node.inputs[0].node)
         if node is None or node.op not in ("Const", *VARIABLES):
             return None
         attr = node.source.attr
@@ -137,17 +137,17 @@ def _image_default(shape: Dimensions) -> Shape | None:
     return (1, _IMAGE_SIDE, _IMAGE_SIDE, 3) if shape[1:] == (None, None, 3) else None
 
 
-def _on_first_axis(gather: Node, program: Program) -> bool:
+def _on_first_axis(gather: FlatNode, pruned: PrunedGraph) -> bool:
     if gather.op != "GatherV2":
         return True
-    axis = program.nodes.get(gather.inputs[2].node)
+    axis = pruned.nodes.get(gather.inputs[2].node)
     if axis is None or axis.op != "Const":
         return False
     tensor = axis.source.attr["value"].tensor
     return not any([*tensor.int_val, *tensor.int64_val, *tensor.tensor_content])
 
 
-def _noise_wav(decoder: Node) -> bytes:
+def _noise_wav(decoder: FlatNode) -> bytes:
     """A recording of seeded noise, as long as the decoder wants it."""
     wanted = decoder.attr("desired_samples")
     samples = wanted.i if wanted is not None and wanted.i > 0 else _SAMPLE_RATE_HZ

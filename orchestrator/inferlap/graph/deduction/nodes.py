@@ -24,28 +24,28 @@ _MAX_NODES = 500_000
 
 NUMPY_DTYPES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")
 
-Key = Hashable
+TensorKey = Hashable
 """Names a tensor within a body and the bodies around it."""
-Declared = tuple[int | str | None, ...]
-Array = NDArray[Any]
-Found = Shape | Array | None
+DeclaredShape = tuple[int | str | None, ...]
+Values = NDArray[Any]
+Deduced = Shape | Values | None
 """What a rule found of one output: its values, or only its shape, or nothing."""
 Origins = frozenset[tuple[int, float]]
 """The model's inputs whose values a tensor still holds, each with the constant that was added on the way."""
 
 
-class Unknown(Exception):
+class Undeducible(Exception):
     """A rule needs a shape or a value that is known only at run time."""
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class KnownTensor:
     """What is known of a tensor without running the model."""
 
     name: str
     dtype: str
     shape: Shape | None = None
-    data: Array | None = None
+    data: Values | None = None
     constant: bool = False
     stored_bytes: int | None = None
     """For a weight that the model widens from a narrower type: its size in the file."""
@@ -53,33 +53,33 @@ class Known:
     origins: Origins = frozenset()
 
     @property
-    def found(self) -> Found:
+    def found(self) -> Deduced:
         return self.shape if self.data is None else self.data
 
 
 @dataclass(frozen=True)
-class Declaration:
+class DeclaredTensor:
     """What the file says of a tensor. It can be stale, so it is the second choice."""
 
     name: str
     dtype: str | None = None
-    shape: Declared | None = None
+    shape: DeclaredShape | None = None
 
 
 @dataclass(frozen=True)
-class Rule:
-    """All that is known of one kind of operator. Each function may raise `Unknown`."""
+class OpRule:
+    """All that is known of one kind of operator. Each function may raise `Undeducible`."""
 
-    shapes: Callable[["Call"], Found | list[Found]] | None = None
+    shapes: Callable[["OpCall"], Deduced | list[Deduced]] | None = None
     """A list, for several outputs."""
-    cost: Callable[["Call"], Cost] | None = None
+    cost: Callable[["OpCall"], Cost] | None = None
     multiplies: bool = False
     """It does MACs, so where `cost` fails their number is unknown, and not 0."""
-    dtypes: Callable[["Call"], Sequence[str]] | None = None
+    dtypes: Callable[["OpCall"], Sequence[str]] | None = None
     """Where the file declares none. The last stands for all later outputs; the default is the first input's."""
-    uses: Callable[["Call"], Mapping[int, Use]] | None = None
+    uses: Callable[["OpCall"], Mapping[int, Use]] | None = None
     """The values that are valid for its inputs, by their place."""
-    origins: Callable[["Call"], Origins] | None = None
+    origins: Callable[["OpCall"], Origins] | None = None
     access: Access = "all"
     dequantizes: bool = False
     varies: bool = False
@@ -87,49 +87,49 @@ class Rule:
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class FunctionBody:
     """The model's main function, a branch, a loop's body or a called function."""
 
-    inputs: Sequence[Key]
-    outputs: Sequence[Key]
-    nodes: Sequence["Node"]
-    stored: Mapping[Key, Known]
+    inputs: Sequence[TensorKey]
+    outputs: Sequence[TensorKey]
+    nodes: Sequence["FileNode"]
+    stored: Mapping[TensorKey, KnownTensor]
     """The tensors that exist before any node runs: weights, and state that is kept between runs."""
-    declared: Mapping[Key, Declaration]
+    declared: Mapping[TensorKey, DeclaredTensor]
 
 
 @dataclass(frozen=True)
-class Flow:
+class BodyFlow:
     """How a node runs its bodies, whose inputs are its own last inputs."""
 
     kind: Literal["call", "branch", "loop", "other"]
-    bodies: Sequence[Body]
+    bodies: Sequence[FunctionBody]
     """For a branch, then and else. For a loop, the last is the one whose outputs start with the next state."""
     state_from: int = 0
     """For a loop, the place of the first input that is state."""
 
 
 @dataclass(frozen=True)
-class Node:
+class FileNode:
     name: str
     op_type: str
-    inputs: Sequence[Key | None]
+    inputs: Sequence[TensorKey | None]
     """None for an optional one that is left out."""
-    outputs: Sequence[Key | None]
-    rule: Rule
+    outputs: Sequence[TensorKey | None]
+    rule: OpRule
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    flow: Flow | None = None
-    last_resort: Callable[["Call"], Sequence[Declaration]] | None = None
+    flow: BodyFlow | None = None
+    last_resort: Callable[["OpCall"], Sequence[DeclaredTensor]] | None = None
     """A slow way to the outputs, taken when neither the rule nor the file tells them."""
 
 
 @dataclass(frozen=True)
-class Call:
+class OpCall:
     """A node with what is known of its tensors. Rules read it by the inputs' places."""
 
-    node: Node
-    inputs: Sequence[Known | None]
-    outputs: Sequence[Known] = ()
+    node: FileNode
+    inputs: Sequence[KnownTensor | None]
+    outputs: Sequence[KnownTensor] = ()
     """Empty until their shapes are settled."""
 
     @property
@@ -139,24 +139,24 @@ class Call:
     def has(self, place: int) -> bool:
         return place < len(self.inputs) and self.inputs[place] is not None
 
-    def input(self, place: int) -> Known:
+    def input(self, place: int) -> KnownTensor:
         if (known := self.inputs[place]) is None:
-            raise Unknown
+            raise Undeducible
         return known
 
     def shape(self, place: int = 0) -> Shape:
         if (shape := self.input(place).shape) is None:
-            raise Unknown
+            raise Undeducible
         return shape
 
     def output(self, place: int = 0) -> Shape:
         if (shape := self.outputs[place].shape) is None:
-            raise Unknown
+            raise Undeducible
         return shape
 
-    def data(self, place: int = 0) -> Array:
+    def data(self, place: int = 0) -> Values:
         if (data := self.input(place).data) is None:
-            raise Unknown
+            raise Undeducible
         return data
 
     def ints(self, place: int) -> list[int]:
@@ -169,14 +169,14 @@ class Call:
         """A list that is an input in some formats and versions, and an attribute in others."""
         return self.ints(place) if self.has(place) else self.attr(name)
 
-    def fold(self, shape: Sequence[int], compute: Callable[..., Any], *places: int) -> Found:
+    def fold(self, shape: Sequence[int], compute: Callable[..., Any], *places: int) -> Deduced:
         """`compute` of these inputs (by default all), if their values are known and `shape` is small; else `shape`."""
         arrays = [self.input(place).data for place in places or self.places]
         if not is_small(shape) or any(each is None for each in arrays):
             return tuple(shape)
         return np.asarray(compute(*arrays))
 
-    def view(self, change: Callable[[Array], Any]) -> Found:
+    def view(self, change: Callable[[Values], Any]) -> Deduced:
         """For a numpy operation that copies nothing: its result on the first input's values, or else on its shape."""
         if (data := self.input(0).data) is not None:
             return np.asarray(change(data))

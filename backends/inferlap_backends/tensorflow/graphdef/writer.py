@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferlap.graph.builtin import INPUT, Layer, network
-from inferlap_backends.tensorflow import protos
+from inferlap.graph.builtin import INPUT, BuiltinLayer, network
+from inferlap_backends.tensorflow.graphdef import protos
 
 _GRAPH_VERSION = 1205
 """That of TensorFlow 2.10. A graph without a version is read by TensorFlow 0.x's rules."""
@@ -22,7 +22,7 @@ def write_builtin(name: str, path: Path) -> None:
     path.write_bytes(graph.SerializeToString(deterministic=True))
 
 
-def _add_layer(graph: protos.Message, layer: Layer, before: str) -> None:
+def _add_layer(graph: protos.Proto, layer: BuiltinLayer, before: str) -> None:
     def add(op: str, *inputs: str, **attrs: Any) -> str:
         node = graph.node.add(name=f"{layer.name}/{op}", op=op, input=inputs)
         for key, value in {"T": {"type": protos.FLOAT32}, **attrs}.items():
@@ -48,7 +48,7 @@ def _add_layer(graph: protos.Message, layer: Layer, before: str) -> None:
     graph.node[-1].name = layer.name
 
 
-def _constant(graph: protos.Message, name: str, array: NDArray[Any]) -> str:
+def _constant(graph: protos.Proto, name: str, array: NDArray[Any]) -> str:
     node = graph.node.add(name=name, op="Const")
     tensor = node.attr["value"].tensor
     node.attr["dtype"].type = tensor.dtype = protos.INT32 if array.dtype == np.int32 else protos.FLOAT32

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from inferlap.backend import ModelError
-from inferlap_backends.tensorflow import native
-from inferlap_backends.tensorflow.protos import Message
+from inferlap_backends.tensorflow.graphdef import native
+from inferlap_backends.tensorflow.graphdef.protos import Proto
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _MAX_CALL_DEPTH = 100
@@ -36,16 +36,16 @@ def no_such_output(port: Port) -> ModelError:
 
 
 @dataclass(frozen=True)
-class Node:
+class FlatNode:
     name: str
     op: str
     inputs: tuple[Port, ...]
     after: tuple[str, ...]
     """The nodes that must run first, though it reads none of their outputs."""
-    source: Message
+    source: Proto
     """The NodeDef, whose name and inputs may be those inside a function."""
 
-    def attr(self, name: str) -> Message | None:
+    def attr(self, name: str) -> Proto | None:
         return self.source.attr[name] if name in self.source.attr else None  # noqa: SIM401
 
     def flag(self, name: str) -> bool:
@@ -53,7 +53,7 @@ class Node:
 
 
 class FlatGraph:
-    def __init__(self, graph_def: Message) -> None:
+    def __init__(self, graph_def: Proto) -> None:
         self.graph_def = graph_def
         self._functions = {each.signature.name: each for each in graph_def.library.function}
         self._top = {source.name: _top_node(source) for source in graph_def.node}
@@ -62,7 +62,7 @@ class FlatGraph:
         self._effects: dict[str, tuple[str, ...]] = {}
 
     @property
-    def top(self) -> Mapping[str, Node]:
+    def top(self) -> Mapping[str, FlatNode]:
         """The nodes outside functions: the only ones that a session can feed or fetch."""
         return self._top
 
@@ -74,15 +74,15 @@ class FlatGraph:
             port = self._results[port]
         return port
 
-    def needed(self, fetched: Iterable[Port], targets: Iterable[str], fed: Container[Port]) -> dict[str, Node]:
+    def needed(self, fetched: Iterable[Port], targets: Iterable[str], fed: Container[Port]) -> dict[str, FlatNode]:
         """The nodes that a run executes, each after its inputs apart from a loop's back edge."""
         roots = [port.node for each in fetched if (port := self.resolve(each, fed)) not in fed]
-        stack: list[str | Node] = [*reversed([*roots, *self._runners(targets)])]
+        stack: list[str | FlatNode] = [*reversed([*roots, *self._runners(targets)])]
         seen: set[str] = set()
         ordered = {}
         while stack:
             item = stack.pop()
-            if isinstance(item, Node):
+            if isinstance(item, FlatNode):
                 ordered[item.name] = item
             elif item not in seen:
                 seen.add(item)
@@ -124,13 +124,13 @@ class FlatGraph:
         for source in body.values():
             inputs = tuple(port(text) for text in source.input if not text.startswith("^"))
             after = tuple(f"{name}/{text[1:]}" for text in source.input if text.startswith("^") and text[1:] in body)
-            self._nodes[f"{name}/{source.name}"] = Node(f"{name}/{source.name}", source.op, inputs, after, source)
+            self._nodes[f"{name}/{source.name}"] = FlatNode(f"{name}/{source.name}", source.op, inputs, after, source)
         for place, arg in enumerate(function.signature.output_arg):
             self._results[Port(name, place)] = port(function.ret[arg.name])
         self._effects[name] = tuple(f"{name}/{each}" for each in sorted(function.control_ret.values()))
         return True
 
-    def _first_output(self, source: Message, argument: str) -> int:
+    def _first_output(self, source: Proto, argument: str) -> int:
         """A function names an output by its argument, where a graph numbers all of a node's outputs in a row."""
         definition = self._functions[source.op].signature if source.op in self._functions else native.op_def(source.op)
         place = 0
@@ -143,12 +143,12 @@ class FlatGraph:
                 place += len(source.attr[arg.type_list_attr].list.type) if arg.type_list_attr else 1
         return place
 
-    def has_outputs(self, node: Node) -> bool:
+    def has_outputs(self, node: FlatNode) -> bool:
         if node.op in _CALLS:
             return bool(node.source.attr["Tout"].list.type)
         return node.op in self._functions or bool(native.op_def(node.op).output_arg)
 
 
-def _top_node(source: Message) -> Node:
+def _top_node(source: Proto) -> FlatNode:
     inputs = tuple(Port.named(text) for text in source.input if not text.startswith("^"))
-    return Node(source.name, source.op, inputs, tuple(t[1:] for t in source.input if t.startswith("^")), source)
+    return FlatNode(source.name, source.op, inputs, tuple(t[1:] for t in source.input if t.startswith("^")), source)

@@ -1,0 +1,3 @@
+"""The advice that ends every error about a missing TensorFlow."""
+
+INSTALL_HINT = "Install it with: pip install 'inferlap[tensorflow]'"
