@@ -4,25 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inferlap.analysis.operators import static_metrics, static_rows, uncounted_types
+from inferlap.analysis.operators import static_columns, static_metrics, uncounted_types
 from inferlap.graph import Graph, InputRequest, Shape, Use
 from inferlap.graph.guesses import shape_keys
 from inferlap.job import MemoryLevel, Model
-
-_STATIC_COLUMNS = (
-    "op_index",
-    "name",
-    "op_type",
-    "macs",
-    "flops",
-    "weight_bytes",
-    "input_bytes",
-    "output_bytes",
-    "live_bytes",
-    "memory_level",
-    "dram_bytes",
-    "intensity",
-)
 
 
 @dataclass(frozen=True)
@@ -66,10 +51,13 @@ class Inspection:
 
 
 def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[MemoryLevel]) -> Inspection:
-    rows = static_rows(graph, levels)
+    operators = [
+        columns | {"output_shape": graph.tensors[operator.outputs[0]].shape if operator.outputs else None}
+        for columns, operator in zip(static_columns(graph, levels), graph.operators, strict=True)
+    ]
     totals = {each.name: None if each.value is None else int(each.value) for each in static_metrics(graph)}
     uncounted = uncounted_types(graph)
-    traffic, guessed = [row.dram_bytes for row in rows], request.guessed(graph.input_specs)
+    traffic, guessed = [each["dram_bytes"] for each in operators], request.guessed(graph.input_specs)
     return Inspection(
         model=model.name,
         format=model.format,
@@ -94,11 +82,5 @@ def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[
         outputs=[
             InspectedOutput(each.name, each.dtype, each.shape) for each in map(graph.tensors.__getitem__, graph.outputs)
         ],
-        operators=[
-            {
-                **{column: getattr(row, column) for column in _STATIC_COLUMNS},
-                "output_shape": graph.tensors[operator.outputs[0]].shape if operator.outputs else None,
-            }
-            for row, operator in zip(rows, graph.operators, strict=True)
-        ],
+        operators=operators,
     )

@@ -1,8 +1,9 @@
 """Each operator's memory, from the static graph alone, with the operators run one at a time in the file's order."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 
 from inferlap.graph import Graph, Operator
 from inferlap.job import MemoryLevel
@@ -12,29 +13,36 @@ MAIN_MEMORY = "DRAM"
 
 
 def static_rows(graph: Graph, levels: Sequence[MemoryLevel]) -> list[OpRow]:
-    """A row per operator. `levels` are smallest first; with none, the level and the traffic are null."""
+    """A row of the table `ops` for each operator, with the columns that `static_columns` gives."""
+    return [OpRow(**columns) for columns in static_columns(graph, levels)]
+
+
+def static_columns(graph: Graph, levels: Sequence[MemoryLevel]) -> Iterator[dict[str, Any]]:
+    """For each operator, the columns of `ops` that need no run.
+
+    `levels` are smallest first. With none, the memory level and the traffic are null.
+    """
+    tensors = graph.tensors
     touched = [touched_bytes(graph, [operator]) for operator in graph.operators]
     live, traffic = live_bytes(graph), _dram_bytes(graph, touched, levels)
-    rows = []
     for index, operator in enumerate(graph.operators):
         reads, writes = _per_inference(graph, operator)
         working_set_bytes = None if (sizes := touched[index]) is None else sum(sizes.values())
-        row = OpRow(
-            op_index=index,
-            name=operator.name,
-            op_type=operator.op_type,
-            macs=operator.macs,
-            flops=operator.flops,
-            weight_bytes=_total_bytes(graph, (place for place in reads if graph.tensors[place].constant)),
-            input_bytes=_total_bytes(graph, (place for place in reads if not graph.tensors[place].constant)),
-            output_bytes=_total_bytes(graph, writes),
-            live_bytes=live[index],
-            memory_level=_level(working_set_bytes, levels),
-            dram_bytes=traffic[index],
-            intensity=operator.flops / working_set_bytes if working_set_bytes and operator.flops is not None else None,
-        )
-        rows.append(row)
-    return rows
+        flops = operator.flops
+        yield {
+            "op_index": index,
+            "name": operator.name,
+            "op_type": operator.op_type,
+            "macs": operator.macs,
+            "flops": flops,
+            "weight_bytes": _total_bytes(graph, [place for place in reads if tensors[place].constant]),
+            "input_bytes": _total_bytes(graph, [place for place in reads if not tensors[place].constant]),
+            "output_bytes": _total_bytes(graph, writes),
+            "live_bytes": live[index],
+            "memory_level": _level(working_set_bytes, levels),
+            "dram_bytes": traffic[index],
+            "intensity": flops / working_set_bytes if working_set_bytes and flops is not None else None,
+        }
 
 
 def static_metrics(graph: Graph) -> list[MetricRow]:
@@ -73,8 +81,11 @@ def live_bytes(graph: Graph) -> list[int | None]:
     first = dict.fromkeys(graph.inputs, 0)
     last: dict[int, int] = {}
     for index, operator in enumerate(graph.operators):
-        first |= {place: index for place in operator.outputs if place not in first}
-        last |= dict.fromkeys((*operator.inputs, *operator.outputs), index)
+        for place in operator.inputs:
+            last[place] = index
+        for place in operator.outputs:
+            first.setdefault(place, index)
+            last[place] = index
     # What nothing writes is state, which must outlast the inference.
     last |= dict.fromkeys([*graph.outputs, *(place for place in last if place not in first)], steps - 1)
     growth, unknown = [0] * (steps + 1), [0] * (steps + 1)
@@ -93,38 +104,53 @@ def touched_bytes(graph: Graph, operators: Sequence[Operator]) -> dict[int, int]
     A tensor that one of them writes and another reads need not exist, so it is left out.
     """
     touched: dict[int, int] = {}
+    read: set[int] = set()
     for operator in operators:
-        reads, writes = _per_inference(graph, operator)
+        read.update(operator.inputs)
         if operator.access == "none":
             continue
-        written = _total_bytes(graph, writes)
-        if operator.control_flow or written is None or _total_bytes(graph, reads) is None:
+        if operator.control_flow:
             return None
+        reads, writes = _per_inference(graph, operator)
+        most_bytes = _total_bytes(graph, writes) if operator.access == "part" else None
         for place in (*reads, *writes):
-            size_bytes = graph.tensors[place].size_bytes or 0
-            touched[place] = min(size_bytes, written) if operator.access == "part" else size_bytes
-    made = {place for operator in operators for place in operator.outputs if not graph.tensors[place].constant}
-    passed = made.intersection(place for operator in operators for place in operator.inputs)
-    return {place: size_bytes for place, size_bytes in touched.items() if place not in passed}
+            if (size_bytes := graph.tensors[place].size_bytes) is None:
+                return None
+            touched[place] = size_bytes if most_bytes is None else min(size_bytes, most_bytes)
+    for operator in operators:
+        for place in operator.outputs:
+            if place in read and not graph.tensors[place].constant:
+                touched.pop(place, None)
+    return touched
 
 
 def _per_inference(graph: Graph, operator: Operator) -> tuple[Sequence[int], Sequence[int]]:
-    """What it reads and writes. An operator that makes a weight runs once, while the model loads, so it has neither."""
-    if operator.outputs and all(graph.tensors[place].constant for place in operator.outputs):
-        return (), ()
-    return operator.inputs, operator.outputs
+    """The tensors that an operator reads and writes in each inference.
+
+    One that only makes weights runs once, while the model loads, so it has neither.
+    """
+    for place in operator.outputs:
+        if not graph.tensors[place].constant:
+            return operator.inputs, operator.outputs
+    return () if operator.outputs else operator.inputs, ()
 
 
 def _total_bytes(graph: Graph, places: Iterable[int]) -> int | None:
-    sizes = [graph.tensors[place].size_bytes for place in set(places)]
-    return None if None in sizes else sum(filter(None, sizes))
+    total = 0
+    for place in set(places):
+        if (size_bytes := graph.tensors[place].size_bytes) is None:
+            return None
+        total += size_bytes
+    return total
 
 
 def _level(working_set_bytes: int | None, levels: Sequence[MemoryLevel]) -> str | None:
     if not working_set_bytes or not levels:
         return None
-    holding = (level.name for level in levels if level.size_bytes is None or working_set_bytes <= level.size_bytes)
-    return next(holding, MAIN_MEMORY)
+    for level in levels:
+        if level.size_bytes is None or working_set_bytes <= level.size_bytes:
+            return level.name
+    return MAIN_MEMORY
 
 
 def _dram_bytes(
@@ -132,12 +158,12 @@ def _dram_bytes(
 ) -> list[int | None]:
     """Weights and inputs start in main memory, and outputs end there. Else only what the chip cannot hold moves."""
     on_chip_bytes = max((level.size_bytes or 0 for level in levels), default=0)
-    unfetched = {*graph.inputs, *weights(graph)}
+    unfetched, outputs = {*graph.inputs, *weights(graph)}, set(graph.outputs)
     traffic: list[int | None] = []
     for operator, sizes in zip(graph.operators, touched, strict=True):
         reads, writes = _per_inference(graph, operator)
-        whole = unfetched.intersection(reads) | {place for place in writes if place in graph.outputs}
-        moved = (size if place in whole else max(size - on_chip_bytes, 0) for place, size in (sizes or {}).items())
+        whole = unfetched.intersection(reads) | outputs.intersection(writes)
+        moved = [size if place in whole else max(size - on_chip_bytes, 0) for place, size in (sizes or {}).items()]
         traffic.append(sum(moved) if levels and sizes is not None else None)
         if operator.access == "all":
             unfetched.difference_update(reads)

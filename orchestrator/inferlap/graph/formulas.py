@@ -36,7 +36,7 @@ def size_bytes(dtype: str, shape: Shape | None) -> int | None:
     return None if shape is None or dtype not in DTYPE_BITS else -(-prod(shape) * DTYPE_BITS[dtype] // 8)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Cost:
     macs: int = 0
     flops: int = 0

@@ -13,6 +13,8 @@ from inferlap.graph.formulas import DTYPE_BITS, size_bytes
 from inferlap.graph.inputs import InputRequest, InputSpec, Shape
 from inferlap.graph.model import Graph, Operator, Tensor
 
+_NARROW_INTEGERS = frozenset(dtype for dtype, bits in DTYPE_BITS.items() if "int" in dtype and bits <= 16)
+
 
 def assemble(body: FunctionBody, specs: Sequence[InputSpec], request: InputRequest) -> Graph:
     """`specs` are in the order of the body's inputs, and have no `use` yet."""
@@ -59,19 +61,17 @@ def _fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Values |
 
 def _is_integer(deduced: DeducedNode) -> bool:
     """Runtimes fuse an operator between a dequantise and a quantise into an integer kernel."""
-    narrow = any(
-        each.dequantized or ("int" in each.dtype and DTYPE_BITS.get(each.dtype, 64) <= 16)
-        for each in (*deduced.call.inputs, *deduced.inner)
-        if each
-    )
-    return narrow or not any("float" in each.dtype or "complex" in each.dtype for each in deduced.call.outputs)
+    for each in (*deduced.call.inputs, *deduced.inner):
+        if each and (each.dequantized or each.dtype in _NARROW_INTEGERS):
+            return True
+    return not any("float" in each.dtype or "complex" in each.dtype for each in deduced.call.outputs)
 
 
 def _graph(specs: Sequence[InputSpec], inputs: Sequence[KnownTensor], walked: DeducedBody) -> Graph:
     places: dict[KnownTensor, int] = {}
 
     def locate(tensors: Sequence[KnownTensor | None]) -> tuple[int, ...]:
-        return tuple(places.setdefault(each, len(places)) for each in tensors if each)
+        return tuple([places.setdefault(each, len(places)) for each in tensors if each])
 
     input_places = locate(inputs)
     operators = []

@@ -2,7 +2,6 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, repeat, zip_longest
 from math import prod
@@ -22,6 +21,7 @@ from inferlap.graph.deduction.nodes import (
     FunctionBody,
     KnownTensor,
     OpCall,
+    Origins,
     TensorKey,
     Undeducible,
     check_node_count,
@@ -33,18 +33,28 @@ from inferlap.graph.inputs import Shape, Use
 _MAX_ELEMENTS, _MAX_FLOPS = 2**44, 2**56
 """Only a damaged file passes these, and its figures would overflow the tables' integers."""
 
+_INTEGERS = (int, np.integer)
+_NO_ORIGINS: Origins = frozenset()
+
 Answer = TypeVar("Answer")
-Scope = ChainMap[TensorKey, KnownTensor]
 
 
 def _ask(question: Callable[[OpCall], Answer] | None, call: OpCall) -> Answer | None:
-    """Shapes and attributes come from the file and the user, so ones that do not fit each other are no fault here."""
-    with suppress(Undeducible, ValueError, LookupError, TypeError, ArithmeticError):
+    """The answer of one of a rule's functions, or None if the rule has no such function or it cannot tell.
+
+    Shapes and attributes come from the file and the user, so ones that do not fit each other are no fault here.
+    """
+    try:
         return question(call) if question else None
-    return None
+    except (Undeducible, ValueError, LookupError, TypeError, ArithmeticError):
+        return None
 
 
-@dataclass(frozen=True)
+_Scope = ChainMap[TensorKey, KnownTensor]
+"""The tensors that a body can read: its own first, then those of the bodies around it."""
+
+
+@dataclass(slots=True)
 class DeducedNode:
     call: OpCall
     macs: int | None
@@ -78,7 +88,7 @@ class ShapeDeducer:
         with np.errstate(all="ignore"):
             return self._body(body, inputs, ChainMap())
 
-    def _body(self, body: FunctionBody, inputs: Sequence[KnownTensor | None], outer: Scope) -> DeducedBody:
+    def _body(self, body: FunctionBody, inputs: Sequence[KnownTensor | None], outer: _Scope) -> DeducedBody:
         scope = outer.new_child(dict(body.stored))
         for key, known in zip(body.inputs, inputs, strict=True):
             if known is not None:
@@ -87,7 +97,9 @@ class ShapeDeducer:
         nodes = [self._node(node, body, scope) for node in body.nodes]
         return DeducedBody(inputs, nodes, [self._find(key, body, scope) for key in body.outputs])
 
-    def _find(self, key: TensorKey, body: FunctionBody, scope: Scope) -> KnownTensor:
+    def _find(self, key: TensorKey, body: FunctionBody, scope: _Scope) -> KnownTensor:
+        if known := scope.maps[0].get(key):  # Nearly every tensor is the body's own, and a ChainMap's lookup is slow.
+            return known
         if key not in scope:
             declared = body.declared.get(key) or DeclaredTensor(str(key))
             scope[key] = KnownTensor(declared.name, declared.dtype or "unknown", self._declared_shape(declared))
@@ -96,6 +108,8 @@ class ShapeDeducer:
     def _check(self, declared: DeclaredTensor | None, shape: Shape | None) -> None:
         """Once one declared shape is contradicted, as by a new batch size, none of the later ones is believed."""
         if declared and declared.shape is not None and shape is not None:
+            if declared.shape == shape:
+                return
             pairs = zip_longest(declared.shape, shape, fillvalue=-1)
             if any(isinstance(dim, int) and dim != size for dim, size in pairs):
                 self._declarations_hold = False
@@ -105,17 +119,17 @@ class ShapeDeducer:
             return None
         return _valid(tuple(self._sizes.get(dim) if isinstance(dim, str) else dim for dim in declared.shape))
 
-    def _node(self, node: FileNode, body: FunctionBody, scope: Scope) -> DeducedNode:
+    def _node(self, node: FileNode, body: FunctionBody, scope: _Scope) -> DeducedNode:
         self._calls += 1
         check_node_count(self._calls)
         call = OpCall(node, [None if key is None else self._find(key, body, scope) for key in node.inputs])
         declared = [body.declared.get(key) or DeclaredTensor(str(key or "")) for key in node.outputs]
-        if any(each and each.origins for each in call.inputs):
+        if node.rule.uses and any(each and each.origins for each in call.inputs):
             self._note_uses(call)
         deduced = self._flow(call, node.flow, declared, scope) if node.flow else self._plain(call, declared)
-        scope.update(
-            (key, each) for key, each in zip(node.outputs, deduced.call.outputs, strict=True) if key is not None
-        )
+        for key, output in zip(node.outputs, call.outputs, strict=True):
+            if key is not None:
+                scope.maps[0][key] = output
         return deduced
 
     def _note_uses(self, call: OpCall) -> None:
@@ -135,17 +149,15 @@ class ShapeDeducer:
             results = [_valid(each.shape) for each in inferred]
             dtypes = [each.dtype or "unknown" for each in inferred] or dtypes
         constant = not rule.varies and all(each.constant for each in call.inputs if each)
-        origins = _ask(rule.origins, call) or frozenset()
+        origins = _ask(rule.origins, call) or _NO_ORIGINS
         outputs = []
         for place, each in enumerate(declared):
             result = results[place] if place < len(results) else None
             known = self._output(each, each.dtype or dtypes[min(place, len(dtypes) - 1)], result)
-            stored_bytes = _stored_bytes(call, known) if constant else None
-            dequantized = rule.dequantizes and not constant
-            outputs.append(
-                replace(known, constant=constant, stored_bytes=stored_bytes, dequantized=dequantized, origins=origins)
-            )
-        call = replace(call, outputs=outputs)
+            known.constant, known.dequantized, known.origins = constant, rule.dequantizes and not constant, origins
+            known.stored_bytes = _stored_bytes(call, known) if constant else None
+            outputs.append(known)
+        call.outputs = outputs
         if constant and not rule.multiplies:
             return DeducedNode(call, 0, 0)  # Runtimes compute weights once, while they load.
         if (cost := _ask(rule.cost, call)) and 0 <= cost.macs <= cost.flops <= _MAX_FLOPS:
@@ -161,23 +173,23 @@ class ShapeDeducer:
             return KnownTensor(declared.name, dtype, shape, found.astype(dtype))
         return KnownTensor(declared.name, dtype, shape)
 
-    def _flow(self, call: OpCall, flow: BodyFlow, declared: Sequence[DeclaredTensor], scope: Scope) -> DeducedNode:
+    def _flow(self, call: OpCall, flow: BodyFlow, declared: Sequence[DeclaredTensor], scope: _Scope) -> DeducedNode:
         bodies = [self._enter(call, flow, body, scope) for body in flow.bodies]
         outputs = []
         for each, result in zip(declared, chain(_flow_results(call, flow, bodies), repeat(None)), strict=False):
-            found = result.found if result else None
+            found = result.deduced if result else None
             known = self._output(each, each.dtype or (result.dtype if result else "unknown"), found)
             if result and flow.kind == "call":
                 known = replace(result, name=known.name, dtype=known.dtype, shape=known.shape)
             outputs.append(known)
-        call, inner = replace(call, outputs=outputs), _read_within(bodies)
+        call.outputs, inner = outputs, _read_within(bodies)
         if flow.kind != "call":
             return DeducedNode(call, None, None, inner, control_flow=True)
         nodes = bodies[0].nodes
         macs, flops = _sum([each.macs for each in nodes]), _sum([each.flops for each in nodes])
         return DeducedNode(call, macs, flops, inner, any(each.control_flow for each in nodes))
 
-    def _enter(self, call: OpCall, flow: BodyFlow, body: FunctionBody, scope: Scope) -> DeducedBody:
+    def _enter(self, call: OpCall, flow: BodyFlow, body: FunctionBody, scope: _Scope) -> DeducedBody:
         given = list(call.inputs[max(len(call.inputs) - len(body.inputs), 0) :])
         given += [None] * (len(body.inputs) - len(given))
         if flow.kind == "call":
@@ -234,5 +246,5 @@ def _sum(counts: Sequence[int | None]) -> int | None:
 def _valid(dims: DeclaredShape | None) -> Shape | None:
     if dims is None or len(dims) > MAX_RANK:
         return None
-    sizes = tuple(int(dim) for dim in dims if isinstance(dim, int | np.integer) and dim >= 0)
-    return sizes if len(sizes) == len(dims) and prod(max(size, 1) for size in sizes) <= _MAX_ELEMENTS else None
+    sizes = tuple([int(dim) for dim in dims if isinstance(dim, _INTEGERS) and dim >= 0])
+    return sizes if len(sizes) == len(dims) and prod(filter(None, sizes)) <= _MAX_ELEMENTS else None

@@ -38,7 +38,8 @@ class Undeducible(Exception):
     """A rule needs a shape or a value that is known only at run time."""
 
 
-@dataclass(frozen=True, eq=False)
+# The classes of which a graph has one for each node or tensor are not frozen: that would triple the cost of making one.
+@dataclass(slots=True, eq=False)
 class KnownTensor:
     """What is known of a tensor without running the model."""
 
@@ -53,11 +54,11 @@ class KnownTensor:
     origins: Origins = frozenset()
 
     @property
-    def found(self) -> Deduced:
+    def deduced(self) -> Deduced:
         return self.shape if self.data is None else self.data
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class DeclaredTensor:
     """What the file says of a tensor. It can be stale, so it is the second choice."""
 
@@ -109,7 +110,7 @@ class BodyFlow:
     """For a loop, the place of the first input that is state."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class FileNode:
     name: str
     op_type: str
@@ -123,7 +124,7 @@ class FileNode:
     """A slow way to the outputs, taken when neither the rule nor the file tells them."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class OpCall:
     """A node with what is known of its tensors. Rules read it by the inputs' places."""
 
@@ -145,9 +146,9 @@ class OpCall:
         return known
 
     def shape(self, place: int = 0) -> Shape:
-        if (shape := self.input(place).shape) is None:
+        if (known := self.inputs[place]) is None or known.shape is None:
             raise Undeducible
-        return shape
+        return known.shape
 
     def output(self, place: int = 0) -> Shape:
         if (shape := self.outputs[place].shape) is None:
@@ -172,7 +173,7 @@ class OpCall:
     def fold(self, shape: Sequence[int], compute: Callable[..., Any], *places: int) -> Deduced:
         """`compute` of these inputs (by default all), if their values are known and `shape` is small; else `shape`."""
         arrays = [self.input(place).data for place in places or self.places]
-        if not is_small(shape) or any(each is None for each in arrays):
+        if any(each is None for each in arrays) or not is_small(shape):
             return tuple(shape)
         return np.asarray(compute(*arrays))
 
@@ -184,7 +185,7 @@ class OpCall:
 
 
 def is_small(shape: Sequence[int]) -> bool:
-    return prod(max(size, 1) for size in shape) <= MAX_VALUES
+    return prod([size for size in shape if size > 0]) <= MAX_VALUES
 
 
 def check_nesting(depth: int) -> None:

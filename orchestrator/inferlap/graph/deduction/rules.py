@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -16,6 +16,9 @@ from inferlap.graph.formulas import Cost
 from inferlap.graph.inputs import Shape, Use
 
 Shapes = Callable[[OpCall], Deduced | list[Deduced]]
+
+_broadcast = lru_cache(maxsize=1024)(np.broadcast_shapes)
+"""numpy makes an array for each shape, which is slow, and a model repeats the same few shapes."""
 
 
 def table(families: Mapping[str, OpRule]) -> dict[str, OpRule]:
@@ -124,7 +127,7 @@ def pointwise(compute: Callable[..., Any] | None = None, **others: Any) -> OpRul
     """Its inputs broadcast. `compute` is given for those that take part in arithmetic on shapes."""
 
     def shapes(call: OpCall) -> Deduced:
-        shape = np.broadcast_shapes(*map(call.shape, call.places))
+        shape = _broadcast(*map(call.shape, call.places))
         return call.fold(shape, compute) if compute else shape
 
     return OpRule(shapes, lambda call: formulas.elementwise(call.output()) + finishing(call), **others)
@@ -183,7 +186,7 @@ def multiplied(left: Shape, right: Shape) -> Shape:
     """The shape of numpy's `matmul`."""
     if left[-1] != right[-2 if len(right) > 1 else 0]:
         raise Undeducible
-    return (*np.broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+    return (*_broadcast(left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
 def matmul(operands: Callable[[OpCall], tuple[Shape, Shape]], bias: int | None = None, **others: Any) -> OpRule:

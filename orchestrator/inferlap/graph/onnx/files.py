@@ -18,6 +18,9 @@ from inferlap.graph.onnx.schema import (
 )
 from inferlap.graph.onnx.wire import Message
 
+_LOCATION = b"location"
+"""The key that names a tensor's external file. A node or a tensor without these bytes refers to none."""
+
 
 @contextmanager
 def open_model(path: Path) -> Iterator[Message]:
@@ -44,10 +47,10 @@ def _node_tensors(nodes: Iterator[Message]) -> Iterator[Message]:
 
 
 def _graph_tensors(graph: Message) -> Iterator[Message]:
-    yield from graph.messages(GraphField.INITIALIZERS)
+    yield from graph.messages(GraphField.INITIALIZERS, _LOCATION)
     for sparse in graph.messages(GraphField.SPARSE_INITIALIZERS):
         yield from (sparse.message(SparseField.VALUES), sparse.message(SparseField.INDICES))
-    yield from _node_tensors(graph.messages(GraphField.NODES))
+    yield from _node_tensors(graph.messages(GraphField.NODES, _LOCATION))
 
 
 def leaves_folder(location: str) -> bool:
@@ -60,7 +63,7 @@ def external_files(path: Path) -> list[str]:
     with open_model(path) as model:
         tensors = list(_graph_tensors(model.message(ModelField.GRAPH)))
         for function in model.messages(ModelField.FUNCTIONS):
-            tensors += _node_tensors(function.messages(FunctionField.NODES))
+            tensors += _node_tensors(function.messages(FunctionField.NODES, _LOCATION))
         locations = {location for tensor in tensors if (location := external_data(tensor).get("location"))}
     for location in filter(leaves_folder, locations):
         raise ModelError(

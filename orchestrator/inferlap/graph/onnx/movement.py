@@ -94,7 +94,7 @@ def _resize_uses(call: OpCall) -> Mapping[int, Use]:
 
 
 MOVEMENT = {
-    "Constant": OpRule(lambda call: _constant(call).found, free, dtypes=lambda call: [_constant(call).dtype]),
+    "Constant": OpRule(lambda call: _constant(call).deduced, free, dtypes=lambda call: [_constant(call).dtype]),
     "ConstantOfShape": OpRule(_fill, free, dtypes=lambda call: [_filling(call).dtype], uses=needs(0, uses.shape(1))),
     "Size": OpRule(lambda call: np.array(prod(call.shape())), free, access="none", dtypes=typed("int64")),
     "Identity": viewing(rules.unchanged),

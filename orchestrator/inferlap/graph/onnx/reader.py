@@ -13,6 +13,7 @@ from inferlap.graph.deduction.nodes import (
     DeclaredTensor,
     FileNode,
     FunctionBody,
+    KnownTensor,
     TensorKey,
     check_nesting,
     check_node_count,
@@ -75,7 +76,7 @@ class _OnnxReader:
     def graph(self, graph: Message, caller: _CallSite) -> FunctionBody:
         weights = [tensors.stored(each, self._folder) for each in graph.messages(GraphField.INITIALIZERS)]
         weights += map(tensors.sparse, graph.messages(GraphField.SPARSE_INITIALIZERS))
-        stored = {each.name: each for each in weights}
+        stored: dict[TensorKey, KnownTensor] = {each.name: each for each in weights}
         inner, outputs, inputs = (
             list(map(tensors.declaration, graph.messages(number)))
             for number in (GraphField.VALUE_INFOS, GraphField.OUTPUTS, GraphField.INPUTS)
@@ -86,7 +87,7 @@ class _OnnxReader:
             [each.name for each in inputs if each.name not in stored],
             [each.name for each in outputs],
             [self._node(node, caller) for node in graph.messages(GraphField.NODES)],
-            dict(stored.items()),
+            stored,
             declared,
         )
 
@@ -119,17 +120,16 @@ class _OnnxReader:
             [name if name and name not in caller.left_out else None for name in message.texts(NodeField.INPUTS)],
             [name or None for name in message.texts(NodeField.OUTPUTS)],
             _RULES_BY_DOMAIN.get(domain, {}).get(op_type, OPAQUE),
-            self._attributes(attributes, caller),
+            self._attributes(attributes, caller) if attributes else {},
         )
         if function := self._functions.get((domain, op_type, message.text(NodeField.OVERLOAD))):
             return replace(node, rule=OPAQUE, flow=BodyFlow("call", [self._function(function, node, caller.depth + 1)]))
-        inside = replace(caller, depth=caller.depth + 1)
-        bodies = {
-            each.text(AttributeField.NAME): self.graph(each.message(AttributeField.GRAPH), inside)
-            for each in attributes
-            if AttributeField.GRAPH in each
-        }
-        if bodies:
+        if graphs := [each for each in attributes if AttributeField.GRAPH in each]:
+            inside = replace(caller, depth=caller.depth + 1)
+            bodies = {
+                each.text(AttributeField.NAME): self.graph(each.message(AttributeField.GRAPH), inside)
+                for each in graphs
+            }
             return replace(node, flow=_flow(op_type, bodies))
         if node.rule.shapes is None and domain in _STANDARD_DOMAINS:
             return replace(node, last_resort=partial(infer, message, self._opset))

@@ -65,7 +65,7 @@ def sparse(tensor: Message) -> KnownTensor:
 
 
 def _values(tensor: Message, dtype: np.dtype[Any], count: int, folder: Path) -> Values:
-    external = external_data(tensor)
+    external = external_data(tensor) if TensorField.EXTERNAL in tensor else {}
     if "location" in external and not leaves_folder(external["location"]):
         return np.fromfile(folder / external["location"], dtype, count, offset=int(external.get("offset", 0)))
     for field in (TensorField.RAW, TensorField.FLOATS, TensorField.DOUBLES):

@@ -13,6 +13,10 @@ _MAX_DEPTH = 100
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
+_KINDS = frozenset({_VARINT, _DELIMITED, *_FIXED_BYTES})
+
+_SEARCHED_BYTES = 4096
+"""A longer message is parsed rather than searched, because a search would read its weights from the disk."""
 
 
 def _varint(content: mmap | bytes, at: int, end: int) -> tuple[int, int]:
@@ -44,60 +48,74 @@ def _signed(value: int) -> int:
 
 
 class Message:
-    """Its accessors take a field's number. A missing field reads as empty or 0."""
+    """One protocol buffer message within a file. Its accessors take a field's number; a missing field is empty or 0."""
+
+    __slots__ = ("_content", "_depth", "_numbers", "_span", "_spans")
 
     def __init__(self, content: mmap | bytes, start: int, end: int, depth: int = 0) -> None:
         if depth > _MAX_DEPTH:
             raise Corrupt(f"its parts are nested over {_MAX_DEPTH} deep")
-        self._content, self._span, self._depth = content, slice(start, end), depth
-        self._fields: dict[int, list[int | slice]] = {}
+        numbers: dict[int, list[int]] = {}
+        spans: dict[int, list[slice]] = {}
         at = start
         while at < end:
-            key, at = _varint(content, at, end)
+            # Nearly every field starts with a key and a length or a number of one byte each, which need no decoding.
+            if (key := content[at]) < 0x80:
+                at += 1
+            else:
+                key, at = _varint(content, at, end)
             number, kind = key >> 3, key & 7
-            if not number or (kind not in (_VARINT, _DELIMITED) and kind not in _FIXED_BYTES):
+            if not number or kind not in _KINDS:
                 raise Corrupt(f"byte {at - 1} starts no protobuf field")
-            value, at = (_FIXED_BYTES[kind], at) if kind in _FIXED_BYTES else _varint(content, at, end)
-            self._fields.setdefault(number, []).append(value if kind == _VARINT else slice(at, at + value))
-            if kind != _VARINT:
+            if kind in _FIXED_BYTES:
+                value = _FIXED_BYTES[kind]
+            elif at < end and (value := content[at]) < 0x80:
+                at += 1
+            else:
+                value, at = _varint(content, at, end)
+            if kind == _VARINT:
+                numbers.setdefault(number, []).append(value if value < 2**63 else _signed(value))
+            else:
+                spans.setdefault(number, []).append(slice(at, at + value))
                 at += value
         if at > end:
             raise Corrupt(f"a part of it lacks its last {at - end:,} bytes")
+        self._content, self._span, self._depth = content, slice(start, end), depth
+        self._numbers, self._spans = numbers, spans
 
     def __contains__(self, number: int) -> bool:
-        return number in self._fields
+        return number in self._spans or number in self._numbers
 
     def __bytes__(self) -> bytes:
         return self._content[self._span]
 
-    def _spans(self, number: int) -> list[slice]:
-        return [each for each in self._fields.get(number, ()) if isinstance(each, slice)]
-
-    def messages(self, number: int) -> Iterator["Message"]:
-        return (Message(self._content, span.start, span.stop, self._depth + 1) for span in self._spans(number))
+    def messages(self, number: int, needle: bytes = b"") -> Iterator["Message"]:
+        """The messages of a repeated field. With a `needle`, short ones whose bytes lack it are skipped unparsed."""
+        content = self._content
+        for span in self._spans.get(number, ()):
+            if not needle or span.stop - span.start > _SEARCHED_BYTES or needle in content[span]:
+                yield Message(content, span.start, span.stop, self._depth + 1)
 
     def message(self, number: int) -> "Message":
         return next(self.messages(number), None) or Message(b"", 0, 0)
 
     def texts(self, number: int) -> list[str]:
-        return [self._content[span].decode(errors="replace") for span in self._spans(number)]
+        return [self._content[span].decode("utf-8", "replace") for span in self._spans.get(number, ())]
 
     def text(self, number: int) -> str:
-        return (self.texts(number) or [""])[-1]
+        return self._content[self._spans[number][-1]].decode("utf-8", "replace") if number in self._spans else ""
 
     def raw(self, number: int) -> bytes:
         """The bytes of a field, or of all its fixed-width numbers, packed or not."""
-        return b"".join(self._content[span] for span in self._spans(number))
+        return b"".join([self._content[span] for span in self._spans.get(number, ())])
 
     def integers(self, number: int) -> list[int]:
-        values = []
-        for each in self._fields.get(number, ()):
-            if isinstance(each, int):
-                values.append(_signed(each))
-                continue
-            at = each.start
-            while at < each.stop:
-                value, at = _varint(self._content, at, each.stop)
+        """The values of a repeated field of integers, which a writer either lists one by one or packs."""
+        values = list(self._numbers.get(number, ()))
+        for span in self._spans.get(number, ()):
+            at = span.start
+            while at < span.stop:
+                value, at = _varint(self._content, at, span.stop)
                 values.append(_signed(value))
         return values
 

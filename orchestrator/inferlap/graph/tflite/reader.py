@@ -63,6 +63,10 @@ def _item(items: Sequence[Item], place: int, what: str) -> Item:
     return items[place]
 
 
+def _operands(keys: Sequence[TensorKey], places: Sequence[int]) -> list[TensorKey | None]:
+    return [None if place == -1 else _item(keys, place, "tensor") for place in places]
+
+
 def _op_type(code: FlatTable) -> str:
     number = max(code.number(CodeSlot.OLD_BUILTIN, "b"), code.number(CodeSlot.BUILTIN, "i"))
     name = OPERATOR_TYPES[number] if 0 <= number < len(OPERATOR_TYPES) else f"BUILTIN_{number}"
@@ -74,11 +78,11 @@ def _declaration(tensor: FlatTable, is_input: bool = False) -> DeclaredTensor:
     dtype = TENSOR_TYPES[number] if number < len(TENSOR_TYPES) else "unknown"
     stored = tensor.numbers(TensorSlot.SHAPE, limit=MAX_RANK)
     dims = tensor.numbers(TensorSlot.SHAPE_SIGNATURE, limit=MAX_RANK) or stored
-    if min(stored, default=0) < -1 or len(dims) != len(stored):
+    if (stored and min(stored) < -1) or len(dims) != len(stored):
         raise Corrupt(f"the tensor {tensor.text(TensorSlot.NAME)} has the shape {list(stored)}")
     # Older converters write a scalar and an unknown rank alike.
     ranked = dims or is_input or tensor.number(TensorSlot.HAS_RANK, "B")
-    shape = tuple(None if dim < 0 else dim for dim in dims) if ranked else None
+    shape = tuple([None if dim < 0 else dim for dim in dims]) if ranked else None
     return DeclaredTensor(tensor.text(TensorSlot.NAME), dtype, shape)
 
 
@@ -115,6 +119,7 @@ class _TFLiteReader:
         self._op_types = [_op_type(code) for code in model.tables(ModelSlot.OPERATOR_CODES)]
         self._subgraphs = model.tables(ModelSlot.SUBGRAPHS)
         self._buffers = model.tables(ModelSlot.BUFFERS)
+        self._tensors: dict[int, Sequence[FlatTable]] = {}
         self._bodies: dict[int, FunctionBody] = {}
 
     def signature(self, key: str | None, path: Path) -> FlatTable | None:
@@ -127,8 +132,7 @@ class _TFLiteReader:
         return signatures[key]
 
     def specs(self, number: int, signature: FlatTable | None) -> list[InputSpec]:
-        subgraph = self._subgraphs[number]
-        tensors = subgraph.tables(SubgraphSlot.TENSORS)
+        subgraph, tensors = self._subgraphs[number], self._tensors[number]
         ports = signature.tables(SignatureSlot.INPUTS) if signature else ()
         inputs = {place: _declaration(tensors[place], is_input=True) for place in subgraph.numbers(SubgraphSlot.INPUTS)}
         namesakes, specs = Counter(each.name for each in inputs.values()), []
@@ -150,7 +154,7 @@ class _TFLiteReader:
 
     def _read_body(self, number: int, depth: int) -> FunctionBody:
         subgraph = _item(self._subgraphs, number, "subgraph")
-        tensors = subgraph.tables(SubgraphSlot.TENSORS)
+        tensors = self._tensors[number] = subgraph.tables(SubgraphSlot.TENSORS)
         keys: list[TensorKey] = [(number, place) for place in range(len(tensors))]
         inputs, outputs = (
             [_item(keys, place, "tensor") for place in subgraph.numbers(slot)]
@@ -182,10 +186,8 @@ class _TFLiteReader:
 
     def _node(self, operator: FlatTable, keys: Sequence[TensorKey], depth: int) -> FileNode:
         op_type = _item(self._op_types, operator.number(OperatorSlot.CODE, "I"), "operator code")
-        inputs, outputs = (
-            [None if place == -1 else _item(keys, place, "tensor") for place in operator.numbers(slot)]
-            for slot in (OperatorSlot.INPUTS, OperatorSlot.OUTPUTS)
-        )
+        inputs = _operands(keys, operator.numbers(OperatorSlot.INPUTS))
+        outputs = _operands(keys, operator.numbers(OperatorSlot.OUTPUTS))
         attributes, flow = _attributes(op_type, operator), None
         if op_type in ("IF", "WHILE"):
             bodies = [self.body(attributes.get(name, 0), depth + 1) for name in ("first_body", "second_body")]
