@@ -1,4 +1,4 @@
-"""TensorFlow: frozen graphs, SavedModels and Keras files, each run through a session's callable."""
+"""The TensorFlow backend: it runs frozen graphs, SavedModels and Keras files, each through a session's callable."""
 
 from collections.abc import Mapping
 from importlib.metadata import distributions
@@ -11,6 +11,8 @@ from inferlap_backends.tensorflow.installing import INSTALL_HINT
 
 
 class TensorFlow(Backend):
+    """Describes the backend to inferlap. Importing this does not import TensorFlow."""
+
     formats = default_for = (FROZEN, SAVED_MODEL, KERAS)
     devices = ("cpu", "gpu", "gpu_hidden")
     options: ClassVar[Mapping[str, Option]] = {
@@ -30,7 +32,7 @@ class TensorFlow(Backend):
         return repr([each.version for name in ("tensorflow", "keras") for each in distributions(name=name)])
 
     def build(self, setup: Setup, folder: Path) -> None:
-        """Tracing a Keras model takes seconds, so it is done once and not in each trial."""
+        """Exports a Keras model as a SavedModel. That takes seconds, so it is done once and not in each trial."""
         if setup.format == KERAS.name:
             from inferlap_backends.tensorflow.graphdef.files import export_keras
 

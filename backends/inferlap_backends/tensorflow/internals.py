@@ -33,7 +33,7 @@ class SessionCallable:
         vars(self.run)["owner"] = owner
 
     def metadata(self) -> bytes:
-        """Runs once, and returns the serialised RunMetadata."""
+        """Runs the graph once, and returns the serialised RunMetadata."""
         buffer = pywrap_tf_session.TF_NewBuffer()
         try:
             self._run(buffer)

@@ -13,6 +13,7 @@ v1 = tf.compat.v1
 
 
 def load(setup: Setup) -> tuple[Any, PrunedGraph]:
+    """A TensorFlow session that holds the model, and the part of its graph that the case runs."""
     if setup.format == FROZEN.name:
         pruned = of_graph(files.graph_def(setup.path, v1.GraphDef), setup.request)
         session = v1.Session(graph=tf.Graph(), config=_config(setup, pruned))

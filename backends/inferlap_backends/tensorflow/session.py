@@ -1,4 +1,4 @@
-"""A TensorFlow model in a trial."""
+"""Runs a TensorFlow model inside a trial."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +20,8 @@ from inferlap_backends.tensorflow.trace import FullTraceProfiler, device_name
 
 
 class TensorFlowSession(Session):
+    """A loaded model, whose inference is one call of a session callable."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         if setup.device == "gpu" and not tf.config.list_physical_devices("GPU"):
@@ -41,7 +43,7 @@ class TensorFlowSession(Session):
         self.run = self._plain.run
 
     def _converted(self, tensor: str, array: NDArray[Any]) -> NDArray[Any]:
-        """In the form that TensorFlow takes without a conversion inside the timed call."""
+        """The array in the form that TensorFlow takes without a conversion inside the timed call."""
         return np.asarray(array, self._session.graph.get_tensor_by_name(tensor).dtype.as_numpy_dtype, order="C")
 
     def _call(self, **run_options: Any) -> SessionCallable:

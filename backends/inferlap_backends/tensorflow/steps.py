@@ -1,4 +1,4 @@
-"""From the nodes that ran, after TensorFlow's optimiser, back to the graph's own operators."""
+"""Maps the nodes that ran, after TensorFlow's optimiser, back to the graph's own operators."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _REWRITTEN = re.compile(r"ArithmeticOptimizer/[A-Za-z0-9]+_|ConstantFolding/")
 
 
 def assign(nodes: Sequence[Step], graph: Graph | None) -> tuple[list[Step], dict[str, int]]:
-    """The steps, and each node's place among them. Nodes that were made from one operator form one step."""
+    """Groups the nodes into steps, one for all nodes made from an operator. Gives each node's step by name too."""
     owners = _owners(nodes, graph) if graph else {}
     groups: dict[int | tuple[str, str | None], list[Step]] = {}
     for node in nodes:
@@ -66,7 +66,10 @@ def _own_step(nodes: Sequence[Step]) -> Step:
 
 
 class _FusionFinder:
-    """A fused node has the name of one of its operators. The others are neighbours that left no node of their own."""
+    """Finds the operators that a fused node stands for.
+
+    The node has the name of one of them. The others are neighbours that left no node of their own.
+    """
 
     def __init__(self, graph: Graph, steps: Sequence[Step]) -> None:
         self._graph, self._steps = graph, steps
@@ -79,7 +82,7 @@ class _FusionFinder:
         return [self._with_earlier(step) if re.match("_.*Fused", step.op_type) else step for step in followed]
 
     def _with_activation(self, step: Step) -> Step:
-        """oneDNN's fused batch normalisation is named after its first operator, and the others after their last."""
+        """Adds the Relu that follows: oneDNN names a fused batch normalisation after its first operator."""
         written = (tensor for place in step.operators for tensor in self._graph.operators[place].outputs)
         later = {self._readers[tensor] for tensor in written if tensor in self._readers} - self._taken
         later = {place for place in later if self._graph.operators[place].op_type == "Relu"}
@@ -87,6 +90,7 @@ class _FusionFinder:
         return replace(step, operators=(*step.operators, *later))
 
     def _with_earlier(self, step: Step) -> Step:
+        """Adds the operators that come before: most fused nodes are named after their last operator."""
         found = list(step.operators)
         for place in found:
             operator = self._graph.operators[place]

@@ -1,4 +1,4 @@
-"""The time of each node, from TensorFlow's full trace."""
+"""Times each node of a graph with TensorFlow's full trace."""
 
 import re
 from collections import defaultdict
@@ -18,11 +18,13 @@ _GPU_KERNELS = "/stream:all"
 
 
 def device_name(full: str) -> str:
-    """`GPU:0` for `/job:localhost/replica:0/task:0/device:GPU:0`."""
+    """A device's short name: `GPU:0` for `/job:localhost/replica:0/task:0/device:GPU:0`."""
     return full.rpartition("device:")[2]
 
 
 class FullTraceProfiler(Profiler):
+    """Runs inferences with the full trace on, and sums the nodes' times into steps."""
+
     def __init__(self, call: SessionCallable, graph: Graph | None) -> None:
         self._call, self._graph = call, graph
         self._pending: list[bytes] = []

@@ -1,4 +1,4 @@
-"""All that a model's file tells without a run. These fields are the JSON of `inferlap inspect`."""
+"""Gathers all that a model's file tells without a run, for `inferlap inspect`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from inferlap.job import MemoryLevel, Model
 
 @dataclass(frozen=True)
 class InspectedOutput:
+    """An output of the model, at the inspected input shapes."""
+
     name: str
     dtype: str
     shape: Shape | None
@@ -19,15 +21,19 @@ class InspectedOutput:
 
 @dataclass(frozen=True)
 class InspectedInput(InspectedOutput):
+    """An input of the model: the shape that was inspected, what the file declares, and its valid values."""
+
     declared_shape: tuple[int | str | None, ...] | None
     shape_guessed: bool
-    """It has a free dimension, other than the batch, whose size nobody gave."""
+    """Whether it has a free dimension, other than the batch, whose size nobody gave."""
     aliases: tuple[str, ...]
     use: Use | None
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """A model's static figures. The fields are the keys of `inferlap inspect --json`."""
+
     model: str
     format: str
     model_bytes: int
@@ -51,6 +57,7 @@ class Inspection:
 
 
 def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[MemoryLevel]) -> Inspection:
+    """The static figures of a graph that was read with `request`, fitted to these memory levels."""
     operators = [
         columns | {"output_shape": graph.tensors[operator.outputs[0]].shape if operator.outputs else None}
         for columns, operator in zip(static_columns(graph, levels), graph.operators, strict=True)

@@ -1,4 +1,4 @@
-"""Each operator's memory, from the static graph alone, with the operators run one at a time in the file's order."""
+"""Works out each operator's memory from the static graph, as if operators ran one at a time in the file's order."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -46,6 +46,7 @@ def static_columns(graph: Graph, levels: Sequence[MemoryLevel]) -> Iterator[dict
 
 
 def static_metrics(graph: Graph) -> list[MetricRow]:
+    """The whole model's `weight_bytes` and `live_peak_bytes`, as rows of the table `metrics`."""
     weight_bytes, steps = _total_bytes(graph, weights(graph)), live_bytes(graph)
     peak = None if None in steps else max(filter(None, steps), default=0)
     unknown = "Some sizes are known only at run time."
@@ -70,13 +71,13 @@ def uncounted_types(graph: Graph) -> Counter[str]:
 
 
 def weights(graph: Graph) -> set[int]:
-    """The constants that an inference reads, by place. Those that only make other constants are not among them."""
+    """The places of the constants that an inference reads. Constants that only make other constants are left out."""
     read = (place for operator in graph.operators for place in _per_inference(graph, operator)[0])
     return {place for place in read if graph.tensors[place].constant}
 
 
 def live_bytes(graph: Graph) -> list[int | None]:
-    """For each operator, the activations that exist while it runs: from their writer to their last reader."""
+    """For each operator, the bytes of the activations that exist while it runs: from writer to last reader."""
     steps = len(graph.operators)
     first = dict.fromkeys(graph.inputs, 0)
     last: dict[int, int] = {}
@@ -156,7 +157,10 @@ def _level(working_set_bytes: int | None, levels: Sequence[MemoryLevel]) -> str 
 def _dram_bytes(
     graph: Graph, touched: Sequence[Mapping[int, int] | None], levels: Sequence[MemoryLevel]
 ) -> list[int | None]:
-    """Weights and inputs start in main memory, and outputs end there. Else only what the chip cannot hold moves."""
+    """Each operator's least traffic to main memory.
+
+    Weights and inputs start there, and outputs end there. Of other tensors, only what the chip cannot hold moves.
+    """
     on_chip_bytes = max((level.size_bytes or 0 for level in levels), default=0)
     unfetched, outputs = {*graph.inputs, *weights(graph)}, set(graph.outputs)
     traffic: list[int | None] = []

@@ -1,4 +1,4 @@
-"""How near each operator comes to the least time that the machine's arithmetic and memory allow."""
+"""Tells how near each operator comes to the least time that the machine's arithmetic and memory allow."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,11 +14,13 @@ _MAX_SHARE = 1.1
 
 @dataclass(frozen=True)
 class Roof:
+    """The peak rates of arithmetic and of memory that were measured on a set of cores."""
+
     flops_per_s: float
     bytes_per_s: float
-    """From main memory."""
+    """The bandwidth of main memory."""
     cached: tuple[tuple[int, float], ...] = ()
-    """Pairs of a working set's bytes and its bytes per second, smallest first."""
+    """The caches' bandwidths, as pairs of a working set's bytes and its bytes per second, smallest first."""
 
     def bandwidth(self, working_set_bytes: int) -> float:
         """The most that a working set of that size can get: the best from the next smaller measured size upwards."""
@@ -47,7 +49,7 @@ def _placed(row: OpRow, least_secs: Mapping[str, float]) -> OpRow:
 
 
 def _weights_read_bytes(graph: Graph) -> int:
-    """An embedding table counts only with the rows that are looked up."""
+    """The bytes of weights that one inference reads. An embedding table counts only with the rows looked up."""
     read: dict[int, int] = {}
     for operator in graph.operators:
         for place, size_bytes in (touched_bytes(graph, [operator]) or {}).items():
@@ -56,7 +58,7 @@ def _weights_read_bytes(graph: Graph) -> int:
 
 
 def _least_secs(graph: Graph, operators: Sequence[Operator], roof: Roof, weight_bandwidth: float) -> dict[str, float]:
-    """By what would limit the step. Empty for one that the floating-point roof says nothing about."""
+    """The least time for these operators as one step, under each limit. Empty if the roof says nothing of them."""
     working = [each for each in operators if not all(graph.tensors[place].constant for place in each.outputs)]
     touched = touched_bytes(graph, working)
     if not touched or any(each.integer or each.flops is None for each in working):

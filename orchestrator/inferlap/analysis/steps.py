@@ -1,4 +1,4 @@
-"""Each step's time in a typical inference, from profiled turns that alternate with plain ones."""
+"""Estimates each step's time in a typical inference, from profiled turns that alternate with plain ones."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,12 @@ _MEDIAN_ERROR = 0.93
 def typical_ns(
     turns_ns: Sequence[NDArray[np.float64]], beside_ns: Sequence[float], plain_ns: float
 ) -> NDArray[np.float64]:
-    """For turns of inferences by steps, each with the time of the plain turn beside it: the steps at `plain_ns`.
+    """Each step's time, brought to the speed at which a plain inference takes `plain_ns`.
 
-    A plain turn tells only how fast the machine was at that moment, so the sum stays a check against `plain_ns`. It is
-    a median of whole inferences, as that is: medians step by step leave out every interruption, and sum to less.
+    Each of `turns_ns` is a profiled turn, inferences by steps, and `beside_ns` has the time of the plain turn beside
+    it. That tells only how fast the machine was at that moment, so the steps' sum stays a check against `plain_ns`.
+    Like `plain_ns`, the sum is a median of whole inferences: medians step by step leave out every interruption, and sum
+    to less.
     """
     speeds = plain_ns / np.asarray(beside_ns)
     steps_ns = np.median(
@@ -28,6 +30,6 @@ def typical_ns(
 
 
 def settled(profiled_ns: Sequence[float], beside_ns: Sequence[float]) -> bool:
-    """Whether the ratio of paired turns is known well enough, whatever it is. One pair tells nothing of that."""
+    """Whether the ratio of profiled to plain turns is known well enough to stop. One pair is never enough."""
     low, high = np.percentile(np.log(np.divide(profiled_ns, beside_ns)), [25, 75])
     return len(beside_ns) > 1 and bool(_MEDIAN_ERROR * (high - low) / np.sqrt(len(beside_ns)) <= _SETTLED)

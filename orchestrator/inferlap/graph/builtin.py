@@ -21,12 +21,14 @@ Activation = Literal["relu", "relu6"] | None
 
 @dataclass(frozen=True)
 class BuiltinLayer:
+    """One layer of a built-in model. Each format's writer turns it into that format's operators."""
+
     name: str
-    """Also the name of its output."""
+    """The name of the layer, and of its output."""
     kind: Literal["conv", "depthwise", "mean", "dense", "softmax"]
     """Convolutions pad as TensorFlow's SAME does. `mean` is over height and width."""
     shape: Shape
-    """Of its output, without the batch."""
+    """The shape of its output, without the batch."""
     weights: tuple[NDArray[np.float32], ...] = ()
     """The kernel and the bias. Kernels are [height, width, in, out], [height, width, channels, 1] or [in, out]."""
     stride: int = 1
@@ -35,8 +37,10 @@ class BuiltinLayer:
 
 @dataclass(frozen=True)
 class BuiltinNetwork:
+    """A built-in model: a chain of layers, each of which reads the one before."""
+
     input_shape: Shape
-    """Without the batch."""
+    """The shape of its input, without the batch."""
     layers: tuple[BuiltinLayer, ...]
 
 
@@ -62,7 +66,7 @@ def _mlp(random: np.random.RandomState) -> BuiltinNetwork:
 
 
 def _mobilenet_v1(random: np.random.RandomState) -> BuiltinNetwork:
-    """Width 1.0 at 224 × 224, with 1,000 classes and batch normalisation folded into the convolutions."""
+    """MobileNet v1 of width 1.0 at 224 × 224, with 1,000 classes and batch normalisation folded away."""
     blocks = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1)]
     side, channels = 112, 32
     layers = [BuiltinLayer("conv0", "conv", (side, side, channels), _weights(random, (3, 3, 3, 32), 32), 2, "relu6")]
@@ -83,6 +87,7 @@ _NETWORKS: dict[str, Callable[[np.random.RandomState], BuiltinNetwork]] = {"mlp"
 
 
 def network(name: str) -> BuiltinNetwork:
+    """The built-in model of that name, with the same weights every time."""
     if name not in _NETWORKS:
         raise ModelError(f"There is no built-in model {name}. {nearest(name, _NETWORKS)}")
     # Unlike numpy's newer generators, this one's stream is frozen, so the files' hashes outlive an upgrade.

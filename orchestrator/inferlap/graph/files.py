@@ -14,12 +14,15 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 class Corrupt(Exception):
-    """The bytes break the format's rules. The message completes "the file is damaged: ..."."""
+    """A reader raises this where the bytes break the format's rules. The message completes "it is damaged: ..."."""
 
 
 @contextmanager
 def mapped(path: Path, title: str) -> Iterator[mmap.mmap]:
-    """The file's bytes, of which only those that are touched are read. `title` is a `Format.title`."""
+    """Maps a file into memory, so that only the bytes that are touched are read.
+
+    A `Corrupt` raised inside becomes a `DamagedModel` that names the file. `title` is a `Format.title`.
+    """
     if not path.stat().st_size:
         raise ModelError(f"{path.name} is empty. Download or export it again.")
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

@@ -11,20 +11,20 @@ from inferlap.graph.model import Graph
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of model file. Its functions import what they need when they are called."""
+    """A kind of model file. Its functions import what they need only when they are called."""
 
     name: str
     title: str
-    """Completes the sentence "x is ...", as in "a TensorFlow Lite model"."""
+    """How messages call such a file. It completes "x is ...", as in "a TensorFlow Lite model"."""
     suffixes: tuple[str, ...] = ()
     magic: tuple[int, bytes] | None = None
     """An offset, and the bytes that every such file has there. It outranks the suffix."""
     marker: str | None = None
-    """For a model that is a folder: the file that every such folder holds."""
+    """For a model that is a folder, the name of a file that every such folder holds."""
     read: Callable[[Path, InputRequest], Graph] | None = None
-    """The static graph at the requested shapes. Raises `ModelError` for a file that it cannot read."""
+    """Reads the static graph at the requested shapes. Raises `ModelError` for a file that it cannot read."""
     companions: Callable[[Path], Sequence[str]] | None = None
-    """The other files that a model file needs, relative to its folder."""
+    """Lists the other files that a model file needs, relative to its folder."""
     write_builtin: Callable[[str, Path], None] | None = None
     """Writes the built-in model of that name to a file, the same bytes every time."""
 

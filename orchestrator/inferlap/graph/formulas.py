@@ -9,12 +9,12 @@ from inferlap.graph.inputs import Shape
 # FLOPs per element. Any one function of an element, `exp` or a comparison alike, is 1.
 SOFTMAX_FLOPS = 3
 SCALE_SHIFT_FLOPS = 2
-"""Batch normalisation at inference, quantisation and its inverse."""
+"""For batch normalisation at inference, and for quantisation and its inverse."""
 NORMALISE_FLOPS = 7
-"""The mean (1), the variance (3), then a division, a scale and a shift."""
+"""For layer normalisation: the mean (1), the variance (3), then a division, a scale and a shift."""
 RMS_NORMALISE_FLOPS = 4
 INTERPOLATE_FLOPS = 7
-"""Four weighted neighbours."""
+"""For a weighted sum of four neighbours."""
 ROTATE_FLOPS = 3
 LSTM_FLOPS, GRU_FLOPS, RNN_FLOPS = 13, 11, 2
 """Per unit and step: the biases, the activations and the state's update."""
@@ -32,12 +32,14 @@ DTYPE_BITS = {dtype: bits for bits, dtypes in _BITS.items() for dtype in dtypes.
 
 
 def size_bytes(dtype: str, shape: Shape | None) -> int | None:
-    """None for an unknown shape, and for strings and other types without a fixed size."""
+    """A tensor's size. None for an unknown shape, and for strings and other types without a fixed size."""
     return None if shape is None or dtype not in DTYPE_BITS else -(-prod(shape) * DTYPE_BITS[dtype] // 8)
 
 
 @dataclass(slots=True)
 class Cost:
+    """The work of an operation: its multiply-accumulates, and its floating-point operations with those included."""
+
     macs: int = 0
     flops: int = 0
 
@@ -54,12 +56,15 @@ def elementwise(shape: Shape, flops_each: int = 1) -> Cost:
 
 
 def convolution(output: Shape, kernel: Shape, out_channels: int) -> Cost:
-    """Of any rank, grouping and layout: each output element uses its channel's share of the kernel."""
+    """A convolution of any rank, grouping and layout: each output element uses its channel's share of the kernel."""
     return products(prod(output) * (prod(kernel) // out_channels))
 
 
 def transposed_convolution(source: Shape, kernel: Shape, in_channels: int) -> Cost:
-    """Each input element meets its channel's share of the kernel; the zeros between them are no work."""
+    """A transposed convolution: each input element meets its channel's share of the kernel.
+
+    The zeros between the input elements are no work.
+    """
     return convolution(source, kernel, in_channels)
 
 
@@ -68,12 +73,15 @@ def matrix_product(output: Shape, inner: int) -> Cost:
 
 
 def recurrent(steps: int, matrices: Iterable[Shape], units: int, flops_each: int) -> Cost:
-    """`steps` is over the whole batch, and `units` over all directions."""
+    """A recurrent layer. `steps` is counted over the whole batch, and `units` over all directions."""
     return products(steps * sum(map(prod, matrices))) + elementwise((steps, units), flops_each)
 
 
 def attention(queries: int, keys: int, heads: int, key_width: int, value_width: int) -> Cost:
-    """`queries` is over the whole batch, and the widths are one head's. A causal mask saves nothing."""
+    """Scaled dot-product attention, where a causal mask saves nothing.
+
+    `queries` is counted over the whole batch, and the widths are one head's.
+    """
     scores = (queries, heads, keys)
     return matrix_product(scores, key_width + value_width) + elementwise(scores, 1 + SOFTMAX_FLOPS)
 

@@ -1,4 +1,4 @@
-"""What to type in order to choose the shapes that were guessed."""
+"""Tells the user what to type in order to choose the input shapes that were guessed."""
 
 import shlex
 from collections.abc import Sequence
@@ -8,7 +8,10 @@ from inferlap.graph.inputs import InputRequest, InputSpec
 
 
 def shape_keys(specs: Sequence[InputSpec], request: InputRequest) -> list[str]:
-    """Overrides as a shell takes them, each set to its guess. A named dimension serves all inputs that have it."""
+    """The overrides that set each guessed dimension to its guess, quoted for a shell.
+
+    A named dimension gets one key, which serves all inputs that have it.
+    """
     shapes = request.shapes(specs)
     sizes = {
         dim: size

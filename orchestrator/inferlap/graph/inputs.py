@@ -15,13 +15,13 @@ class Use:
     """The values that are valid for an input, judged from the operators that read it."""
 
     role: str
-    """`index`, `mask`, `position`, `shape`, `count`, `condition` and so on."""
+    """What the input is to its readers: `index`, `mask`, `position`, `shape`, `count`, `condition` and so on."""
     range: tuple[float, float] | None = None
-    """Both ends are included for integers."""
+    """The lowest and highest valid value. Both ends are included for integers."""
     value: Any = None
     """A number or nested lists, broadcast to the input's shape. It outranks `range`."""
     guessed: bool = False
-    """The value is valid but arbitrary, and it changes the work done, so the case warns."""
+    """Whether the value is valid but arbitrary, and changes the work done. If so, the case warns."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class InputSetting:
 
 @dataclass(frozen=True)
 class InputRequest:
-    """Which function of a model to run, and on what."""
+    """The user's choice of which function of a model to run, and on which shapes and values."""
 
     inputs: Mapping[str, InputSetting] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
@@ -61,6 +61,7 @@ class InputRequest:
     outputs: tuple[str, ...] = ()
 
     def setting(self, spec: InputSpec) -> InputSetting:
+        """What the user gave for this input, under its name or an alias."""
         return next((self.inputs[name] for name in (spec.name, *spec.aliases) if name in self.inputs), InputSetting())
 
     def fills(self, spec: InputSpec) -> bool:
@@ -165,7 +166,11 @@ class InputRequest:
 
 
 def _batch_axis(spec: InputSpec, specs: Sequence[InputSpec]) -> int | None:
-    """A dimension named for the batch; else the first free one of the leading two; else the first, in a fixed model."""
+    """The axis of an input that counts the batch, if it has one.
+
+    That is a dimension named for the batch; else the first free one of the leading two; else, in a model with fixed
+    shapes, the first.
+    """
     if spec.shape is None:
         return 0
     for axis, dim in enumerate(spec.shape):
@@ -190,7 +195,10 @@ def _is_total(dim: int | str | None) -> bool:
 
 
 def _link_cache_lengths(specs: Sequence[InputSpec], sizes: dict[str, int]) -> None:
-    """A decoder's mask spans the cached tokens and the new ones, which its dimensions' names alone declare."""
+    """Adds the sizes of dimensions that are sums of others.
+
+    A decoder's mask spans the cached tokens and the new ones, and only the dimensions' names declare that.
+    """
     names = dict.fromkeys(dim for spec in specs for dim in spec.shape or () if isinstance(dim, str))
     parts = [name for name in names if not _is_total(name) and ("seq" in name.lower() or "past" in name.lower())]
     for total in filter(_is_total, names):

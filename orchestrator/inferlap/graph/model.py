@@ -1,4 +1,4 @@
-"""The operator graph that every format is read into."""
+"""The operator graph that every format is read into. Operators and tensors refer to each other by place (index)."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,54 +6,60 @@ from typing import Literal
 from inferlap.graph.inputs import InputSpec, Shape
 
 Access = Literal["all", "part", "none"]
-"""How much of its tensors an operator must touch: `part` reads no more than it writes; `none` can copy nothing."""
+"""How much of its tensors an operator must touch: `part` reads no more than it writes; `none` need copy nothing."""
 
 
 @dataclass(frozen=True)
 class Tensor:
+    """A weight or an activation: an array that operators read or write."""
+
     name: str
     dtype: str
     shape: Shape | None
-    """None where it is known only at run time."""
+    """The sizes of its axes, or None if they are known only at run time."""
     size_bytes: int | None
     constant: bool = False
-    """Stored in the file, or computed from stored tensors alone."""
+    """Whether it is stored in the file, or computed from stored tensors alone."""
 
 
 @dataclass(frozen=True)
 class Operator:
-    """A node of the function that runs. Its place in `Graph.operators` is its place in the file."""
+    """One operation of the function that the model runs. Its place in `Graph.operators` is its place in the file."""
 
     name: str
     op_type: str
     inputs: tuple[int, ...]
-    """Places in `Graph.tensors`."""
+    """The tensors that it reads, as places in `Graph.tensors`. So are `outputs`."""
     outputs: tuple[int, ...]
     macs: int | None
-    """0 for an operator that is known to do none; None where there is no formula, or the work depends on values."""
+    """Its multiply-accumulates: 0 if it does none, None if it has no formula or its work depends on values."""
     flops: int | None
     integer: bool = False
-    """It computes in integers, so the floating-point roof says nothing about it."""
+    """Whether it computes in integers. If so, the floating-point roof says nothing about it."""
     control_flow: bool = False
+    """Whether it is, or holds, a branch or a loop."""
     access: Access = "all"
 
 
 @dataclass(frozen=True)
 class Graph:
+    """A model's operators and tensors at one set of input shapes, as its file tells them without a run."""
+
     input_specs: tuple[InputSpec, ...]
     tensors: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
-    """Places in `tensors`, in the order of `input_specs`."""
+    """The model's inputs, as places in `tensors`, in the order of `input_specs`."""
     outputs: tuple[int, ...]
 
     @property
     def macs(self) -> int | None:
-        """The sum over the operators with a formula; None if that leaves nothing to count."""
+        """The multiply-accumulates of all operators with a formula; None if that leaves nothing to count."""
         return self._total([operator.macs for operator in self.operators])
 
     @property
     def flops(self) -> int | None:
+        """The floating-point operations of all operators with a formula; None if that leaves nothing to count."""
         return self._total([operator.flops for operator in self.operators])
 
     @property
@@ -63,12 +69,12 @@ class Graph:
 
     @property
     def empty_outputs(self) -> bool:
-        """No output has an element. An image that is too small shrinks to nothing, and runtimes do not object."""
+        """Whether every output is empty. An image that is too small shrinks to nothing, and runtimes do not object."""
         return bool(self.outputs) and all(0 in (self.tensors[place].shape or ()) for place in self.outputs)
 
     @property
     def sized_by_values(self) -> bool:
-        """Values decide how many MACs are done, as the durations that a speech model predicts do."""
+        """Whether values decide how many MACs are done, as the durations that a speech model predicts do."""
         unsized: set[int] = set()
         for operator in self.operators:
             if unsized.intersection(operator.inputs):

@@ -1,4 +1,7 @@
-"""Valid values for an input, from what the operators that read it need and from its name."""
+"""Finds valid values for an input, from what the operators that read it need and from its name.
+
+Random numbers are no valid indices, masks or shapes. Each operator states its need as a `Use`, and `settle` picks one.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ MASK = Use("mask", value=1)
 CONDITION = Use("condition", value=True, guessed=True)
 COUNT = Use("count", value=10, guessed=True)
 POSITIVE = Use("positive", range=(1, 2))
-"""For a divisor, and the argument of a root or a logarithm."""
+"""The use of a divisor, and of the argument of a root or a logarithm."""
 
 SHAPING_ROLES = ("shape", "length", "count", "choice", "condition")
 """The roles whose value can decide later shapes."""
@@ -25,10 +28,12 @@ _SAMPLE_RATE_HZ = 16_000
 
 
 def index(rows: int) -> Use:
+    """The use of an index into a table of that many rows."""
     return Use("index", range=(0, max(rows - 1, 0)))
 
 
 def position(rows: int) -> Use:
+    """The use of an index that counts up from 0, into a table of that many rows."""
     return Use("position", range=index(rows).range)
 
 
@@ -55,7 +60,10 @@ def before_shift(use: Use, offset: float) -> Use | None:
 
 
 def settle(spec: InputSpec, given: Shape, found: Sequence[Use], sequence_length: int) -> Use | None:
-    """The one use that suits all readers of an input of that shape. `sequence_length` is the main input's."""
+    """The one use that suits all readers of an input.
+
+    `given` is the input's shape, `found` what its readers need, and `sequence_length` the length of the main input.
+    """
     needed = min((_fitted(use, given) for use in found), key=lambda use: _PRECEDENCE.index(use.role), default=None)
     # `attention_mask:0`, `attentionMask` and `serving_default_attention_mask` all hold the word `mask`.
     words = {word.lower() for name in (spec.name, *spec.aliases) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)}
@@ -79,7 +87,7 @@ def _within_tables(found: Sequence[Use], given: Shape, counts_up: bool) -> Use:
 
 
 def _fitted(use: Use, given: Shape) -> Use:
-    """An input may give only some sizes of a shape that the model puts together."""
+    """The use, or all ones if its value does not fit: an input may give only some sizes of a shape."""
     return shape(1) if np.ndim(use.value) and np.shape(use.value) != given[-1:] else use
 
 
@@ -91,7 +99,7 @@ def _positions(given: Shape, low: int, high: int) -> Use:
 
 
 def _named(words: set[str], given: Shape, sequence_length: int) -> Use | None:
-    """For integers whose readers accept many values."""
+    """The use that an integer input's name suggests, where its readers accept many values."""
     if words & _POSITION_WORDS:
         return _positions(given, 0, 2**31 - 1)
     if {"token", "type"} <= words or words & {"segment", "segments"}:

@@ -1,4 +1,4 @@
-"""The work of TensorFlow's operators, by the formulas that all formats share."""
+"""Counts the work of TensorFlow's operators, by the formulas that all formats share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -120,7 +120,7 @@ _FORMULAS = {
 
 
 def work(op: ShapedNode, *, runs_once: bool) -> tuple[int | None, int | None]:
-    """MACs and FLOPs. A node in a loop or a branch runs as often as the values say, so its work is not known."""
+    """A node's MACs and FLOPs. One in a loop or a branch runs as often as values say, so its work is not known."""
     if op.node.op not in _FORMULAS:
         return None, None
     formula, multiplies = _FORMULAS[op.node.op]

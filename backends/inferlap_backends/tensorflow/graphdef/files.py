@@ -1,4 +1,4 @@
-"""The three kinds of file, read into protocol buffers."""
+"""Reads frozen graphs and SavedModels into protocol buffers, and exports Keras files as SavedModels."""
 
 import io
 import os
@@ -17,6 +17,7 @@ from inferlap_backends.tensorflow.installing import INSTALL_HINT
 
 
 def graph_def(path: Path, kind: Any = protos.GraphDef) -> Proto:
+    """The GraphDef in a frozen graph's file, as a message of the class `kind`."""
     graph = _parse(path, kind)
     if graph is not None and graph.node and all(node.op for node in graph.node):
         return graph
@@ -28,7 +29,7 @@ def graph_def(path: Path, kind: Any = protos.GraphDef) -> Proto:
 
 
 def meta_graph(folder: Path) -> Proto:
-    """The graph that is meant for serving."""
+    """The MetaGraphDef of a SavedModel that is meant for serving."""
     saved = _parse(folder / "saved_model.pb", protos.SavedModel)
     if saved is None or not saved.meta_graphs:
         raise ModelError(f"{folder.name}/saved_model.pb is not a SavedModel, or it is cut short. Export it again.")
@@ -67,5 +68,5 @@ def export_keras(path: Path, folder: Path) -> None:
 
 
 def _gist(error: Exception) -> str:
-    """Keras goes on to print the model's whole config."""
+    """The first sentence of an error, because Keras goes on to print the model's whole config."""
     return re.split(r"\.\s|\n", str(error).strip())[0][:300].rstrip(".")

@@ -25,12 +25,14 @@ _NODE_DEFINITION = re.compile(r"'\{\{node (\S+)\}\} = .*?' (?=with input)", re.D
 
 @dataclass(frozen=True)
 class TensorType:
+    """A tensor's element type, by its number in TensorFlow's `DataType`, and as much of its shape as is known."""
+
     dtype: int
     shape: tuple[int | None, ...] | None
 
 
 class GraphRejected(ModelError):
-    """TensorFlow's own words on why it cannot build a graph."""
+    """TensorFlow cannot build a graph. The message is its own explanation."""
 
 
 class _TFOutput(ctypes.Structure):
@@ -89,6 +91,7 @@ def _new(kind: str) -> Iterator[int]:
 
 @cache
 def op_def(op: str) -> protos.Proto:
+    """TensorFlow's definition of an operator. Raises `ModelError` if it has none."""
     with _new("Graph") as graph, _new("Status") as status, _new("Buffer") as buffer:
         _library().TF_GraphGetOpDef(graph, op.encode(), buffer, status)
         if _library().TF_GetCode(status):

@@ -1,4 +1,4 @@
-"""A GraphDef's nodes in one flat list, with its function calls inlined under the names that TensorFlow gives them."""
+"""Flattens a GraphDef into one list of nodes, with function calls inlined under the names that TensorFlow gives."""
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -37,6 +37,8 @@ def no_such_output(port: Port) -> ModelError:
 
 @dataclass(frozen=True)
 class FlatNode:
+    """A node under its full name, which for one inside a function starts with the names of the calls."""
+
     name: str
     op: str
     inputs: tuple[Port, ...]
@@ -53,6 +55,8 @@ class FlatNode:
 
 
 class FlatGraph:
+    """A GraphDef whose function calls are inlined as they are reached."""
+
     def __init__(self, graph_def: Proto) -> None:
         self.graph_def = graph_def
         self._functions = {each.signature.name: each for each in graph_def.library.function}
@@ -100,7 +104,10 @@ class FlatGraph:
         ]
 
     def _inline(self, name: str) -> bool:
-        """Whether the node is a call. Only the functions that are reached are opened: a SavedModel has hundreds."""
+        """Inlines the node if it is a call, and tells whether it is one.
+
+        Only the functions that are reached are opened, because a SavedModel has hundreds.
+        """
         if name in self._effects:
             return True
         if (call := self._nodes.get(name)) is None:
@@ -131,7 +138,7 @@ class FlatGraph:
         return True
 
     def _first_output(self, source: Proto, argument: str) -> int:
-        """A function names an output by its argument, where a graph numbers all of a node's outputs in a row."""
+        """The number of an output argument's first tensor. A function names outputs, where a graph numbers them."""
         definition = self._functions[source.op].signature if source.op in self._functions else native.op_def(source.op)
         place = 0
         for arg in definition.output_arg:

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 Proto = Any
-"""One of these messages, or TensorFlow's own class for it."""
+"""A message of one of the classes made here, or of TensorFlow's own class for it."""
 
 # Each field is (number, type); [T] is repeated, and {T} is a map from strings.
 _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {

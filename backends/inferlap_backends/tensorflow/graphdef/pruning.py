@@ -1,4 +1,4 @@
-"""The part of a graph that a case runs: what is fed, what is fetched, and the nodes between."""
+"""Finds the part of a graph that a case runs: what is fed, what is fetched, and the nodes between."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,9 +16,11 @@ _NAMES_SHOWN = 12
 
 @dataclass(frozen=True)
 class PrunedGraph:
+    """A graph cut down to the nodes that its fetched outputs need, given its fed inputs."""
+
     graph: FlatGraph
     feeds: Mapping[str, Port]
-    """By the name that users see."""
+    """The inputs, by the names that users see."""
     fetches: Mapping[str, Port]
     targets: tuple[str, ...]
     """Nodes that run and give no output."""
@@ -37,6 +39,7 @@ class PrunedGraph:
 
 
 def of_graph(graph_def: Proto, request: InputRequest) -> PrunedGraph:
+    """Prunes a frozen graph. Unless the request names outputs, they are the nodes that nothing reads."""
     if request.signature is not None:
         raise ModelError("A frozen graph has no signatures. Choose its outputs with `outputs: [NAME]`.")
     graph = FlatGraph(graph_def)
@@ -50,6 +53,7 @@ def of_graph(graph_def: Proto, request: InputRequest) -> PrunedGraph:
 
 
 def of_signature(meta_graph: Proto, request: InputRequest) -> PrunedGraph:
+    """Prunes a SavedModel's graph to the requested signature, or the default one."""
     graph = FlatGraph(meta_graph.graph_def)
     # Loading runs the signatures whose names start with two underscores.
     names = sorted(name for name in meta_graph.signature_def if not name.startswith("__"))
@@ -126,6 +130,7 @@ def _sinks(graph: FlatGraph) -> dict[str, Port]:
 
 
 def readers(nodes: Mapping[str, FlatNode]) -> dict[Port, list[FlatNode]]:
+    """The nodes that read each port."""
     found: dict[Port, list[FlatNode]] = {}
     for node in nodes.values():
         for port in node.inputs:

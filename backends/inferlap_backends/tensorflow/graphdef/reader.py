@@ -1,4 +1,4 @@
-"""A program as inferlap's operator graph."""
+"""Turns a pruned TensorFlow graph into inferlap's operator graph."""
 
 from collections.abc import Mapping
 
@@ -20,6 +20,7 @@ _ACCESS: dict[str, Access] = {
 
 
 def read(pruned: PrunedGraph, request: InputRequest) -> Graph:
+    """The operator graph at the requested shapes. Constants and variables become weights, not operators."""
     inputs = FedInputs(pruned, request)
     fed = inputs.sized()
     try:
@@ -42,13 +43,13 @@ def read(pruned: PrunedGraph, request: InputRequest) -> Graph:
 
 
 def _in_loops_or_branches(nodes: Mapping[str, FlatNode]) -> set[str]:
-    """TensorFlow 1 has no node for a loop or a branch: their bodies lie between marker nodes."""
+    """The nodes in TensorFlow 1's loops and branches, which are no nodes themselves, but lie between markers."""
     starts = [Port(node.name, place) for node in nodes.values() if node.op in ("Switch", "Enter") for place in (0, 1)]
     return downstream({name: node for name, node in nodes.items() if node.op not in ("Merge", "Exit")}, starts)
 
 
 class _TensorTable:
-    """The graph's tensors. A weight is one tensor, however many nodes read it out of its store."""
+    """Lists the graph's tensors as they are met. A weight is one tensor, however many nodes read it from its store."""
 
     def __init__(self, pruned: PrunedGraph, inferred: Mapping[Port, native.TensorType]) -> None:
         self.listed: list[Tensor] = []

@@ -1,4 +1,4 @@
-"""The type and shape of every tensor of a program, by TensorFlow's own shape functions."""
+"""Infers the type and shape of every tensor of a graph, with TensorFlow's own shape functions."""
 
 from collections.abc import Mapping
 from math import prod
@@ -14,6 +14,7 @@ _WEIGHT_ELEMENTS = 1024
 def infer(
     graph_def: protos.Proto, nodes: Mapping[str, FlatNode], fed: Mapping[Port, TensorType]
 ) -> dict[Port, TensorType]:
+    """The type of each output of these nodes, when the ports in `fed` are given those types."""
     flat = protos.GraphDef(versions={"producer": max(graph_def.versions.producer, protos.SCALAR_PLACEHOLDERS_VERSION)})
     stand_ins = {port: f"inferlap_feed_{place}" for place, port in enumerate(fed)}
     for port, name in stand_ins.items():

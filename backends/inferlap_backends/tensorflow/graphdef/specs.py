@@ -1,4 +1,4 @@
-"""A program's inputs. What a graph leaves open about one is judged from the operators that read it."""
+"""Describes a graph's inputs. What the graph leaves open about one is judged from the operators that read it."""
 
 import io
 import wave
@@ -17,7 +17,7 @@ from inferlap_backends.tensorflow.graphdef.pruning import PLACEHOLDERS, VARIABLE
 Dimensions = tuple[int | None, ...]
 
 _IMAGE_SIDE = 64
-"""For a free height or width. At 1, the usual guess, a pooling layer fails and a convolution is all border."""
+"""The guess for a free height or width. At the usual 1, a pooling layer fails and a convolution is all border."""
 _SAMPLE_RATE_HZ = 16_000
 _KEEPS_SHAPE = frozenset(
     {"Identity", "Cast", "StopGradient", "Add", "AddV2", "Sub", "Mul", "RealDiv", "Pad", "MirrorPad", "BiasAdd"}
@@ -30,6 +30,8 @@ _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "Conv3D")
 
 
 class FedInputs:
+    """The tensors that a case feeds: their specs, and their shapes under the user's request."""
+
     def __init__(self, pruned: PrunedGraph, request: InputRequest) -> None:
         self._pruned = pruned
         self._readers = readers(pruned.nodes)
@@ -46,7 +48,10 @@ class FedInputs:
         return {port: replace(self._declared[port], shape=self._sizes[name]) for name, port in feeds.items()}
 
     def check(self, sizes: Mapping[str, Shape]) -> None:
-        """A callable checks no shape, and the optimiser trusts the declared ones: a misfit could be timed as a fit."""
+        """Refuses shapes that contradict the declared ones.
+
+        A callable checks no shape, and the optimiser trusts the declarations, so a misfit could be timed as a fit.
+        """
         for name, port in self._pruned.feeds.items():
             if (declared := self._declared[port].shape) is not None:
                 check_shape(name, declared, sizes[name])
@@ -133,7 +138,7 @@ class FedInputs:
 
 
 def _image_default(shape: Dimensions) -> Shape | None:
-    """Detectors hide their resize inside a loop, so only the channels tell that the input is an image."""
+    """Sizes for an input that looks like an image. Detectors resize inside a loop, so only the channels tell."""
     return (1, _IMAGE_SIDE, _IMAGE_SIDE, 3) if shape[1:] == (None, None, 3) else None
 
 

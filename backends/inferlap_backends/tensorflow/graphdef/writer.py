@@ -1,4 +1,4 @@
-"""The built-in models as frozen graphs."""
+"""Writes the built-in models as frozen graphs."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from inferlap.graph.builtin import INPUT, BuiltinLayer, network
 from inferlap_backends.tensorflow.graphdef import protos
 
 _GRAPH_VERSION = 1205
-"""That of TensorFlow 2.10. A graph without a version is read by TensorFlow 0.x's rules."""
+"""The graph version of TensorFlow 2.10. A graph without a version is read by TensorFlow 0.x's rules."""
 
 
 def write_builtin(name: str, path: Path) -> None:

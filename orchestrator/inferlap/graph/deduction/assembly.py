@@ -1,4 +1,4 @@
-"""From a reader's program to the graph at the requested shapes."""
+"""Turns a reader's nodes into the `Graph` at the requested shapes."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ _NARROW_INTEGERS = frozenset(dtype for dtype, bits in DTYPE_BITS.items() if "int
 
 
 def assemble(body: FunctionBody, specs: Sequence[InputSpec], request: InputRequest) -> Graph:
-    """`specs` are in the order of the body's inputs, and have no `use` yet."""
+    """The graph of a model's main function. `specs` are in the order of the body's inputs, and have no `use` yet."""
     shapes = request.shapes(specs)
     inputs = [
         KnownTensor(spec.name, spec.dtype, shapes[spec.name], origins=frozenset({(place, 0)}))
@@ -60,7 +60,7 @@ def _fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Values |
 
 
 def _is_integer(deduced: DeducedNode) -> bool:
-    """Runtimes fuse an operator between a dequantise and a quantise into an integer kernel."""
+    """Whether a node computes in integers. Runtimes run one between a dequantise and a quantise that way."""
     for each in (*deduced.call.inputs, *deduced.inner):
         if each and (each.dequantized or each.dtype in _NARROW_INTEGERS):
             return True

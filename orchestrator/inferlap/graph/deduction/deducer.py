@@ -1,4 +1,4 @@
-"""Follows shapes and small values through a program, node by node, without running it."""
+"""Follows shapes and small values through a model, node by node, without running it."""
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Sequence
@@ -56,6 +56,8 @@ _Scope = ChainMap[TensorKey, KnownTensor]
 
 @dataclass(slots=True)
 class DeducedNode:
+    """A node whose outputs and work have been deduced."""
+
     call: OpCall
     macs: int | None
     flops: int | None
@@ -66,12 +68,16 @@ class DeducedNode:
 
 @dataclass(frozen=True)
 class DeducedBody:
+    """A body whose nodes have all been deduced, for one set of inputs."""
+
     inputs: Sequence[KnownTensor | None]
     nodes: Sequence[DeducedNode]
     outputs: Sequence[KnownTensor]
 
 
 class ShapeDeducer:
+    """Walks a model once, applying each node's rule, and notes what the operators need of the model's inputs."""
+
     def __init__(self) -> None:
         self.uses: defaultdict[int, list[Use]] = defaultdict(list)
         """What operators need of each of the model's inputs, by its place."""
@@ -80,6 +86,7 @@ class ShapeDeducer:
         self._declarations_hold = True
 
     def model(self, body: FunctionBody, inputs: Sequence[KnownTensor]) -> DeducedBody:
+        """Deduces the model's main function from these inputs."""
         for key, known in zip(body.inputs, inputs, strict=True):
             declared = body.declared[key].shape or ()
             self._sizes |= {
@@ -106,7 +113,7 @@ class ShapeDeducer:
         return scope[key]
 
     def _check(self, declared: DeclaredTensor | None, shape: Shape | None) -> None:
-        """Once one declared shape is contradicted, as by a new batch size, none of the later ones is believed."""
+        """Stops trusting the file's declared shapes once one is contradicted, as by a new batch size."""
         if declared and declared.shape is not None and shape is not None:
             if declared.shape == shape:
                 return
@@ -232,7 +239,7 @@ def _read_within(bodies: Sequence[DeducedBody]) -> list[KnownTensor]:
 
 
 def _stored_bytes(call: OpCall, output: KnownTensor) -> int | None:
-    """A dequantised weight keeps its size in the file, also through reshapes and transposes."""
+    """The size in the file of a dequantised weight, which it keeps through reshapes and transposes."""
     source = next(iter(call.inputs), None)
     if source is None or source.shape is None or output.shape is None or prod(source.shape) != prod(output.shape):
         return None
@@ -244,6 +251,7 @@ def _sum(counts: Sequence[int | None]) -> int | None:
 
 
 def _valid(dims: DeclaredShape | None) -> Shape | None:
+    """The dimensions as a shape, or None unless all are sizes within the limits."""
     if dims is None or len(dims) > MAX_RANK:
         return None
     sizes = tuple([int(dim) for dim in dims if isinstance(dim, _INTEGERS) and dim >= 0])

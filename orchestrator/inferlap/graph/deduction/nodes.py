@@ -1,4 +1,4 @@
-"""A model as its reader hands it to the tracer: nodes, each with the rule that tells its shapes and its work."""
+"""A model as its reader hands it to the deducer: nodes, each with the rule that tells its shapes and its work."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,24 +18,25 @@ MAX_VALUES = 1024
 
 MAX_RANK = 32
 _MAX_NESTING = 32
-"""Of bodies within bodies. It also ends the reading of a function that calls itself."""
+"""How deep bodies may lie within bodies. It also ends the reading of a function that calls itself."""
 _MAX_NODES = 500_000
 """Functions that call each other can multiply a small file's nodes without bound."""
 
 NUMPY_DTYPES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")
 
 TensorKey = Hashable
-"""Names a tensor within a body and the bodies around it."""
+"""Identifies a tensor within a body and the bodies around it."""
 DeclaredShape = tuple[int | str | None, ...]
+"""A shape as a file has it, where a free dimension is a name or None."""
 Values = NDArray[Any]
 Deduced = Shape | Values | None
-"""What a rule found of one output: its values, or only its shape, or nothing."""
+"""What a rule deduced of one output: its values, or only its shape, or nothing."""
 Origins = frozenset[tuple[int, float]]
 """The model's inputs whose values a tensor still holds, each with the constant that was added on the way."""
 
 
 class Undeducible(Exception):
-    """A rule needs a shape or a value that is known only at run time."""
+    """A rule raises this when it needs a shape or a value that is known only at run time, or shapes do not fit."""
 
 
 # The classes of which a graph has one for each node or tensor are not frozen: that would triple the cost of making one.
@@ -47,10 +48,12 @@ class KnownTensor:
     dtype: str
     shape: Shape | None = None
     data: Values | None = None
+    """Its values, if it is small and they follow from the file and the request."""
     constant: bool = False
     stored_bytes: int | None = None
-    """For a weight that the model widens from a narrower type: its size in the file."""
+    """Its size in the file, for a weight that the model widens from a narrower type."""
     dequantized: bool = False
+    """Whether it is an activation that was just widened from integers."""
     origins: Origins = frozenset()
 
     @property
@@ -60,7 +63,7 @@ class KnownTensor:
 
 @dataclass(slots=True)
 class DeclaredTensor:
-    """What the file says of a tensor. It can be stale, so it is the second choice."""
+    """What the file says of a tensor. That can be stale, so it is used only where no rule gives the shape."""
 
     name: str
     dtype: str | None = None
@@ -72,24 +75,25 @@ class OpRule:
     """All that is known of one kind of operator. Each function may raise `Undeducible`."""
 
     shapes: Callable[["OpCall"], Deduced | list[Deduced]] | None = None
-    """A list, for several outputs."""
+    """Gives the output's shape or values; a list, if there are several outputs."""
     cost: Callable[["OpCall"], Cost] | None = None
     multiplies: bool = False
-    """It does MACs, so where `cost` fails their number is unknown, and not 0."""
+    """Whether it does MACs. If so, and `cost` fails, their number is unknown rather than 0."""
     dtypes: Callable[["OpCall"], Sequence[str]] | None = None
-    """Where the file declares none. The last stands for all later outputs; the default is the first input's."""
+    """Gives the outputs' types where the file has none. The last repeats; the default is the first input's type."""
     uses: Callable[["OpCall"], Mapping[int, Use]] | None = None
-    """The values that are valid for its inputs, by their place."""
+    """Gives the values that are valid for its inputs, by their place."""
     origins: Callable[["OpCall"], Origins] | None = None
+    """Gives the model's inputs whose values its outputs still hold."""
     access: Access = "all"
     dequantizes: bool = False
     varies: bool = False
-    """Its outputs are no constants even if its inputs are."""
+    """Whether its outputs can differ from run to run even if its inputs are constants."""
 
 
 @dataclass(frozen=True, eq=False)
 class FunctionBody:
-    """The model's main function, a branch, a loop's body or a called function."""
+    """A list of nodes with inputs and outputs: the main function, a branch, a loop's body or a called function."""
 
     inputs: Sequence[TensorKey]
     outputs: Sequence[TensorKey]
@@ -101,40 +105,46 @@ class FunctionBody:
 
 @dataclass(frozen=True)
 class BodyFlow:
-    """How a node runs its bodies, whose inputs are its own last inputs."""
+    """How a call, a branch or a loop runs its bodies. The bodies' inputs are the node's own last inputs."""
 
     kind: Literal["call", "branch", "loop", "other"]
     bodies: Sequence[FunctionBody]
-    """For a branch, then and else. For a loop, the last is the one whose outputs start with the next state."""
+    """A branch has two, then and else. Of a loop's, the last has outputs that start with the next state."""
     state_from: int = 0
     """For a loop, the place of the first input that is state."""
 
 
 @dataclass(slots=True)
 class FileNode:
+    """An operator as the model's file has it, before any shape is known."""
+
     name: str
     op_type: str
     inputs: Sequence[TensorKey | None]
-    """None for an optional one that is left out."""
+    """The tensors that it reads, with None for an optional one that is left out."""
     outputs: Sequence[TensorKey | None]
     rule: OpRule
     attributes: Mapping[str, Any] = field(default_factory=dict)
     flow: BodyFlow | None = None
     last_resort: Callable[["OpCall"], Sequence[DeclaredTensor]] | None = None
-    """A slow way to the outputs, taken when neither the rule nor the file tells them."""
+    """A slow way to find the outputs, taken when neither the rule nor the file tells them."""
 
 
 @dataclass(slots=True)
 class OpCall:
-    """A node with what is known of its tensors. Rules read it by the inputs' places."""
+    """A node together with what is known of its tensors. This is the argument of every rule.
+
+    The accessors take the place of an input or an output, and raise `Undeducible` if the answer is not known.
+    """
 
     node: FileNode
     inputs: Sequence[KnownTensor | None]
     outputs: Sequence[KnownTensor] = ()
-    """Empty until their shapes are settled."""
+    """The outputs. This is empty until the deducer has settled their shapes."""
 
     @property
     def places(self) -> list[int]:
+        """The places of the inputs that are not left out."""
         return [place for place, each in enumerate(self.inputs) if each is not None]
 
     def has(self, place: int) -> bool:
@@ -171,14 +181,14 @@ class OpCall:
         return self.ints(place) if self.has(place) else self.attr(name)
 
     def fold(self, shape: Sequence[int], compute: Callable[..., Any], *places: int) -> Deduced:
-        """`compute` of these inputs (by default all), if their values are known and `shape` is small; else `shape`."""
+        """Computes a small output from the inputs at `places` (by default all) if it can; else gives just `shape`."""
         arrays = [self.input(place).data for place in places or self.places]
         if any(each is None for each in arrays) or not is_small(shape):
             return tuple(shape)
         return np.asarray(compute(*arrays))
 
     def view(self, change: Callable[[Values], Any]) -> Deduced:
-        """For a numpy operation that copies nothing: its result on the first input's values, or else on its shape."""
+        """Applies a numpy operation that copies nothing to the first input: to its values, or else to its shape."""
         if (data := self.input(0).data) is not None:
             return np.asarray(change(data))
         return tuple(np.shape(change(np.broadcast_to(False, self.shape()))))

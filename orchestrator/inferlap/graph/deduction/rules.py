@@ -1,4 +1,7 @@
-"""The kinds of operator that all formats have. Each format's table says where a kind finds its arguments."""
+"""The parts that operators' rules are built from: shapes, costs and uses of the kinds that all formats have.
+
+Each format's table picks a kind for an operator, and says where the kind finds its arguments.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +25,7 @@ _broadcast = lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 def table(families: Mapping[str, OpRule]) -> dict[str, OpRule]:
-    """Each key lists the operators that share its rule."""
+    """The rule for each operator, from a mapping whose keys each list the operators that share a rule."""
     return {op_type: rule for op_types, rule in families.items() for op_type in op_types.split()}
 
 
@@ -45,16 +48,17 @@ def finishing(call: OpCall, bias: int | None = None) -> Cost:
 
 
 def carried(*places: int) -> Callable[[OpCall], Origins]:
-    """The outputs hold values of these inputs; by default, of all."""
+    """The `origins` of an operator whose outputs hold values of these inputs; by default, of all."""
     return lambda call: frozenset().union(*(call.input(place).origins for place in places or call.places))
 
 
 def typed(*dtypes: str | int) -> Callable[[OpCall], Sequence[str]]:
-    """Each output's type: its name, or the place of the input that has it."""
+    """The `dtypes` of an operator. Each is a type's name, or the place of the input that has the type."""
     return lambda call: [each if isinstance(each, str) else call.input(each).dtype for each in dtypes]
 
 
 def needs(place: int, use: Use) -> Callable[[OpCall], Mapping[int, Use]]:
+    """The `uses` of an operator that always has the same need of one input."""
     return lambda _: {place: use}
 
 
@@ -79,7 +83,7 @@ def one_hot(call: OpCall) -> Mapping[int, Use]:
 
 
 def reshapes(call: OpCall) -> Mapping[int, Use]:
-    """The second input is a shape for the first: its own if the rank allows, else a flat one."""
+    """The `uses` of a reshape, whose second input becomes the first's own shape if the rank allows, else a flat one."""
     with suppress(Undeducible):
         source, (rank,) = call.shape(), call.shape(1)
         return {1: uses.shape(list(source) if len(source) == rank else [*[1] * (rank - 1), prod(source)])}
@@ -87,7 +91,7 @@ def reshapes(call: OpCall) -> Mapping[int, Use]:
 
 
 def slices(_: OpCall) -> Mapping[int, Use]:
-    """The second and third inputs are a start, and an end or a size."""
+    """The `uses` of a slice, whose second input is a start, and whose third is an end or a size."""
     return {1: uses.shape(0), 2: uses.shape(1)}
 
 
@@ -119,12 +123,12 @@ def unchanged(call: OpCall) -> Deduced:
 
 
 def unary(flops_each: int = 1, **others: Any) -> OpRule:
-    """Its output has its first input's shape."""
+    """An operator whose output has its first input's shape."""
     return OpRule(same_shape, per_input(flops_each), **others)
 
 
 def pointwise(compute: Callable[..., Any] | None = None, **others: Any) -> OpRule:
-    """Its inputs broadcast. `compute` is given for those that take part in arithmetic on shapes."""
+    """An operator whose inputs broadcast. Give `compute` for one that takes part in arithmetic on shapes."""
 
     def shapes(call: OpCall) -> Deduced:
         shape = _broadcast(*map(call.shape, call.places))
@@ -139,6 +143,7 @@ def variadic(pair: Callable[[Any, Any], Any], **others: Any) -> OpRule:
 
 
 def reduced(call: OpCall, axes: Sequence[int], keep: bool, compute: Callable[..., Any] | None = None) -> Deduced:
+    """The output of a reduction over these axes. With `keep`, each stays with a size of 1."""
     source = call.shape()
     gone = {range(len(source))[axis] for axis in axes}
     shape = tuple(1 if axis in gone else size for axis, size in enumerate(source) if keep or axis not in gone)
@@ -170,7 +175,7 @@ def split(call: OpCall, place: int, axis: int, sizes: Sequence[int]) -> list[Ded
 
 
 def blocks_to_depth(channel_axis: int, *, inverse: bool = False) -> OpRule:
-    """Square blocks of an image's pixels become its channels."""
+    """An operator that turns square blocks of an image's pixels into channels, or the reverse."""
 
     def shapes(call: OpCall) -> Shape:
         (batch, *sides), block = with_size(call.shape(), channel_axis), call.attr("blocksize")
@@ -197,7 +202,10 @@ def matmul(operands: Callable[[OpCall], tuple[Shape, Shape]], bias: int | None =
 
 
 def convolution(shapes: Shapes, kernel: int, output_axis: int, bias: int | None, **others: Any) -> OpRule:
-    """`kernel` and `bias` are places of inputs. `output_axis` locates the output channels in the kernel's shape."""
+    """The rule for a convolution.
+
+    `kernel` and `bias` are places of inputs. `output_axis` locates the output channels in the kernel's shape.
+    """
 
     def cost(call: OpCall) -> Cost:
         weights = call.shape(kernel)
@@ -207,7 +215,7 @@ def convolution(shapes: Shapes, kernel: int, output_axis: int, bias: int | None,
 
 
 def transposed_convolution(shapes: Shapes, source: int, channel_axis: int, bias: int) -> OpRule:
-    """`source` and `bias` are places of inputs. The kernel is the second."""
+    """A transposed convolution. `source` and `bias` are places of inputs, and the kernel is the second input."""
 
     def cost(call: OpCall) -> Cost:
         image = call.shape(source)
@@ -233,4 +241,4 @@ def windows(size: int, kernel: int, stride: int, dilation: int, padding: int | N
 
 DIVIDES = needs(1, uses.POSITIVE)
 OPAQUE = OpRule(multiplies=True, varies=True)
-"""For an operator of which nothing is known."""
+"""The rule for an operator of which nothing is known."""

@@ -1,4 +1,4 @@
-"""The operators that TensorFlow Lite and ONNX both have, with their arguments in the same places."""
+"""The rules for operators that TensorFlow Lite and ONNX both have, with their arguments in the same places."""
 
 from collections.abc import Callable, Mapping
 from math import prod
@@ -55,7 +55,7 @@ def _top(call: OpCall) -> list[Deduced]:
 
 
 def _shifted(sign: int) -> Callable[[OpCall], Origins]:
-    """For a sum or a difference with one constant, as models use to skip a table's reserved rows."""
+    """The `origins` of a sum or a difference with one constant, which models use to skip a table's reserved rows."""
 
     def origins(call: OpCall) -> Origins:
         varying, fixed = (1, 0) if sign > 0 and call.input(0).constant else (0, 1)
@@ -68,7 +68,7 @@ def _shifted(sign: int) -> Callable[[OpCall], Origins]:
 
 
 def _compares(call: OpCall) -> Mapping[int, Use]:
-    """A lone number that is tested against a constant selects a branch, as a sample rate does."""
+    """The use of a lone number that is tested against a constant: it selects a branch, as a sample rate does."""
     fixed = 0 if call.input(0).constant else 1
     if prod(call.shape(1 - fixed)) != 1 or not call.input(fixed).constant:
         return {}

@@ -57,7 +57,7 @@ def _group_query_attention(call: OpCall) -> Solution:
 
 
 def _cache_lengths(call: OpCall) -> Mapping[int, Use]:
-    """The cache is taken as full. The kernel wants each row's last position, and the total length."""
+    """The uses that make the cache full. The kernel wants each row's last position, and the total length."""
     total = call.shape()[1] + (call.shape(3)[2] if call.has(3) else 0)
     return {5: uses.length(total - 1), 6: uses.length(total)}
 
@@ -73,7 +73,7 @@ def _embedding_uses(call: OpCall) -> Mapping[int, Use]:
 
 
 def _packed_operands(call: OpCall) -> tuple[Shape, Shape]:
-    """The weights are packed into bytes, so attributes tell their shape."""
+    """The operands' shapes. The weights are packed into bytes, so attributes tell theirs."""
     return call.shape(), (call.attr("K"), call.attr("N"))
 
 

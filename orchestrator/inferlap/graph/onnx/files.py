@@ -1,4 +1,4 @@
-"""An ONNX model's files: its own, and those that hold its weights."""
+"""Opens an ONNX model's file, and lists the other files that hold its weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +24,7 @@ _LOCATION = b"location"
 
 @contextmanager
 def open_model(path: Path) -> Iterator[Message]:
+    """The file's `ModelProto`, which can be read until the block ends."""
     with mapped(path, ONNX_TITLE) as content:
         if content[4:8] == TFLITE_MAGIC:
             raise ModelError(f"{path.name} is {TFLITE_TITLE}, not {ONNX_TITLE}. Use backend=litert.")

@@ -1,4 +1,4 @@
-"""The onnx package's own shape inference, for the rarer standard operators, whose shapes have no rule here."""
+"""Asks the onnx package for the shapes of the rarer standard operators, which have no rule here."""
 
 from inferlap.graph.deduction.nodes import DeclaredTensor, OpCall, Undeducible
 from inferlap.graph.onnx.schema import DTYPES
@@ -7,6 +7,7 @@ from inferlap.graph.onnx.wire import Message
 
 
 def infer(node: Message, opset: int, call: OpCall) -> list[DeclaredTensor]:
+    """The node's outputs, as the onnx package infers them from its inputs."""
     known = {str(key): call.input(place) for place, key in enumerate(call.node.inputs) if key is not None}
     if any(each.shape is None or each.dtype == "unknown" for each in known.values()):
         raise Undeducible

@@ -1,4 +1,4 @@
-"""ONNX's convolutions, matrix products, pools, recurrent layers and attention. Images are NCHW."""
+"""The rules for ONNX's convolutions, matrix products, pools, recurrent layers and attention. Images are NCHW."""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
@@ -36,7 +36,7 @@ def _windowed(call: OpCall, kernel: Sequence[int]) -> list[int]:
 
 
 def convolution(kernel: int, bias: int | None, **others: Any) -> OpRule:
-    """The arguments are places of inputs."""
+    """The rule for a convolution whose kernel and bias are the inputs at these places."""
 
     def shapes(call: OpCall) -> Shape:
         channels, _, *window = call.shape(kernel)
@@ -68,7 +68,7 @@ def _pooled_globally(call: OpCall) -> Deduced:
 
 
 def matmul(right: int = 1, bias: int | None = None, **others: Any) -> OpRule:
-    """The arguments are places of inputs. The left operand is the first."""
+    """The rule for a product of the first input and the one at `right`, with the bias at `bias`."""
 
     def operands(call: OpCall) -> tuple[Shape, Shape]:
         if call.attr("transBatchA") or call.attr("transBatchB"):
@@ -101,7 +101,7 @@ def recurrent(flops_each: int) -> OpRule:
 
 
 def by_head(shape: Shape, heads: int | None) -> Shape:
-    """[batch, heads, tokens, width], also for a tensor that is [batch, tokens, heads × width]."""
+    """The shape as [batch, heads, tokens, width], also for a tensor that is [batch, tokens, heads × width]."""
     if len(shape) == 4:
         return shape
     batch, tokens, hidden = shape
@@ -121,7 +121,7 @@ def _attention(call: OpCall) -> tuple[list[Deduced], Cost]:
 
 
 def solved(solve: Callable[[OpCall], tuple[Deduced | list[Deduced], Cost]], **others: Any) -> OpRule:
-    """For an operator whose shapes and work come from one calculation."""
+    """The rule for an operator whose shapes and work come from one calculation."""
     return rules.multiplying(lambda call: solve(call)[0], lambda call: solve(call)[1], **others)
 
 

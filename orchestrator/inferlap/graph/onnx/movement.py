@@ -1,4 +1,4 @@
-"""ONNX's operators that make, select or rearrange values and do no arithmetic."""
+"""The rules for ONNX's operators that make, select or rearrange values and do no arithmetic."""
 
 from collections.abc import Mapping
 from math import prod

@@ -33,7 +33,7 @@ def _clip(call: OpCall) -> Deduced:
 
 
 def _normalised(call: OpCall) -> list[Deduced]:
-    """The result, then the optional mean and inverse deviation."""
+    """The outputs of a layer normalisation: the result, then the optional mean and inverse deviation."""
     statistics = rules.reduced(call, range(len(call.shape()))[call.attr("axis", -1) :], keep=True)
     return [call.shape(), statistics, statistics]
 

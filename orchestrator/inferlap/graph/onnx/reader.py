@@ -59,6 +59,8 @@ class _CallSite:
 
 
 class _OnnxReader:
+    """Turns a model's graphs and functions into bodies of nodes, each node with its rule."""
+
     def __init__(self, model: Message, folder: Path) -> None:
         self._folder, self._nodes = folder, 0
         versions = {

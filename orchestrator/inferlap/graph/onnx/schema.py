@@ -1,11 +1,11 @@
-"""What the reader needs of onnx.proto."""
+"""The field numbers and type names of onnx.proto that inferlap needs."""
 
 DTYPES = """
     unknown float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
     bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu uint2
     int2
 """.split()  # noqa: SIM905
-"""In the order of `TensorProto.DataType`."""
+"""The names of the element types, in the order of `TensorProto.DataType`."""
 
 
 # Each message's fields, by their number.
@@ -39,7 +39,7 @@ class SparseField:
 
 
 class PairField:
-    """Of a value's name and type, an opset's domain and version, and an entry of external data."""
+    """The fields of a value's name and type, an opset's domain and version, and an entry of external data."""
 
     KEY, VALUE = 1, 2
 

@@ -1,4 +1,4 @@
-"""ONNX's stored tensors, declared types and attributes."""
+"""Decodes ONNX's stored tensors, declared types and attributes."""
 
 from contextlib import suppress
 from math import prod
@@ -14,7 +14,7 @@ from inferlap.graph.onnx.schema import DTYPES, AttributeField, PairField, Sparse
 from inferlap.graph.onnx.wire import Message
 
 _FLOAT, _INT, _FLOATS, _INTS = 1, 2, 6, 7
-"""Of `AttributeProto.AttributeType`."""
+"""Members of the enumeration `AttributeProto.AttributeType`."""
 
 
 def dtype_name(number: int) -> str:
@@ -45,6 +45,7 @@ def _shape(message: Message, number: int, name: str) -> tuple[int, ...]:
 
 
 def stored(tensor: Message, folder: Path) -> KnownTensor:
+    """A weight, with its values if it is small. `folder` is where external data lies."""
     name, dtype = tensor.text(TensorField.NAME), dtype_name(tensor.integer(TensorField.TYPE))
     shape, data = _shape(tensor, TensorField.DIMS, name), None
     if dtype in NUMPY_DTYPES and is_small(shape):
@@ -56,7 +57,7 @@ def stored(tensor: Message, folder: Path) -> KnownTensor:
 
 
 def sparse(tensor: Message) -> KnownTensor:
-    """As if it were dense."""
+    """A sparse weight, described as if it were dense."""
     values = tensor.message(SparseField.VALUES)
     name = values.text(TensorField.NAME)
     return KnownTensor(
@@ -77,7 +78,7 @@ def _values(tensor: Message, dtype: np.dtype[Any], count: int, folder: Path) -> 
 
 
 def attribute_value(attribute: Message, folder: Path) -> Any:
-    """None for a graph, and for the kinds that no rule reads."""
+    """An attribute's value. None for a graph, and for the kinds that no rule reads."""
     kind = attribute.integer(AttributeField.TYPE)
     if AttributeField.TENSOR in attribute:
         return stored(attribute.message(AttributeField.TENSOR), folder)

@@ -9,7 +9,7 @@ from mmap import mmap
 from inferlap.graph.files import Corrupt
 
 _MAX_DEPTH = 100
-"""Of nested messages, as in Google's parser."""
+"""How deep messages may be nested, as in Google's parser."""
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
@@ -20,7 +20,7 @@ _SEARCHED_BYTES = 4096
 
 
 def _varint(content: mmap | bytes, at: int, end: int) -> tuple[int, int]:
-    """A number, and the place after it."""
+    """Decodes the number at `at`, and gives the place after it too."""
     value = shift = 0
     while at < end and shift < 70:
         byte = content[at]
@@ -37,7 +37,7 @@ def _encoded_varint(value: int) -> bytes:
 
 
 def encoded(number: int, value: int | bytes) -> bytes:
-    """A field that holds a count, or a text or a message."""
+    """The bytes of one field, whose value is a count, or the bytes of a text or a message."""
     if isinstance(value, int):
         return _encoded_varint(number << 3 | _VARINT) + _encoded_varint(value)
     return _encoded_varint(number << 3 | _DELIMITED) + _encoded_varint(len(value)) + value

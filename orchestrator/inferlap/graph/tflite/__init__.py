@@ -1,1 +1,4 @@
-"""TensorFlow Lite files, read and written without a runtime."""
+"""Reads and writes TensorFlow Lite files without a runtime.
+
+`flatbuffer` and `schema` decode the file for `reader`. `operators` and `layers` hold the operators' rules.
+"""

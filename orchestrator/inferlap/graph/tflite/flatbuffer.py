@@ -11,26 +11,19 @@ _MAX_FIELDS = 32
 """No table of the schema has more fields, and a damaged count must not cost time."""
 _NUMBERS = {code: struct.Struct(f"<{code}") for code in "bBHiIqQ"}
 _OFFSET_BYTES = 4
+_uint32, _int32, _uint16 = (_NUMBERS[code].unpack_from for code in "IiH")
+"""These check that a number ends within the file, but take a negative place as counted from its end."""
 
 
 def span(content: mmap, start: int, size_bytes: int) -> slice:
     """The slice of that many bytes from `start`. Raises `Corrupt` if it leaves the file."""
     if not 0 <= start <= start + size_bytes <= len(content):
-        raise _outside(content, start + size_bytes)
+        raise _outside(content)
     return slice(start, start + size_bytes)
 
 
-def _outside(content: mmap, end: int) -> Corrupt:
-    return Corrupt(f"it has {len(content):,} bytes, but refers to byte {end:,}")
-
-
-def _number(content: mmap, code: str, at: int) -> int:
-    """The number at a place that is not negative: `struct` checks only the file's end."""
-    try:
-        value: int = _NUMBERS[code].unpack_from(content, at)[0]
-    except struct.error:
-        raise _outside(content, at + _NUMBERS[code].size) from None
-    return value
+def _outside(content: mmap) -> Corrupt:
+    return Corrupt(f"it has {len(content):,} bytes, but refers to bytes outside them")
 
 
 @lru_cache(maxsize=256)
@@ -49,11 +42,15 @@ class FlatTable:
 
     def __init__(self, content: mmap, pointer: int = 0) -> None:
         self.content = content
-        self._at = at = pointer + _number(content, "I", pointer)
-        if (layout := at - _number(content, "i", at)) < 0:
-            raise _outside(content, layout)
-        fields = _number(content, "H", layout) // 2 - 2
-        self._offsets = _field_offsets(content[span(content, layout + 4, 2 * min(max(fields, 0), _MAX_FIELDS))])
+        try:
+            self._at = at = pointer + _uint32(content, pointer)[0]
+            layout = at - _int32(content, at)[0]
+            end = layout + _uint16(content, layout)[0]
+        except struct.error:
+            raise _outside(content) from None
+        if layout < 0 or end > len(content):
+            raise _outside(content)
+        self._offsets = _field_offsets(content[layout + 4 : min(end, layout + 4 + 2 * _MAX_FIELDS)])
 
     def __contains__(self, slot: int) -> bool:
         return bool(self._offsets[slot])
@@ -63,11 +60,20 @@ class FlatTable:
         if not (offset := self._offsets[slot]):
             return slice(0, 0)
         content, pointer = self.content, self._at + offset
-        at = pointer + _number(content, "I", pointer)
-        return span(content, at + _OFFSET_BYTES, _number(content, "I", at) * item_bytes)
+        try:
+            at = pointer + _uint32(content, pointer)[0]
+            return span(content, at + _OFFSET_BYTES, _uint32(content, at)[0] * item_bytes)
+        except struct.error:
+            raise _outside(content) from None
 
     def number(self, slot: int, code: str) -> int:
-        return _number(self.content, code, self._at + offset) if (offset := self._offsets[slot]) else 0
+        if not (offset := self._offsets[slot]):
+            return 0
+        try:
+            value: int = _NUMBERS[code].unpack_from(self.content, self._at + offset)[0]
+        except struct.error:
+            raise _outside(self.content) from None
+        return value
 
     def numbers(self, slot: int, code: str = "i", limit: int = 65_536) -> tuple[int, ...]:
         if not self._offsets[slot]:

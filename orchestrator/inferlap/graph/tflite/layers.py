@@ -1,4 +1,4 @@
-"""TensorFlow Lite's convolutions, matrix products, pools and recurrent layers. Images are NHWC."""
+"""The rules for TensorFlow Lite's convolutions, matrix products, pools and recurrent layers. Images are NHWC."""
 
 from collections.abc import Iterable, Sequence
 from math import prod
@@ -24,7 +24,7 @@ def _windowed(call: OpCall, kernel: Sequence[int], channels: int) -> Shape:
 
 
 def _convolution(window: slice, output_axis: int) -> OpRule:
-    """The arguments locate the window's sides and the output channels in the kernel's shape."""
+    """The rule for a convolution. The arguments locate the window and the output channels in the kernel's shape."""
 
     def shapes(call: OpCall) -> Shape:
         return _windowed(call, call.shape(1)[window], call.shape(1)[output_axis])
@@ -88,7 +88,10 @@ def _pooled(call: OpCall) -> Shape:
 
 
 def _recurrent(matrices: Iterable[int], recurrences: Sequence[int], flops_each: int) -> OpRule:
-    """The arguments are places of inputs: every weight matrix, and for each direction one that is [units, outputs]."""
+    """The rule for a recurrent layer.
+
+    The arguments are places of inputs: every weight matrix, and for each direction one that is [units, outputs].
+    """
 
     def shapes(call: OpCall) -> list[Deduced]:
         widths = [call.shape(place)[1] for place in recurrences]
@@ -109,7 +112,7 @@ BASIC_LSTM = rules.multiplying(
     lambda call: [call.shape(1), call.shape(4)],
     lambda call: formulas.recurrent(prod(call.shape()[:-1]), [call.shape(2)], call.shape(1)[-1], formulas.LSTM_FLOPS),
 )
-"""The older kernel of LSTM, with all gates in one matrix."""
+"""The rule for the older kernel of LSTM, which has all gates in one matrix."""
 
 LAYERS = {
     "CONV_2D": _convolution(slice(1, 3), 0),

@@ -118,7 +118,7 @@ def _reduction(compute: Callable[..., Any]) -> OpRule:
 
 
 def _loop_counts(call: OpCall) -> Mapping[int, Use]:
-    """A lone integer that enters a loop is taken for its bound."""
+    """The uses of a loop's inputs: a lone integer is taken for its bound."""
     return {
         place: uses.COUNT for place in call.places if "int" in (each := call.input(place)).dtype and each.shape == ()
     }
@@ -199,7 +199,7 @@ _MOVEMENT = {
 
 
 def _detections(call: OpCall) -> list[Deduced]:
-    """Boxes, classes, scores and their count. The kernel pads them to the most that the options allow."""
+    """The shapes of boxes, classes, scores and their count. The kernel pads them to the most that the options allow."""
     batch, most = call.shape()[0], call.attr("max_detections") * call.attr("max_classes_per_detection")
     return [(batch, most, 4), (batch, most), (batch, most), (1,)]
 

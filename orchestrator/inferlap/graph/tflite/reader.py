@@ -114,6 +114,8 @@ def _attributes(op_type: str, operator: FlatTable) -> dict[str, Any]:
 
 
 class _TFLiteReader:
+    """Turns a model's subgraphs into bodies of nodes, each node with its rule."""
+
     def __init__(self, model: FlatTable) -> None:
         self._model = model
         self._op_types = [_op_type(code) for code in model.tables(ModelSlot.OPERATOR_CODES)]
@@ -123,7 +125,7 @@ class _TFLiteReader:
         self._bodies: dict[int, FunctionBody] = {}
 
     def signature(self, key: str | None, path: Path) -> FlatTable | None:
-        """Without a key, the one for the first subgraph, which is what the runtime runs."""
+        """The signature with that key; without a key, that of the first subgraph, which is what the runtime runs."""
         signatures = {each.text(SignatureSlot.KEY): each for each in self._model.tables(ModelSlot.SIGNATURES)}
         if key is None:
             return next((each for each in signatures.values() if not each.number(SignatureSlot.SUBGRAPH, "I")), None)
@@ -132,6 +134,7 @@ class _TFLiteReader:
         return signatures[key]
 
     def specs(self, number: int, signature: FlatTable | None) -> list[InputSpec]:
+        """The inputs of a subgraph whose `body` has been read."""
         subgraph, tensors = self._subgraphs[number], self._tensors[number]
         ports = signature.tables(SignatureSlot.INPUTS) if signature else ()
         inputs = {place: _declaration(tensors[place], is_input=True) for place in subgraph.numbers(SubgraphSlot.INPUTS)}
@@ -171,7 +174,7 @@ class _TFLiteReader:
         return FunctionBody(inputs, outputs, nodes, stored, declared)
 
     def _stored(self, tensor: FlatTable, declared: DeclaredTensor) -> KnownTensor:
-        """A weight, or with no data, state that is kept between runs."""
+        """A tensor that no node writes: a weight or, if it has no data, state that is kept between runs."""
         buffer, content = _item(self._buffers, tensor.number(TensorSlot.BUFFER, "I"), "buffer"), tensor.content
         where = buffer.blob(BufferSlot.DATA)
         # A file over 2 GB keeps its weights after the flatbuffer. An offset of 1 is a placeholder.

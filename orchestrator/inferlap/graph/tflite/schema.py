@@ -1,4 +1,4 @@
-"""What the reader needs of TensorFlow Lite's schema.fbs. LiteRT's generated classes would load the runtime."""
+"""The parts of TensorFlow Lite's schema.fbs that inferlap needs. LiteRT's generated classes would load the runtime."""
 
 TENSOR_TYPES = """
     float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64 resource variant uint32
