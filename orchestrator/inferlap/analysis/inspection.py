@@ -58,7 +58,7 @@ class Inspection:
 
 def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[MemoryLevel]) -> Inspection:
     """The static figures of a graph that was read with `request`, fitted to these memory levels."""
-    operators = [
+    operators: list[dict[str, Any]] = [
         columns | {"output_shape": graph.tensors[operator.outputs[0]].shape if operator.outputs else None}
         for columns, operator in zip(static_columns(graph, levels), graph.operators, strict=True)
     ]
