@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from inferlap.analysis.operators import touched_bytes, weights
 from inferlap.graph import Graph, Operator
@@ -45,7 +45,7 @@ def _placed(row: OpRow, least_secs: Mapping[str, float]) -> OpRow:
         return row
     bound = max(least_secs, key=least_secs.__getitem__)
     share = least_secs[bound] * 1e6 / row.time_us
-    return replace(row, roof_share=share, bound=bound if share <= _MAX_SHARE else None)
+    return row.with_columns(roof_share=share, bound=bound if share <= _MAX_SHARE else None)
 
 
 def _weights_read_bytes(graph: Graph) -> int:

@@ -3,7 +3,6 @@
 import argparse
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from inferlap.cli import OK, command_parser
@@ -36,8 +35,7 @@ def main(argv: Sequence[str]) -> int:
         raise Unsupported(f"{model.name} is {described.title}, whose operators only a run shows. Use `inferlap run`.")
     inspection = inspect(model, described.read(model.bundle.path, request), request, memory_levels(target))
     if args.json:
-        # JSON cannot hold an input's value that is a file's bytes, such as a recording.
-        print(json.dumps(asdict(inspection), default=_null_for_bytes))
+        print(json.dumps(inspection, default=_as_json))
     else:
         from inferlap.report.tables.inspection import inspection_tables
         from inferlap.report.terminal import print_tables
@@ -68,6 +66,6 @@ def _subject(text: str, overrides: Sequence[str]) -> tuple["Model", "InputReques
     return first
 
 
-def _null_for_bytes(value: object) -> None:
-    if not isinstance(value, bytes):
-        raise TypeError(f"JSON has no form for {type(value).__name__}.")
+def _as_json(value: object) -> object:
+    """A dataclass becomes its fields. JSON cannot hold an input's value that is a file's bytes, such as a recording."""
+    return None if isinstance(value, bytes) else vars(value)

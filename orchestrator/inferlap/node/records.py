@@ -37,7 +37,7 @@ class Records:
 
     def add(self, case: Case, rows: Iterable[CaseRow]) -> None:
         ids = self._ids(case)
-        self._rows += (replace(row, **ids) for row in rows)
+        self._rows += (row.with_columns(**ids) for row in rows)
 
     def add_summary(self, case: Case, row: SummaryRow) -> None:
         board = self._boards.get(case.case_id)
@@ -56,7 +56,7 @@ class Records:
                 row = replace(row, log=f"logs/{case.case_id}-{trial_id}.log")
                 heading = f"{case.model.name} on {case.backend}, {fault.status}: {fault.error}\n\n"
                 self._logs[str(row.log)] = heading.encode(errors="replace") + fault.output
-            self.add(case, [row, *(replace(turn, trial_id=trial_id) for turn in trial.turn_rows)])
+            self.add(case, [row, *(turn.with_columns(trial_id=trial_id) for turn in trial.turn_rows)])
             if trial.samples:
                 self._add_samples({**self._ids(case), "trial_id": trial_id}, trial.samples)
 

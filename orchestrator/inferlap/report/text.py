@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Self
 
 Scale = Sequence[tuple[float, str]]
@@ -79,6 +80,7 @@ def time_unit(time_us: float) -> tuple[float, str]:
     return factor, name.strip()
 
 
+@lru_cache(maxsize=4096, typed=True)
 def size(size_bytes: float | None) -> Figure:
     """Formats a size in B, KiB, MiB or GiB."""
     return _scaled(size_bytes, _SIZES)
@@ -90,6 +92,7 @@ def size_unit(size_bytes: float) -> tuple[float, str]:
     return factor, name.strip()
 
 
+@lru_cache(maxsize=4096, typed=True)
 def quantity(count: float | None, unit: str = "") -> Figure:
     """Formats a large count, as in `12.5 M`, or with a unit `12.5 GFLOP/s`."""
     shown = _scaled(count, _COUNTS)

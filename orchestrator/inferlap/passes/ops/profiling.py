@@ -47,11 +47,8 @@ def step_times(trial: TrialRecord, witness: Witness) -> StepTimes:
     if report.traced:
         times = _by_mean(report.profile, report.traced, plain_ns)
     else:
-        profiled, beside_ns = (
-            results(turns, ProfileOperators.profiled_turn),
-            results(turns, ProfileOperators.plain_turn),
-        )
-        times = _by_pairs(report.profile, profiled, beside_ns, plain_ns)
+        beside_ns = results(turns, ProfileOperators.plain_turn)
+        times = _by_pairs(report.profile, results(turns, ProfileOperators.profiled_turn), beside_ns, plain_ns)
     return replace(times, hooked_ns=None) if report.on_device_clock else times
 
 

@@ -1,7 +1,6 @@
 """The rows that come of the ops pass's trial: operators, kernels and metrics."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +39,7 @@ def findings(prepared: PreparedCase, trial: TrialRecord) -> Findings:
     try:
         profiled = step_times(trial, prepared.witness)
     except Fault as fault:
-        rows = [replace(row, reason=fault.error) for row in rows]
+        rows = [row.with_columns(reason=fault.error) for row in rows]
         failure = f"There are no operator times: {fault.error}"
         return Findings([*rows, *_of_pass(metrics)], {OPS: failure}, failure=failure)
 
@@ -59,14 +58,13 @@ def findings(prepared: PreparedCase, trial: TrialRecord) -> Findings:
 def _timed_rows(static: Sequence[OpRow], profiled: StepTimes, indices: Sequence[int]) -> list[OpRow]:
     steps = profiled.profile.steps
     absence = NOT_RUN if any(step.operators for step in steps) else _NOT_TIED
-    rows = {place: replace(row, reason=absence) for place, row in enumerate(static)}
+    rows = {place: row.with_columns(reason=absence) for place, row in enumerate(static)}
     ran = {place for times_ns in profiled.profile.times_ns for place in times_ns}
     for place, (step, index) in enumerate(zip(steps, indices, strict=True)):
-        row = rows.setdefault(index, _own_row(step, index))
+        row = rows[index] = rows.get(index) or _own_row(step, index)
         if place not in ran:
             continue
-        rows[index] = replace(
-            row,
+        rows[index] = row.with_columns(
             step=row.step if row.time_us is not None else step.name,
             ran_on=step.ran_on,
             time_us=(row.time_us or 0) + float(profiled.steps_ns[place]) / 1000,
@@ -78,7 +76,9 @@ def _timed_rows(static: Sequence[OpRow], profiled: StepTimes, indices: Sequence[
         for other in step.operators:
             if other < len(static) and rows[other].time_us is None:
                 reason = f"Its time is part of operator {index}'s."
-                rows[other] = replace(rows[other], step=step.name, ran_on=step.ran_on, fused_into=index, reason=reason)
+                rows[other] = rows[other].with_columns(
+                    step=step.name, ran_on=step.ran_on, fused_into=index, reason=reason
+                )
     return list(rows.values())
 
 
@@ -101,15 +101,17 @@ def _under_roof(prepared: PreparedCase, rows: list[OpRow], metrics: list[MetricR
         return rows
     try:
         found = prepared.target.ask(roof.measure, prepared.setup.cpus)
-        if any(row.roof_share and not row.bound for row in roofline.place(rows, prepared.graph, found)):
+        placed = roofline.place(rows, prepared.graph, found)
+        if any(row.roof_share and not row.bound for row in placed):
             found = prepared.target.ask(roof.measure, prepared.setup.cpus, True)
+            placed = roofline.place(rows, prepared.graph, found)
     except Unsupported as error:
         metrics.append(MetricRow(name="roof_flops_per_s", unit="FLOP/s", note=str(error)))
         return rows
     caveat = prepared.target.ask(roof.caveat)
     metrics.append(MetricRow(name="roof_flops_per_s", value=found.flops_per_s, unit="FLOP/s", note=caveat))
     metrics.append(_metric("roof_bytes_per_s", found.bytes_per_s, "bytes/s"))
-    return roofline.place(rows, prepared.graph, found)
+    return placed
 
 
 def _costs(profiled: StepTimes) -> Iterator[MetricRow]:
@@ -155,4 +157,4 @@ def _metric(name: str, value: float, unit: str) -> MetricRow:
 
 
 def _of_pass(metrics: Sequence[MetricRow]) -> list[MetricRow]:
-    return [replace(metric, kind=OPS) for metric in metrics]
+    return [metric.with_columns(kind=OPS) for metric in metrics]
