@@ -1,4 +1,7 @@
-"""What inferlap adds to a measurement, each figure beside its alternative: `python benchmarks/overhead.py MODELS`."""
+"""What inferlap adds to a measurement, each figure beside its alternative: `python benchmarks/overhead.py MODELS`.
+
+With `--older INFERLAP`, the command of an earlier release runs beside this one's.
+"""
 
 import argparse
 import io
@@ -6,9 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from statistics import fmean, median
 
+import big_graph
+import ops_memory
 import pyarrow.parquet as pq
 from beside import bare_process, turns_us
 
@@ -24,6 +30,8 @@ MODELS = (
     "mobilenet_v1_0.25_224_fp32.tflite",
     "light_resnet50.onnx",
 )
+TIMING_TABLES = ("trials", "turns", "samples")
+PARTS = ("bare", "start", "graph", "memory")
 BIN = Path(sys.executable).parent
 
 
@@ -58,15 +66,18 @@ def against_bare(node: Node, model: Path, threads: int, processes: int) -> None:
     )
 
 
-def harness_ms(node: Node, model: Path) -> float:
-    """A default trial's wall time, less the load and the time that the protocol spends on inferences."""
-    began = time.perf_counter()
-    tables = measured(node, [f"model={model}", "protocol.rounds=20"])
-    wall_ms = (time.perf_counter() - began) * 1000
-    in_model_ns = sum(trial["init_ns"] for trial in tables["trials"])
-    in_model_ns += sum(turn["wall_ns"] for turn in tables["turns"])
-    in_model_ns += sum(sample["time_ns"] for sample in tables["samples"] if sample["phase"] != "measured")
-    return (wall_ms - in_model_ns / 1e6) / len(tables["trials"])
+def harness_ms(command: Path, model: Path) -> float:
+    """The time from one default trial's first turn to the next's, less the load and the inferences in between."""
+    with tempfile.TemporaryDirectory() as folder:
+        secs(command, "run", f"model={model}", "protocol.rounds=12", "profile=false", f"out={folder}")
+        trials, turns, samples = (pq.read_table(f"{folder}/{each}.parquet").to_pylist() for each in TIMING_TABLES)
+    in_model_ns = Counter({trial["trial_id"]: trial["init_ns"] for trial in trials})
+    for turn in turns:
+        in_model_ns[turn["trial_id"]] += turn["wall_ns"]
+    for sample in (each for each in samples if each["phase"] != "measured"):
+        in_model_ns[sample["trial_id"]] += sample["time_ns"]
+    starts_ns = [turn["start_ns"] for turn in turns if turn["turn"] == 0]
+    return ((starts_ns[-1] - starts_ns[0]) / (len(starts_ns) - 1) - fmean(in_model_ns.values())) / 1e6
 
 
 def secs(*command: object) -> float:
@@ -76,29 +87,50 @@ def secs(*command: object) -> float:
         return time.perf_counter() - began
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=lambda text: Path(text).resolve())
-    parser.add_argument("--processes", type=int, default=12, help="bare ones for each row; 0 leaves the rows out")
-    arguments = parser.parse_args()
-    resnet8 = arguments.models / "tiny_resnet8_fp32.tflite"
-
+def bare_rows(models: Path, processes: int) -> None:
     print("| model | threads | bare loop, µs | mean over it (95% interval) | median over it | peak memory, MB |")
     print("|---|---|---|---|---|---|")
     with Node() as node:
-        for name in MODELS if arguments.processes else ():
+        for name in MODELS:
             for threads in (1, 2):
-                against_bare(node, arguments.models / name, threads, arguments.processes)
-        harness_ms(node, resnet8)
-        print(f"\nharness time per LiteRT trial: {harness_ms(node, resnet8):.0f} ms")
+                against_bare(node, models / name, threads, processes)
 
-    quick = (BIN / "inferlap", "run", f"model={resnet8}", "protocol=quick", "profile=false")
-    pairs = [(secs(*quick), secs(BIN / "litert-benchmark", "--model", resnet8)) for _ in range(15)]
-    ours, theirs = (median(side) for side in zip(*pairs, strict=True))
-    print(f"a quick run: {ours:.2f} s; litert-benchmark: {theirs:.2f} s; ratio {median(a / b for a, b in pairs):.2f}")
-    plan = (BIN / "inferlap", "plan", f"model={resnet8}", "threads=range(1,101)", "batch=range(1,101)", "--json")
-    print(f"plan of 10,000 cases: {median(secs(*plan) for _ in range(3)):.2f} s")
-    print(f"inferlap --help: {median(secs(BIN / 'inferlap', '--help') for _ in range(5)):.2f} s")
+
+def start_costs(commands: list[Path], model: Path) -> None:
+    """The commands take turns, and each figure is a median."""
+    quick = ("run", f"model={model}", "protocol=quick", "profile=false")
+    plan = ("plan", f"model={model}", "threads=range(1,101)", "batch=range(1,101)", "--json")
+    figures = {
+        "The harness's own time in a LiteRT trial, ms": (5, lambda each: harness_ms(each, model)),
+        "A quick run over litert-benchmark": (
+            15,
+            lambda each: secs(each, *quick) / secs(BIN / "litert-benchmark", "--model", model),
+        ),
+        "plan of 10,000 cases, s": (3, lambda each: secs(each, *plan)),
+        "inferlap --help, s": (5, lambda each: secs(each, "--help")),
+    }
+    for name, (repeats, measure) in figures.items():
+        sides = zip(*([measure(each) for each in commands] for _ in range(repeats)), strict=True)
+        print(f"{name}:", "; older: ".join(f"{median(s):.2f} ({min(s):.2f}–{max(s):.2f})" for s in sides), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=lambda text: Path(text).resolve())
+    parser.add_argument("--older", type=Path, help="the `inferlap` command of an earlier release")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    parser.add_argument("--processes", type=int, default=12, help="bare ones for each row")
+    arguments = parser.parse_args()
+    commands = [BIN / "inferlap", *filter(None, [arguments.older])]
+    parts = {
+        "bare": lambda: bare_rows(arguments.models, arguments.processes),
+        "start": lambda: start_costs(commands, arguments.models / "tiny_resnet8_fp32.tflite"),
+        "graph": lambda: big_graph.compare(commands[0], arguments.older),
+        "memory": lambda: ops_memory.compare(commands[0], arguments.older),
+    }
+    for part in arguments.only:
+        parts[part]()
+        print()
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ def test_each_kind_of_noise_gets_its_own_advice():
     assert "Stop them" in advice(preempted_share=0.5)
     assert "stream through memory" in advice(memory_ns=200)
     (scattered,) = rows(lambda trial, number: turns(1000 + 200 * number), "protocol.rounds=5")
-    assert "protocol.rounds" in warning(scattered, "noisy")
+    assert "differ among themselves. To give it more tries, raise `protocol.rounds`" in warning(scattered, "noisy")
 
 
 def test_slow_memory_does_not_concern_a_model_that_fits_in_a_cores_cache():

@@ -108,8 +108,10 @@ class Turns(Loop):
                 "Keep other programs off the device."
             )
         if not latency.settled:
-            cause = "Take more with `protocol.rounds`." if series.accelerated else witness.advice(series.testimonies())
-            warnings["noisy"] = f"Too few processes confirm this latency, so it may be too high. {cause}"
+            causes = [] if series.accelerated else [witness.advice(series.testimonies())]
+            keys = "`protocol.rounds`" if series.protocol.rounds else "`protocol.settle_secs` and `protocol.max_rounds`"
+            doubt = "Too few processes confirm this latency, so it may be too high."
+            warnings["noisy"] = " ".join([doubt, *causes, f"To give it more tries, raise {keys}."])
         return warnings
 
     def stop_reason(self, series: Series, timing: CohortTiming) -> str | None:

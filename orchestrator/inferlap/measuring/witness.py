@@ -33,9 +33,9 @@ _KEPT_RUNS = 8
 _ADVICE = {
     "preemption": "Other programs took the cores. Stop them, or choose idle cores with `cores=`.",
     "core": "The cores were slowed by other work on the same physical cores, or by a changing clock. Use dedicated "
-    "cores with a fixed clock, or wait longer for a quiet moment with `protocol.settle_secs`.",
+    "cores with a fixed clock.",
     "memory": "Memory was slower than usual. Stop other programs that stream through memory.",
-    None: "The machine was mostly quiet, but the processes differ. Take more of them with `protocol.rounds`.",
+    None: "The machine was mostly quiet, but the processes differ among themselves.",
 }
 
 
@@ -175,5 +175,5 @@ class Floors:
 
 
 def advice(turns: Sequence[Testimony]) -> str:
-    """Two sentences: what disturbed most of these turns, and what the user can do about it."""
+    """What disturbed these turns most often, and what the user can do about it."""
     return _ADVICE[Counter(each.cause for each in turns).most_common(1)[0][0]]

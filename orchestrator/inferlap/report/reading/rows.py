@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from inferlap.analysis.ratio import is_useful
 from inferlap.analysis.verdict import judge
-from inferlap.store.tables import CaseRow, Row, SummaryRow
+from inferlap.store.tables import CaseRow, SummaryRow
+from inferlap.store.tables.base import AnyRow
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -16,7 +17,6 @@ ResultTables = Mapping[str, "pa.Table"]
 CaseKey = tuple[str | None, str | None, str | None]
 Item = TypeVar("Item")
 Name = TypeVar("Name")
-AnyRow = TypeVar("AnyRow", bound=Row)
 AnyCaseRow = TypeVar("AnyCaseRow", bound=CaseRow)
 
 

@@ -59,7 +59,7 @@ class SummaryRow(CaseRow):
     warmup_us: float | None = column("The mean warm-up inference.")
     baseline_id: str | None = column("The case that `ratio` and `output_error` refer to.")
     ratio: float | None = column("Time over the baseline's, from paired turns. Above 1 is slower.")
-    ratio_low: float | None = column("The low end of its 95% interval.")
+    ratio_low: float | None = column("The low end of its 95% interval; null if the rounds were too few for one.")
     ratio_high: float | None = column("The high end of its 95% interval.")
     verdict: str | None = column("From `compare`: `pass`, `regression` or `inconclusive`.")
     verdict_reason: str | None = column("Why.")
