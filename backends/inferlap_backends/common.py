@@ -6,13 +6,16 @@ import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import shorten
 from typing import IO, Any
 
-from inferlap.backend import ModelError, Setup, nearest
+from inferlap.backend import ModelError, Setup, Unsupported, nearest
 from inferlap.graph import Shape
 
 _FEW = 0.5
 """Under this share of the operators, a delegate's name would misdescribe the case."""
+_MESSAGE_CHARS = 500
+"""A compiler's message can quote a whole module, so only this much of it is kept."""
 
 
 def requested_outputs(setup: Setup, known: Collection[str]) -> list[str]:
@@ -43,6 +46,21 @@ def few_operators(delegate: str, taken: int, total: int, in_bodies: int = 0) -> 
         "delegation": f"{delegate} took {taken} of the model's {total} operators{inside}; "
         "the rest ran on the CPU without it."
     }
+
+
+@contextmanager
+def blamed(what: str, kind: type[Exception] = ModelError, advice: str = "") -> Iterator[None]:
+    """Turns any exception into an error for the user that says what was being done.
+
+    TVM and PyTorch raise nearly every built-in type, so none can be singled out.
+    """
+    try:
+        yield
+    except (ModelError, Unsupported):
+        raise
+    except Exception as error:
+        cause = shorten(str(error), _MESSAGE_CHARS) or type(error).__name__
+        raise kind(f"{what}: {cause.rstrip('.')}. {advice}".strip()) from error
 
 
 def c_compiler() -> list[str]:

@@ -57,14 +57,19 @@ def test_hooks_say_where_they_undo_a_fusion(opened, models):
 
 def test_an_unknown_struct_layout_stops_the_hooks_and_not_the_timing(opened, builtin, monkeypatch):
     class Shifted(ctypes.Structure):
-        _fields_ = (*internals._Tensor._fields_[:3], ("added", ctypes.c_void_p), *internals._Tensor._fields_[3:-1])
+        _fields_ = (
+            *internals._TfLiteTensor._fields_[:3],
+            ("added", ctypes.c_void_p),
+            *internals._TfLiteTensor._fields_[3:-1],
+        )
 
     class Context(ctypes.Structure):
         _fields_ = tuple(
-            (name, ctypes.POINTER(Shifted) if name == "tensors" else kind) for name, kind in internals._Context._fields_
+            (name, ctypes.POINTER(Shifted) if name == "tensors" else kind)
+            for name, kind in internals._TfLiteContext._fields_
         )
 
-    monkeypatch.setattr(internals, "_Context", Context)
+    monkeypatch.setattr(internals, "_TfLiteContext", Context)
     session, graph = opened(builtin("mlp.tflite"))
     with pytest.raises(Unsupported, match="lays out TfLiteTensor"):
         session.hooks(graph)

@@ -17,7 +17,7 @@ from inferlap.backend import ModelError, Unsupported
 from inferlap.graph import InputRequest
 from inferlap_backends.onnxruntime.profiling.clocks import best_clock
 from inferlap_backends.onnxruntime.profiling.events import inferences
-from inferlap_backends.onnxruntime.profiling.overhead import Overhead
+from inferlap_backends.onnxruntime.profiling.overhead import TraceOverhead
 from support import missing
 
 
@@ -156,7 +156,7 @@ def test_a_profile_that_is_slower_on_all_sides_leaves_the_times_alone(work_us, g
         lines.append(event("n_kernel_time", now_us, each_us + gap_us, node_index=index, input_type_shape=tensors))
         now_us += each_us + 2 * gap_us
     (nodes,) = inferences([*lines, event("SequentialExecutor::Execute", 0, now_us), event("model_run", 0, now_us)])
-    assert [Overhead.of(nodes).time_us(node) for node in nodes] == pytest.approx(work_us, abs=1.5)
+    assert [TraceOverhead.of(nodes).time_us(node) for node in nodes] == pytest.approx(work_us, abs=1.5)
 
 
 def test_strings_and_sequences_run_without_binding(opened, tmp_path):

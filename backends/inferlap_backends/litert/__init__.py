@@ -18,7 +18,7 @@ _INTERPRETER_OPTIONS = {
 }
 
 
-class _Interpreted(Backend):
+class _InterpreterBackend(Backend):
     formats = (TFLITE,)
     options: ClassVar[Mapping[str, Option]] = _INTERPRETER_OPTIONS
 
@@ -27,7 +27,7 @@ class _Interpreted(Backend):
         return bool(options.get("delegate"))
 
 
-class LiteRT(_Interpreted):
+class LiteRT(_InterpreterBackend):
     default_for = (TFLITE,)
     devices = ("cpu", "gpu", "gpu_hidden")
     options: ClassVar[Mapping[str, Option]] = {
@@ -41,10 +41,10 @@ class LiteRT(_Interpreted):
     def open(self, setup: Setup) -> Session:
         from ai_edge_litert import __version__, interpreter
 
-        from inferlap_backends.litert.model import Runtime
+        from inferlap_backends.litert.model import InterpreterPackage
         from inferlap_backends.litert.session import InterpreterSession
 
-        runtime = Runtime("LiteRT", __version__, interpreter)
+        runtime = InterpreterPackage("LiteRT", __version__, interpreter)
         if setup.device == "gpu":
             from inferlap_backends.litert.gpu import GpuSession
 
@@ -52,7 +52,7 @@ class LiteRT(_Interpreted):
         return InterpreterSession(runtime, setup)
 
 
-class TFLiteRuntime(_Interpreted):
+class TFLiteRuntime(_InterpreterBackend):
     own_environment = True
     preload = ("tflite_runtime.interpreter", "inferlap_backends.litert.session")
     install_hint = (
@@ -63,7 +63,7 @@ class TFLiteRuntime(_Interpreted):
     def open(self, setup: Setup) -> Session:
         from tflite_runtime import __version__, interpreter
 
-        from inferlap_backends.litert.model import Runtime
+        from inferlap_backends.litert.model import InterpreterPackage
         from inferlap_backends.litert.session import InterpreterSession
 
-        return InterpreterSession(Runtime("tflite-runtime", __version__, interpreter), setup)
+        return InterpreterSession(InterpreterPackage("tflite-runtime", __version__, interpreter), setup)

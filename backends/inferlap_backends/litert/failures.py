@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from inferlap.backend import ModelError, Setup
-from inferlap_backends.litert.model import Arrays, Model, Runtime
+from inferlap_backends.litert.model import Arrays, InterpreterPackage, LoadedModel
 
 REFUSALS = (RuntimeError, ValueError)
 
@@ -16,7 +16,7 @@ def _first_sentences(error: Exception) -> str:
     return "; ".join(line.strip(". ") for line in [line for line in text.splitlines() if line.strip()][:2]) + "."
 
 
-def load_failure(runtime: Runtime, setup: Setup, error: Exception) -> ModelError:
+def load_failure(runtime: InterpreterPackage, setup: Setup, error: Exception) -> ModelError:
     name, text = setup.path.name, str(error)
     if re.search("not a valid Flatbuffer|model identifier|Mmap of|at least 7 bytes", text):
         return ModelError(f"{name} is cut short, or is no TensorFlow Lite model. Download or convert it again.")
@@ -33,7 +33,9 @@ def load_failure(runtime: Runtime, setup: Setup, error: Exception) -> ModelError
     )
 
 
-def run_failure(runtime: Runtime, setup: Setup, model: Model, arrays: Arrays, error: Exception) -> ModelError:
+def run_failure(
+    runtime: InterpreterPackage, setup: Setup, model: LoadedModel, arrays: Arrays, error: Exception
+) -> ModelError:
     """For an error while tensors were allocated, or in the first inference."""
     name, text = setup.path.name, str(error)
     if "Select TensorFlow op" in text or "Regular TensorFlow ops" in text:
@@ -79,10 +81,10 @@ def run_failure(runtime: Runtime, setup: Setup, model: Model, arrays: Arrays, er
     )
 
 
-def _error_with(runtime: Runtime, setup: Setup, arrays: Arrays, *, xnnpack: bool) -> Exception | None:
+def _error_with(runtime: InterpreterPackage, setup: Setup, arrays: Arrays, *, xnnpack: bool) -> Exception | None:
     """Advice to switch XNNPACK is given only once it has been tried."""
     try:
-        model = Model(runtime, replace(setup, options={**setup.options, "xnnpack": xnnpack}))
+        model = LoadedModel(runtime, replace(setup, options={**setup.options, "xnnpack": xnnpack}))
         model.feed(arrays)
         model.function.invoke()
     except REFUSALS as error:

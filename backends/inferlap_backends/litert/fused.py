@@ -14,7 +14,7 @@ from inferlap.backend import Profile, Profiler, Step
 from inferlap.graph import Graph
 from inferlap_backends.litert.hooks import FUSED_BY_XNNPACK, NodeHooks, operator_step
 from inferlap_backends.litert.internals import XNNPACK, KernelTime
-from inferlap_backends.litert.model import Model
+from inferlap_backends.litert.model import LoadedModel
 from inferlap_backends.litert.reloading import Loader
 
 _MAY_VANISH = (b"Clamp", b"Constant Pad", b"Copy", b"Static Reshape")
@@ -22,7 +22,7 @@ _ROUNDING_NS = 500
 """XNNPACK rounds down."""
 
 
-def fused_profiler(loader: Loader, timed: Model, graph: Graph) -> Profiler | None:
+def fused_profiler(loader: Loader, timed: LoadedModel, graph: Graph) -> Profiler | None:
     """None where hooks serve as well, or where XNNPACK's kernels cannot be tied to operators."""
     joined = [node.operators for node in timed.plan() if node.delegate == XNNPACK]
     if not any(graph.operators[index].op_type in FUSED_BY_XNNPACK for each in joined for index in each):
@@ -35,7 +35,7 @@ def fused_profiler(loader: Loader, timed: Model, graph: Graph) -> Profiler | Non
     return FusedProfiler(NodeHooks(model, model, graph), heard, owners, graph) if owners else None
 
 
-def _kernels_apart(loader: Loader, timed: Model, graph: Graph) -> dict[int, list[bytes]]:
+def _kernels_apart(loader: Loader, timed: LoadedModel, graph: Graph) -> dict[int, list[bytes]]:
     """The names of each operator's kernels, when it runs by itself."""
     heard: list[KernelTime] = []
     kernels: dict[int, list[bytes]] = {}

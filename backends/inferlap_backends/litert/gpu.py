@@ -14,17 +14,17 @@ from inferlap.graph import Graph, InputSpec
 from inferlap_backends.common import few_operators
 from inferlap_backends.litert.failures import REFUSALS, load_failure, run_failure
 from inferlap_backends.litert.gpu_log import CompileLog, logged
-from inferlap_backends.litert.model import Arrays, Model, Runtime
+from inferlap_backends.litert.model import Arrays, InterpreterPackage, LoadedModel
 
 
 class GpuSession(Session):
-    def __init__(self, runtime: Runtime, setup: Setup) -> None:
+    def __init__(self, runtime: InterpreterPackage, setup: Setup) -> None:
         if setup.options["delegate"]:
             raise Unsupported("An external delegate brings its own device. Use backend.delegate without device=gpu.")
         self._runtime, self._setup, self._log = runtime, setup, CompileLog()
         try:
             # It never runs. It gives the names that the CPU's cases have, and works out the shapes.
-            self._described = Model(runtime, replace(setup, options={**setup.options, "xnnpack": False}))
+            self._described = LoadedModel(runtime, replace(setup, options={**setup.options, "xnnpack": False}))
         except REFUSALS as error:
             raise load_failure(runtime, setup, error) from None
 

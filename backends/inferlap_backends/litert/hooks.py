@@ -8,8 +8,8 @@ from time import perf_counter_ns
 
 from inferlap.backend import Hooks, Reading, Step
 from inferlap.graph import Graph
-from inferlap_backends.litert.internals import XNNPACK, Node, idle_kernel, substituted
-from inferlap_backends.litert.model import Model
+from inferlap_backends.litert.internals import XNNPACK, PlanEntry, idle_kernel, substituted
+from inferlap_backends.litert.model import LoadedModel
 from inferlap_backends.litert.placement import CPU
 
 FUSED_BY_XNNPACK = frozenset({"PAD", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})
@@ -18,7 +18,7 @@ _ERROR = 1
 
 
 class NodeHooks(Hooks):
-    def __init__(self, model: Model, timed: Model, graph: Graph | None) -> None:
+    def __init__(self, model: LoadedModel, timed: LoadedModel, graph: Graph | None) -> None:
         self._model, plan = model, model.plan()
         self._plan = [node for node in plan if not _done_at_load(node, graph)]
         self._kernels = [node.kernel() for node in self._plan]
@@ -69,7 +69,7 @@ def _idle_ns() -> int:
     return min(times_ns)
 
 
-def _done_at_load(node: Node, graph: Graph | None) -> bool:
+def _done_at_load(node: PlanEntry, graph: Graph | None) -> bool:
     """XNNPACK unpacks float16 and sparse weights once. Their nodes stay in the plan, and do nothing."""
     if graph is None or node.delegate != XNNPACK:
         return False
@@ -84,7 +84,7 @@ def operator_step(graph: Graph, index: int, ran_on: str, scratch_bytes: int | No
     return Step(operator.name, operator.op_type, (index,), ran_on, scratch_bytes)
 
 
-def _step(place: int, node: Node, graph: Graph | None) -> Step:
+def _step(place: int, node: PlanEntry, graph: Graph | None) -> Step:
     # A delegate keeps its workspace to itself.
     ran_on, scratch_bytes = (node.delegate, None) if node.delegate else (CPU, node.scratch_bytes)
     if graph and len(node.operators) == 1:
@@ -93,7 +93,7 @@ def _step(place: int, node: Node, graph: Graph | None) -> Step:
     return Step(name, op_type, node.operators if graph else (), ran_on, scratch_bytes)
 
 
-def _warnings(timed: Sequence[Node], hooked: Sequence[Node], graph: Graph | None) -> dict[str, str]:
+def _warnings(timed: Sequence[PlanEntry], hooked: Sequence[PlanEntry], graph: Graph | None) -> dict[str, str]:
     warnings = {}
     if whole := dict.fromkeys(node.delegate or CPU for node in hooked if len(node.operators) > 1):
         warnings["ops_by_partition"] = (

@@ -38,7 +38,7 @@ _kept: list[object] = []
 """A subgraph may call its profiler until it is destroyed."""
 
 
-class _Delegate(ctypes.Structure):
+class _TfLiteDelegate(ctypes.Structure):
     _fields_ = (
         ("data", c_void_p),
         ("prepare", _Callback),
@@ -48,7 +48,7 @@ class _Delegate(ctypes.Structure):
     )
 
 
-class _Tensor(ctypes.Structure):
+class _TfLiteTensor(ctypes.Structure):
     _fields_ = (
         ("type", c_int),
         ("data", c_void_p),
@@ -66,11 +66,11 @@ class _Tensor(ctypes.Structure):
     )
 
 
-class _Context(ctypes.Structure):
+class _TfLiteContext(ctypes.Structure):
     _fields_ = (
         ("tensors_size", c_size_t),
         ("get_plan", c_void_p),
-        ("tensors", POINTER(_Tensor)),
+        ("tensors", POINTER(_TfLiteTensor)),
         ("impl_and_three_functions", c_void_p * 4),
         ("get_node", c_void_p),
         ("replace_nodes", c_void_p),
@@ -81,7 +81,7 @@ class _Context(ctypes.Structure):
     )
 
 
-class _Node(ctypes.Structure):
+class _TfLiteNode(ctypes.Structure):
     _fields_ = (
         ("inputs", c_void_p),
         ("outputs", c_void_p),
@@ -92,11 +92,11 @@ class _Node(ctypes.Structure):
     )
 
 
-class _DelegateParams(ctypes.Structure):
+class _TfLiteDelegateParams(ctypes.Structure):
     _fields_ = (("delegate", c_void_p), ("nodes_to_replace", c_void_p))
 
 
-class _Registration(ctypes.Structure):
+class _TfLiteRegistration(ctypes.Structure):
     _fields_ = (
         ("init_free_prepare", c_void_p * 3),
         ("invoke", c_void_p),
@@ -115,16 +115,16 @@ def _ints(array: int | None) -> tuple[int, ...]:
     return tuple((c_int * c_int.from_address(array).value).from_address(array + ctypes.sizeof(c_int)))
 
 
-class Probe:
+class ContextProbe:
     """A delegate that takes no node. It only learns where each subgraph's `TfLiteContext` is."""
 
     def __init__(self) -> None:
-        self.contexts: dict[int, _Context] = {}
-        self._delegate = _Delegate(prepare=_Callback(self._prepare), flags=_ALLOW_DYNAMIC_TENSORS)
+        self.contexts: dict[int, _TfLiteContext] = {}
+        self._delegate = _TfLiteDelegate(prepare=_Callback(self._prepare), flags=_ALLOW_DYNAMIC_TENSORS)
 
     def _prepare(self, address: int, _delegate: int) -> int:
         # A copy, because after this call the context's own `get_plan` and `get_node` refuse to answer.
-        self.contexts[address] = _Context.from_buffer_copy(_Context.from_address(address))
+        self.contexts[address] = _TfLiteContext.from_buffer_copy(_TfLiteContext.from_address(address))
         return 0
 
     def _get_native_delegate_pointer(self) -> int:
@@ -132,7 +132,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Node:
+class PlanEntry:
     """An entry of the execution plan."""
 
     operators: tuple[int, ...]
@@ -143,7 +143,7 @@ class Node:
     scratch_bytes: int
     _context: int
     _address: int
-    _registration: _Registration
+    _registration: _TfLiteRegistration
 
     def kernel(self) -> Callable[[], int]:
         """Runs the node, and returns its `TfLiteStatus`."""
@@ -153,12 +153,12 @@ class Node:
 
 
 def idle_kernel() -> Callable[[], int]:
-    """A C function that does nothing, called as `Node.kernel` is."""
+    """A C function that does nothing, called as `PlanEntry.kernel` is."""
     return partial(_Kernel(("labs", ctypes.CDLL(None))), c_void_p(), c_void_p())
 
 
 def substituted(
-    invoke: Callable[[], object], stand_ins: Sequence[tuple[Node, Callable[..., int]]]
+    invoke: Callable[[], object], stand_ins: Sequence[tuple[PlanEntry, Callable[..., int]]]
 ) -> Callable[[], None]:
     """`invoke`, with each node's kernel replaced for just that call."""
     swaps = [(node._registration, node._registration.invoke, _Callback(function)) for node, function in stand_ins]
@@ -176,22 +176,22 @@ def substituted(
     return run
 
 
-class Subgraph:
+class SubgraphContext:
     """What a `TfLiteContext` tells."""
 
-    def __init__(self, address: int, probed: _Context, external_delegate: int | None) -> None:
+    def __init__(self, address: int, probed: _TfLiteContext, external_delegate: int | None) -> None:
         self._address, self._probed, self._external_delegate = address, probed, external_delegate
-        self._context = _Context.from_address(address)
+        self._context = _TfLiteContext.from_address(address)
 
-    def _tensors(self) -> list[_Tensor]:
+    def _tensors(self) -> list[_TfLiteTensor]:
         return list(self._context.tensors[: self._context.tensors_size])
 
-    def _entry(self, index: int) -> tuple[_Node, _Registration]:
+    def _entry(self, index: int) -> tuple[_TfLiteNode, _TfLiteRegistration]:
         node, registration = c_void_p(), c_void_p()
         failed = _GetNode(self._probed.get_node)(self._address, index, node, registration)
         if failed or not node.value or not registration.value:
             raise _mismatch("TfLiteContext")
-        return _Node.from_address(node.value), _Registration.from_address(registration.value)
+        return _TfLiteNode.from_address(node.value), _TfLiteRegistration.from_address(registration.value)
 
     def _plan_indices(self) -> tuple[int, ...]:
         plan = c_void_p()
@@ -199,22 +199,24 @@ class Subgraph:
             raise _mismatch("TfLiteContext")
         return _ints(plan.value)
 
-    def plan(self) -> list[Node]:
+    def plan(self) -> list[PlanEntry]:
         return [self._node(index) for index in self._plan_indices()]
 
-    def _node(self, index: int) -> Node:
+    def _node(self, index: int) -> PlanEntry:
         node, registration = self._entry(index)
         temporaries = [self._context.tensors[each] for each in _ints(node.temporaries)]
         scratch_bytes = sum(each.bytes for each in temporaries if each.allocation_type == _ARENA)
         operators: tuple[int, ...] = (index,)
         delegate, external = None, False
         if registration.builtin_code == _DELEGATE:
-            params = _DelegateParams.from_address(node.builtin_data)
+            params = _TfLiteDelegateParams.from_address(node.builtin_data)
             operators = _ints(params.nodes_to_replace)
             name = (registration.custom_name or b"delegate").decode(errors="replace")
             external = name != "TfLiteXNNPackDelegate" or params.delegate == self._external_delegate
             delegate = name if external else XNNPACK
-        return Node(operators, delegate, external, scratch_bytes, self._address, ctypes.addressof(node), registration)
+        return PlanEntry(
+            operators, delegate, external, scratch_bytes, self._address, ctypes.addressof(node), registration
+        )
 
     def listen(self, hear: Callable[[KernelTime], object], threads: int) -> bool:
         """Asks XNNPACK, before it takes its nodes, to report each kernel. False if the struct is not as expected."""
@@ -247,10 +249,10 @@ def _mismatch(struct: str) -> Unsupported:
     return Unsupported(f"this version of the runtime lays out {struct} in a way that inferlap does not know")
 
 
-class Function:
+class EntrySubgraph:
     """The subgraph that is run. The public methods of `Interpreter` reach only a model's first."""
 
-    def __init__(self, interpreter: Any, signature: str | None, probe: Probe, external_delegate: Any) -> None:
+    def __init__(self, interpreter: Any, signature: str | None, probe: ContextProbe, external_delegate: Any) -> None:
         # Holding the wrapper itself would make `invoke` refuse to run: it counts the references.
         self._owner, self._probe = interpreter, probe
         self._external_delegate = external_delegate and external_delegate._get_native_delegate_pointer()
@@ -290,16 +292,16 @@ class Function:
         self._owner._interpreter.SetTensor(tensor, array, self.index)
 
     @cached_property
-    def subgraphs(self) -> list[Subgraph]:
+    def subgraphs(self) -> list[SubgraphContext]:
         """All of the model's, once the structs agree with what the Python API says."""
-        subgraphs = [Subgraph(*each, self._external_delegate) for each in self._probe.contexts.items()]
+        subgraphs = [SubgraphContext(*each, self._external_delegate) for each in self._probe.contexts.items()]
         if self.index >= len(subgraphs):
             raise _mismatch("TfLiteDelegate")
         self._check_tensors(subgraphs[self.index])
         self._check_nodes(subgraphs[0])
         return subgraphs
 
-    def _check_tensors(self, subgraph: Subgraph) -> None:
+    def _check_tensors(self, subgraph: SubgraphContext) -> None:
         for index in (*self.inputs, *self.outputs):
             if not index < subgraph._context.tensors_size < 2**31:
                 raise _mismatch("TfLiteContext")
@@ -310,7 +312,7 @@ class Function:
             if not sized or _ints(tensor.dims) != shape:
                 raise _mismatch("TfLiteTensor")
 
-    def _check_nodes(self, first: Subgraph) -> None:
+    def _check_nodes(self, first: SubgraphContext) -> None:
         wrapper = self._owner._interpreter
         for index in first._plan_indices():
             node, registration = first._entry(index)

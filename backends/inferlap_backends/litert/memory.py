@@ -3,7 +3,7 @@
 import ctypes
 
 from inferlap.backend import Metric
-from inferlap_backends.litert.internals import XNNPACK, Function
+from inferlap_backends.litert.internals import XNNPACK, EntrySubgraph
 
 
 class _Mallinfo2(ctypes.Structure):
@@ -26,7 +26,7 @@ def heap_bytes() -> int | None:
     return int(figures.uordblks + figures.hblkhd)
 
 
-def memory(function: Function, heap_growth_bytes: int | None) -> list[Metric]:
+def memory(function: EntrySubgraph, heap_growth_bytes: int | None) -> list[Metric]:
     """The growth is over the allocation of tensors, in which XNNPACK also packs weights and takes its workspace."""
     subgraphs = function.subgraphs
     nodes = [node for each in subgraphs for node in each.plan()]

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from inferlap.backend import ModelError, Setup, Unsupported, nearest
 from inferlap.graph import InputSpec
 from inferlap_backends.common import requested_outputs
-from inferlap_backends.litert.internals import Function, Node, Probe, Subgraph
+from inferlap_backends.litert.internals import ContextProbe, EntrySubgraph, PlanEntry, SubgraphContext
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Runtime:
+class InterpreterPackage:
     """One of the packages that hold the interpreter."""
 
     title: str
@@ -27,11 +27,11 @@ class Runtime:
     module: ModuleType
 
 
-class Model:
+class LoadedModel:
     """Its methods raise what the runtime raises."""
 
-    def __init__(self, runtime: Runtime, setup: Setup, **experimental: bool) -> None:
-        resolvers, probe = runtime.module.OpResolverType, Probe()
+    def __init__(self, runtime: InterpreterPackage, setup: Setup, **experimental: bool) -> None:
+        resolvers, probe = runtime.module.OpResolverType, ContextProbe()
         delegate = _load_delegate(runtime, setup) if setup.options["delegate"] else None
         self.interpreter = runtime.module.Interpreter(
             model_path=str(setup.path),
@@ -45,16 +45,16 @@ class Model:
         signature, signatures = setup.request.signature, self.interpreter.get_signature_list()
         if signature and signature not in signatures:
             raise ModelError(f"{setup.path.name} has no signature {signature}. {nearest(signature, signatures)}")
-        self.function = Function(self.interpreter, signature, probe, delegate)
+        self.function = EntrySubgraph(self.interpreter, signature, probe, delegate)
         self.inputs = {tensor: self._spec(tensor, name) for name, tensor in self._named(self.function.inputs).items()}
         self.outputs = self._outputs(setup)
 
     @property
-    def subgraph(self) -> Subgraph:
+    def subgraph(self) -> SubgraphContext:
         """The one that is run."""
         return self.function.subgraphs[self.function.index]
 
-    def plan(self) -> list[Node]:
+    def plan(self) -> list[PlanEntry]:
         return self.subgraph.plan()
 
     def _named(self, tensors: Sequence[int]) -> dict[str, int]:
@@ -102,7 +102,7 @@ class Model:
         }
 
 
-def _load_delegate(runtime: Runtime, setup: Setup) -> Any:
+def _load_delegate(runtime: InterpreterPackage, setup: Setup) -> Any:
     library = str(setup.options["delegate"])
     if Path(library).exists():
         library = str(Path(library).resolve())  # The loader looks for a bare name anywhere but in the current folder.

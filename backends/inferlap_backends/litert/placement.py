@@ -5,13 +5,13 @@ from pathlib import Path
 
 from inferlap.backend import Ran, Setup
 from inferlap_backends.common import few_operators
-from inferlap_backends.litert.internals import XNNPACK, Node
-from inferlap_backends.litert.model import Model
+from inferlap_backends.litert.internals import XNNPACK, PlanEntry
+from inferlap_backends.litert.model import LoadedModel
 
 CPU = "CPU"
 
 
-def placement(model: Model, setup: Setup, runtime_version: str) -> Ran:
+def placement(model: LoadedModel, setup: Setup, runtime_version: str) -> Ran:
     subgraphs, external = model.function.subgraphs, setup.options["delegate"]
     plan = model.plan()
     if not external and not setup.options["xnnpack"]:
@@ -20,7 +20,7 @@ def placement(model: Model, setup: Setup, runtime_version: str) -> Ran:
     bodies = [node for index, each in enumerate(subgraphs) if index not in entries for node in each.plan()]
     names = dict.fromkeys(node.delegate or CPU for node in sorted([*plan, *bodies], key=_rank))
 
-    def asked_for(nodes: Sequence[Node]) -> list[Node]:
+    def asked_for(nodes: Sequence[PlanEntry]) -> list[PlanEntry]:
         return [node for node in nodes if node.delegate and node.external == bool(external)]
 
     partitions = asked_for(plan)
@@ -36,9 +36,9 @@ def placement(model: Model, setup: Setup, runtime_version: str) -> Ran:
     )
 
 
-def _rank(node: Node) -> tuple[bool, bool]:
+def _rank(node: PlanEntry) -> tuple[bool, bool]:
     return not node.external, not node.delegate
 
 
-def _count(nodes: Sequence[Node]) -> int:
+def _count(nodes: Sequence[PlanEntry]) -> int:
     return len({operator for node in nodes for operator in node.operators})

@@ -14,21 +14,21 @@ from inferlap_backends.litert.fused import fused_profiler
 from inferlap_backends.litert.hooks import NodeHooks
 from inferlap_backends.litert.internals import XNNPACK
 from inferlap_backends.litert.memory import heap_bytes, memory
-from inferlap_backends.litert.model import Arrays, Model, Runtime
+from inferlap_backends.litert.model import Arrays, InterpreterPackage, LoadedModel
 from inferlap_backends.litert.placement import placement
 from inferlap_backends.litert.reloading import Loader
 from inferlap_backends.litert.tidl import tidl_metrics
 
 
 class InterpreterSession(Session):
-    def __init__(self, runtime: Runtime, setup: Setup) -> None:
+    def __init__(self, runtime: InterpreterPackage, setup: Setup) -> None:
         if setup.options.get("fp16"):
             raise Unsupported("backend.fp16 is for device=gpu: the interpreter cannot be told to use float16 on a CPU.")
         if setup.options["delegate_options"] and not setup.options["delegate"]:
             raise Unsupported("backend.delegate_options needs a library in backend.delegate.")
         self._runtime, self._setup = runtime, setup
         try:
-            self._model = Model(runtime, setup)
+            self._model = LoadedModel(runtime, setup)
         except REFUSALS as error:
             raise load_failure(runtime, setup, error) from None
 

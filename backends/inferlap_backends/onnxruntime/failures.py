@@ -7,7 +7,7 @@ import onnxruntime as ort
 
 from inferlap.backend import ModelError, Setup, Unsupported
 from inferlap_backends.onnxruntime.loading import Arrays, load, session_options
-from inferlap_backends.onnxruntime.providers import CPU, Providers, not_started, placement
+from inferlap_backends.onnxruntime.providers import CPU, ProviderChoice, not_started, placement
 
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: |Load model from .*? failed:"
@@ -22,7 +22,7 @@ def cause(error: Exception) -> str:
     return " ".join(_NOISE.sub("", text).split()).rstrip(". ")
 
 
-def load_failure(setup: Setup, providers: Providers, error: Exception) -> Exception:
+def load_failure(setup: Setup, providers: ProviderChoice, error: Exception) -> Exception:
     name, text, first = setup.path.name, str(error), providers.names[0]
     if "fallback to CPU EP has been explicitly disabled" in text:
         # The runtime says the same where the provider never started. With fallback on, `placement` tells which.

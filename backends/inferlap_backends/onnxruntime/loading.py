@@ -12,7 +12,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from inferlap.backend import Setup
-from inferlap_backends.onnxruntime.providers import CPU, CUDA, Providers
+from inferlap_backends.onnxruntime.providers import CPU, CUDA, ProviderChoice
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -43,7 +43,7 @@ def session_options(setup: Setup, *, shares_cores: bool = False) -> Any:
     return options
 
 
-def load(model: Path | bytes, options: Any, providers: Providers) -> Any:
+def load(model: Path | bytes, options: Any, providers: ProviderChoice) -> Any:
     if not providers.cpu_fallback:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     if providers.names != [CPU]:
@@ -57,13 +57,13 @@ def load(model: Path | bytes, options: Any, providers: Providers) -> Any:
 
 
 @dataclass(frozen=True)
-class Call:
+class BoundInference:
     run: Callable[[], object]
     results: Callable[[], Sequence[Any]]
     """Those of the last `run`."""
 
 
-def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: bool = False) -> Call:
+def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: bool = False) -> BoundInference:
     """Inputs are copied to the device once. Outputs are bound to the host, so `run` ends when they have arrived."""
     types = [each.type for each in (*session.get_inputs(), *session.get_outputs())]
     if not all(each.startswith("tensor(") and each != "tensor(string)" for each in types):
@@ -91,14 +91,14 @@ def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: b
             run()
 
     free_outputs()
-    return Call(run, binding.copy_outputs_to_cpu)
+    return BoundInference(run, binding.copy_outputs_to_cpu)
 
 
-def _unbound(session: Any, arrays: Arrays, outputs: Sequence[str]) -> Call:
+def _unbound(session: Any, arrays: Arrays, outputs: Sequence[str]) -> BoundInference:
     """IOBinding takes no strings, sequences or maps."""
     texts = {name: _decoded(array) for name, array in arrays.items() if array.dtype.kind in "SO"}
     run = partial(session.run, list(outputs), {**arrays, **texts})
-    return Call(run, run)
+    return BoundInference(run, run)
 
 
 def _decoded(array: NDArray[Any]) -> NDArray[Any]:

@@ -20,7 +20,7 @@ _REMOTE = "AzureExecutionProvider"
 
 
 @dataclass(frozen=True)
-class Providers:
+class ProviderChoice:
     names: list[str]
     options: list[dict[str, str]]
     cpu_fallback: bool = True
@@ -28,7 +28,7 @@ class Providers:
     """The first must run, or the case is unsupported."""
 
 
-def choose(setup: Setup) -> Providers:
+def choose(setup: Setup) -> ProviderChoice:
     given = setup.options["providers"]
     names = [_full_name(name) for name in ([given] if isinstance(given, str) else given or [])]
     installed = [name for name in ort.get_available_providers() if name != _REMOTE]
@@ -42,7 +42,7 @@ def choose(setup: Setup) -> Providers:
     # Providers differ in how they spell a flag, but all of them read 0 and 1.
     first = {k: str(int(v) if isinstance(v, bool) else v) for k, v in setup.options["provider_options"].items()}
     cpu_fallback = setup.device != "gpu" or setup.options["cpu_fallback"] or CPU in names
-    return Providers(names, [first, *({} for _ in names[1:])], cpu_fallback, required=setup.device != "gpu_hidden")
+    return ProviderChoice(names, [first, *({} for _ in names[1:])], cpu_fallback, required=setup.device != "gpu_hidden")
 
 
 def _full_name(name: str) -> str:
@@ -66,7 +66,7 @@ def _check_installed(name: str) -> None:
     )
 
 
-def placement(session: Any, providers: Providers) -> Ran:
+def placement(session: Any, providers: ProviderChoice) -> Ran:
     """Raises `Unsupported` if the provider that was asked for did nothing: the runtime only logs that."""
     first, started = providers.names[0], session.get_providers()
     if providers.required and first not in started:

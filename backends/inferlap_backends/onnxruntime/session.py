@@ -12,7 +12,7 @@ from inferlap_backends.common import check_shape, requested_outputs
 from inferlap_backends.onnxruntime.failures import load_failure, run_failure
 from inferlap_backends.onnxruntime.loading import Arrays, bind, load, session_options
 from inferlap_backends.onnxruntime.profiling import best_profiler
-from inferlap_backends.onnxruntime.profiling.reloading import Loader
+from inferlap_backends.onnxruntime.profiling.reloading import ProfilingLoader
 from inferlap_backends.onnxruntime.providers import choose, placement
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
@@ -79,7 +79,7 @@ class OnnxSession(Session):
             self._session = load(self._setup.path, options, self._providers)
             self.feed(self._arrays)
             self.run()
-        return best_profiler(Loader(self._setup, self._providers, self._arrays, self._outputs), graph)
+        return best_profiler(ProfilingLoader(self._setup, self._providers, self._arrays, self._outputs), graph)
 
 
 def _tensors(result: Any) -> dict[str, NDArray[Any]]:

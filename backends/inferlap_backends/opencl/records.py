@@ -38,7 +38,7 @@ class Trace:
 
 
 def read_trace(path: Path) -> Trace:
-    reader = _Reader()
+    reader = _TraceReader()
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         if lines.read(len(_FIRST_WORDS)) not in ("", _FIRST_WORDS):
             raise NotATrace(f"{path} is not a trace. Name the file that the layer wrote to INFERLAP_TRACE_FILE.")
@@ -51,7 +51,7 @@ def read_trace(path: Path) -> Trace:
     return reader.trace
 
 
-class _Reader:
+class _TraceReader:
     def __init__(self) -> None:
         self.trace = Trace()
         self.devices: dict[tuple[int, str], str] = {}

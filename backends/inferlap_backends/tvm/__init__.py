@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from inferlap.backend import Backend, Option, Session, Setup
 from inferlap.graph import ONNX, TFLITE
-from inferlap_backends.tvm.formats import EXPORTED_PROGRAM, LIBRARY
+from inferlap_backends.pt2 import EXPORTED_PROGRAM
+from inferlap_backends.tvm.formats import LIBRARY
 
 
 class TVM(Backend):

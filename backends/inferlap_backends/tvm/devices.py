@@ -10,7 +10,7 @@ import tvm
 from tvm import rpc
 
 from inferlap.backend import ModelError, Setup, Unsupported
-from inferlap_backends.tvm.failures import blamed
+from inferlap_backends.common import blamed
 
 KINDS = {"cpu": "cpu", "gpu_hidden": "cpu", "opencl": "opencl", "gpu": "cuda"}
 """TVM's name for each device."""
@@ -18,7 +18,7 @@ _BIG_CORES = 1
 
 
 @dataclass(frozen=True)
-class Place:
+class ComputeDevice:
     """A device, and the connection through which it is reached if it is a board's."""
 
     kind: str
@@ -47,11 +47,11 @@ class Place:
         return int(function("runtime.NumThreads")())
 
 
-def find(setup: Setup) -> Place:
+def find(setup: Setup) -> ComputeDevice:
     kind = KINDS[setup.device]
     if address := setup.options["rpc"]:
         board = _connect(address)
-        place = Place(kind, board.device(kind), board, address)
+        place = ComputeDevice(kind, board.device(kind), board, address)
         if not place.device.exist:
             raise Unsupported(f"The RPC server at {address} has no {kind} device, or was built without that runtime.")
         return place
@@ -65,7 +65,7 @@ def find(setup: Setup) -> Place:
     device = tvm.device(kind, _native_index(setup) if kind == "opencl" else 0)
     if not device.exist:
         raise Unsupported(f"TVM's {kind} runtime finds no device with the number {device.index}.")
-    return Place(kind, device)
+    return ComputeDevice(kind, device)
 
 
 def _connect(address: str) -> Any:

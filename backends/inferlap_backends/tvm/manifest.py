@@ -22,7 +22,7 @@ _MANIFEST = "manifest.pickle"
 
 
 @dataclass(frozen=True)
-class Array:
+class ArrayType:
     shape: Shape
     dtype: str
 
@@ -32,7 +32,7 @@ class Array:
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelLaunch:
     step: int
     kernel: str
     buffers: tuple[int, ...]
@@ -46,17 +46,17 @@ class LaunchPlan:
 
     buffer_bytes: tuple[int, ...]
     inputs: tuple[int, ...]
-    outputs: tuple[tuple[int, Array], ...]
-    launches: tuple[Launch, ...]
+    outputs: tuple[tuple[int, ArrayType], ...]
+    launches: tuple[KernelLaunch, ...]
 
 
 @dataclass(frozen=True)
-class Manifest:
+class BuildManifest:
     inputs: tuple[InputSpec, ...]
     outputs: tuple[str, ...]
     steps: tuple[Step, ...]
     """The calls of fused functions, in order. Empty where control flow decides them."""
-    arguments: Mapping[str, tuple[Array, ...]]
+    arguments: Mapping[str, tuple[ArrayType, ...]]
     """For each of those functions whose shapes are fixed."""
     target: str
     warnings: Mapping[str, str]
@@ -66,8 +66,8 @@ class Manifest:
         (folder / _MANIFEST).write_bytes(pickle.dumps(self))
 
     @staticmethod
-    def load(folder: Path) -> "Manifest":
-        manifest: Manifest = pickle.loads((folder / _MANIFEST).read_bytes())
+    def load(folder: Path) -> "BuildManifest":
+        manifest: BuildManifest = pickle.loads((folder / _MANIFEST).read_bytes())
         return manifest
 
 

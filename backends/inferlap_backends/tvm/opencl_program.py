@@ -13,7 +13,7 @@ from inferlap_backends.tvm.opencl_device import cl
 
 
 @dataclass(frozen=True)
-class Events:
+class InferenceEvents:
     """The commands of one inference."""
 
     uploads: Sequence[Any]
@@ -21,7 +21,7 @@ class Events:
     downloads: Sequence[Any]
 
 
-class Program:
+class OpenCLProgram:
     def __init__(self, program: Any, plan: LaunchPlan, folder: Path) -> None:
         self.context = program.context
         self.queue = cl.CommandQueue(self.context)
@@ -41,7 +41,7 @@ class Program:
                 kernel.set_arg(place, self._buffers[buffer])
             self._launches.append((kernel, launch.global_size, launch.local_size))
 
-    def run(self, queue: Any = None) -> Events:
+    def run(self, queue: Any = None) -> InferenceEvents:
         """Copies the inputs in, launches every kernel, and returns once the outputs are back in host memory."""
         queue, buffers = queue or self.queue, self._buffers
         uploads = [
@@ -56,4 +56,4 @@ class Program:
             if values.size
         ]
         queue.finish()
-        return Events(uploads, kernels, downloads)
+        return InferenceEvents(uploads, kernels, downloads)

@@ -3,11 +3,11 @@
 from inferlap.backend import Profiler, Unsupported
 from inferlap.graph import Graph
 from inferlap_backends.onnxruntime.profiling.markers import MarkerProfiler
-from inferlap_backends.onnxruntime.profiling.reloading import Loader
+from inferlap_backends.onnxruntime.profiling.reloading import ProfilingLoader
 from inferlap_backends.onnxruntime.profiling.trace import TraceProfiler
 
 
-def best_profiler(loader: Loader, graph: Graph | None) -> Profiler:
+def best_profiler(loader: ProfilingLoader, graph: Graph | None) -> Profiler:
     try:
         return MarkerProfiler(loader, graph)
     except Unsupported as why:

@@ -17,7 +17,7 @@ _SOURCE = Path(__file__).with_name("clock.c")
 
 
 @dataclass(frozen=True)
-class Clock:
+class MarkerClock:
     mark: Callable[[], object] | int
     """A function, or the address of one."""
     take: Callable[[], Sequence[int]]
@@ -26,7 +26,7 @@ class Clock:
     """The address that `mark` is given."""
 
 
-def best_clock(markers: int, scratch: Path) -> Clock:
+def best_clock(markers: int, scratch: Path) -> MarkerClock:
     try:
         build_library(_SOURCE, scratch / "clock.so")
         return _native(ctypes.CDLL(str(scratch / "clock.so")), markers)
@@ -34,12 +34,12 @@ def best_clock(markers: int, scratch: Path) -> Clock:
         return _interpreted(markers)
 
 
-def _native(library: ctypes.CDLL, markers: int) -> Clock:
+def _native(library: ctypes.CDLL, markers: int) -> MarkerClock:
     ring = array("q", [markers, 0, *[0] * markers])
-    return Clock(ctypes.cast(library.mark, ctypes.c_void_p).value or 0, lambda: ring[2:], ring.buffer_info()[0])
+    return MarkerClock(ctypes.cast(library.mark, ctypes.c_void_p).value or 0, lambda: ring[2:], ring.buffer_info()[0])
 
 
-def _interpreted(markers: int) -> Clock:
+def _interpreted(markers: int) -> MarkerClock:
     readings_ns: list[int] = []
 
     def take() -> Sequence[int]:
@@ -50,4 +50,4 @@ def _interpreted(markers: int) -> Clock:
         return taken
 
     # Built from C functions alone, so that a marker makes no Python frame.
-    return Clock(map(readings_ns.append, iter(perf_counter_ns, None)).__next__, take)
+    return MarkerClock(map(readings_ns.append, iter(perf_counter_ns, None)).__next__, take)

@@ -9,7 +9,7 @@ _KERNEL, _EXECUTE, _RUN = "_kernel_time", "SequentialExecutor::Execute", "model_
 
 
 @dataclass(frozen=True)
-class Span:
+class ProfileSpan:
     """A node's kernel, or one pass over a graph."""
 
     name: str
@@ -18,7 +18,7 @@ class Span:
     thread: int
     args: dict[str, Any]
     """Empty for a pass over a graph."""
-    children: list["Span"] = field(default_factory=list)
+    children: list["ProfileSpan"] = field(default_factory=list)
 
     @property
     def op_type(self) -> str:
@@ -39,9 +39,9 @@ class Span:
         return len(self.args.get("input_type_shape", ())) + len(self.args.get("output_type_shape", ()))
 
 
-def inferences(lines: Iterable[str]) -> Iterator[list[Span]]:
+def inferences(lines: Iterable[str]) -> Iterator[list[ProfileSpan]]:
     """The main graph's nodes, for each inference whose events are all there."""
-    ended: list[Span] = []
+    ended: list[ProfileSpan] = []
     for line in lines:
         if not line.startswith("{"):
             continue
@@ -51,18 +51,18 @@ def inferences(lines: Iterable[str]) -> Iterator[list[Span]]:
             yield [node for span in ended for node in ([span] if span.args else span.children)]
             ended = []
         elif is_kernel or name == _EXECUTE:
-            span = Span(name.removesuffix(_KERNEL), event["ts"], event["dur"], event["tid"], event["args"])
+            span = ProfileSpan(name.removesuffix(_KERNEL), event["ts"], event["dur"], event["tid"], event["args"])
             span.children.extend(_take_inner(ended, span))
             ended.append(span)
 
 
-def _take_inner(ended: list[Span], outer: Span) -> list[Span]:
+def _take_inner(ended: list[ProfileSpan], outer: ProfileSpan) -> list[ProfileSpan]:
     """Kernels hold passes, and passes kernels. With inter-op threads, spans of other threads merely overlap."""
     first = len(ended)
     while first and ended[first - 1].start_us + ended[first - 1].duration_us >= outer.start_us:
         first -= 1
-    inner: list[Span] = []
-    rest: list[Span] = []
+    inner: list[ProfileSpan] = []
+    rest: list[ProfileSpan] = []
     for span in ended[first:]:
         holds = span.thread == outer.thread and span.start_us >= outer.start_us and bool(span.args) != bool(outer.args)
         (inner if holds else rest).append(span)

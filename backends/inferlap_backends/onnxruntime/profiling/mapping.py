@@ -21,7 +21,7 @@ _AFFIXES = (r"_token_\d+$", r"(_bn|_mul)?_nchwc$", r"_nhwc$|_quant$", r"(/\w+(Fu
 
 
 @dataclass(frozen=True)
-class Node:
+class OptimisedNode:
     """A node of the optimised graph. Its tensors are unknown where the runtime could not save that graph."""
 
     name: str
@@ -31,10 +31,10 @@ class Node:
     outputs: tuple[str, ...] = ()
 
 
-def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> list[tuple[int, ...]]:
+def operators_of(nodes: Sequence[OptimisedNode], constants: Set[str], graph: Graph) -> list[tuple[int, ...]]:
     """For each node, in the order that they ran, the operators that it stands for."""
     nodes = [_with_own_names(node) for node in nodes]
-    matcher = _Matcher(nodes, {name.removeprefix(_WIDENED) for name in constants}, graph)
+    matcher = _OperatorMatcher(nodes, {name.removeprefix(_WIDENED) for name in constants}, graph)
     matcher.match_survivors()
     matcher.match_names()
     matcher.match_weights()
@@ -47,7 +47,7 @@ def operators_of(nodes: Sequence[Node], constants: Set[str], graph: Graph) -> li
     return [tuple(each) for each in operators]
 
 
-def _with_own_names(node: Node) -> Node:
+def _with_own_names(node: OptimisedNode) -> OptimisedNode:
     """Under the names that the model gives its tensors. An added Cast has none, so it stands for no operator."""
     if node.op_type == "Cast" and node.name.startswith(_WIDENED):
         return replace(node, inputs=(), outputs=())
@@ -55,7 +55,7 @@ def _with_own_names(node: Node) -> Node:
     return replace(node, name=node.name.removeprefix(_WIDENED), inputs=inputs, outputs=outputs)
 
 
-def _share_with_inlined(nodes: Sequence[Node], operators: list[list[int]], graph: Graph) -> None:
+def _share_with_inlined(nodes: Sequence[OptimisedNode], operators: list[list[int]], graph: Graph) -> None:
     """A call of a function became several nodes, and only the last writes a tensor of the model's."""
     reader: dict[str, int] = {}
     for place, node in reversed(list(enumerate(nodes))):
@@ -67,8 +67,8 @@ def _share_with_inlined(nodes: Sequence[Node], operators: list[list[int]], graph
         reader.update(dict.fromkeys(node.inputs, place))
 
 
-class _Matcher:
-    def __init__(self, nodes: Sequence[Node], constants: Set[str], graph: Graph) -> None:
+class _OperatorMatcher:
+    def __init__(self, nodes: Sequence[OptimisedNode], constants: Set[str], graph: Graph) -> None:
         self.nodes, self.graph, self.operators = nodes, graph, graph.operators
         self.node_of: dict[int, int] = {}
         self.survivors: set[int] = set()
@@ -93,7 +93,7 @@ class _Matcher:
             if not all(self.graph.tensors[each].constant for each in self.operators[operator].outputs)
         }
 
-    def _new_nodes(self) -> list[tuple[int, Node]]:
+    def _new_nodes(self) -> list[tuple[int, OptimisedNode]]:
         return [(place, node) for place, node in enumerate(self.nodes) if place not in self.survivors]
 
     def _claim(self, operator: int | None, place: int) -> None:

@@ -21,8 +21,8 @@ from inferlap_backends.onnxruntime.failures import cause
 from inferlap_backends.onnxruntime.internals import DOMAIN, OP_TYPE, add_marker
 from inferlap_backends.onnxruntime.loading import bind, load
 from inferlap_backends.onnxruntime.profiling.clocks import best_clock
-from inferlap_backends.onnxruntime.profiling.plan import Plan
-from inferlap_backends.onnxruntime.profiling.reloading import Loader, end_profile
+from inferlap_backends.onnxruntime.profiling.executed import ExecutedGraph
+from inferlap_backends.onnxruntime.profiling.reloading import ProfilingLoader, end_profile
 from inferlap_backends.onnxruntime.providers import CPU
 
 _IDLE_MARKERS = 12
@@ -37,7 +37,7 @@ _LEAST_NS = 1
 class MarkerProfiler(Profiler):
     """Raises `Unsupported` where markers cannot stand between the nodes."""
 
-    def __init__(self, loader: Loader, graph: Graph | None) -> None:
+    def __init__(self, loader: ProfilingLoader, graph: Graph | None) -> None:
         if loader.providers.names != [CPU]:
             raise Unsupported("markers are for the CPU provider")
         if loader.setup.options["inter_op_threads"] > 1:
@@ -56,7 +56,7 @@ class MarkerProfiler(Profiler):
                 raise _refusal(error) from None
         self._run = bind(session, loader.arrays, loader.outputs).run
 
-    def _marked(self, loader: Loader, path: Path) -> Any:
+    def _marked(self, loader: ProfilingLoader, path: Path) -> Any:
         nodes = self._plan.nodes
         written = [next(filter(None, node.outputs)) for node in nodes]
         with path.open("ab") as file:
@@ -90,13 +90,13 @@ class MarkerProfiler(Profiler):
         return Profile(self._plan.steps(self._graph), by_step, metrics=[removed, *self._plan.memory()])
 
 
-def _optimise(loader: Loader, path: Path) -> Plan:
+def _optimise(loader: ProfilingLoader, path: Path) -> ExecutedGraph:
     session = loader.load(path.parent, path)
     run = loader.bind(session).run
     for _ in range(2):  # The first inference learns the memory pattern that the later ones use.
         run()
     *_, spans = end_profile(session)
-    return Plan.of(spans, path)
+    return ExecutedGraph.of(spans, path)
 
 
 def _refusal(error: Exception) -> Unsupported:

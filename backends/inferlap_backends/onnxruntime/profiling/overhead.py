@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median
 
-from inferlap_backends.onnxruntime.profiling.events import Span
+from inferlap_backends.onnxruntime.profiling.events import ProfileSpan
 
 # The inner part, in gaps. It grows with what is written out: each tensor's shape, and the state of a thread pool.
 # Fitted with onnxruntime 1.32 on x86-64, at one and two threads; a further thread's share follows its count of fields.
@@ -35,11 +35,11 @@ def touch_heap() -> None:
 
 
 @dataclass(frozen=True)
-class Overhead:
+class TraceOverhead:
     gap_us: float
 
     @classmethod
-    def of(cls, nodes: Sequence[Span]) -> "Overhead":
+    def of(cls, nodes: Sequence[ProfileSpan]) -> "TraceOverhead":
         gaps_us = list(_gaps_us(nodes))
         if not gaps_us:
             return cls(0.0)
@@ -47,7 +47,7 @@ class Overhead:
         cap_us = 2 * median(gaps_us) + 1
         return cls(max(fmean(min(gap_us, cap_us) for gap_us in gaps_us) - _ROUNDING_US, 0.0))
 
-    def time_us(self, node: Span) -> float:
+    def time_us(self, node: ProfileSpan) -> float:
         """A subgraph counts as the sum of its nodes, inside the node that ran it."""
         gaps = _GAPS_PER_NODE + _GAPS_PER_TENSOR * node.tensors + len(node.children)
         if node.pool_threads:
@@ -56,7 +56,7 @@ class Overhead:
         return max(own_us, _LEAST_US) + sum(self.time_us(inner) for each in node.children for inner in each.children)
 
 
-def _gaps_us(nodes: Sequence[Span]) -> Iterator[int]:
+def _gaps_us(nodes: Sequence[ProfileSpan]) -> Iterator[int]:
     for before, after in pairwise(nodes):
         if before.thread == after.thread:
             yield after.start_us - before.start_us - before.duration_us

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.backend import Setup
-from inferlap_backends.onnxruntime.loading import Arrays, Call, bind, load, session_options
-from inferlap_backends.onnxruntime.profiling.events import Span, inferences
-from inferlap_backends.onnxruntime.providers import Providers
+from inferlap_backends.onnxruntime.loading import Arrays, BoundInference, bind, load, session_options
+from inferlap_backends.onnxruntime.profiling.events import ProfileSpan, inferences
+from inferlap_backends.onnxruntime.providers import ProviderChoice
 
 WEIGHTS = "weights"
 _ERRORS_ONLY = 3
 
 
 @dataclass(frozen=True)
-class Loader:
+class ProfilingLoader:
     setup: Setup
-    providers: Providers
+    providers: ProviderChoice
     arrays: Arrays
     outputs: Sequence[str]
 
@@ -27,7 +27,7 @@ class Loader:
         options.log_severity_level = _ERRORS_ONLY
         return options
 
-    def bind(self, session: Any) -> Call:
+    def bind(self, session: Any) -> BoundInference:
         # Finding out whether shapes vary would put a failed inference into the profile.
         return bind(session, self.arrays, self.outputs, shapes_vary=True)
 
@@ -40,7 +40,7 @@ class Loader:
         return load(self.setup.path, options, self.providers)
 
 
-def end_profile(session: Any) -> Iterator[list[Span]]:
+def end_profile(session: Any) -> Iterator[list[ProfileSpan]]:
     """The nodes of each inference so far. The session runs on without a profile."""
     with Path(session.end_profiling()).open(encoding="utf-8", errors="replace") as lines:
         yield from inferences(lines)

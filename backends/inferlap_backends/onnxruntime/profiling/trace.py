@@ -6,14 +6,14 @@ from tempfile import TemporaryDirectory
 
 from inferlap.backend import Metric, Profile, Profiler, Unsupported
 from inferlap.graph import Graph
-from inferlap_backends.onnxruntime.profiling.events import Span
-from inferlap_backends.onnxruntime.profiling.overhead import Overhead, touch_heap
-from inferlap_backends.onnxruntime.profiling.plan import Plan
-from inferlap_backends.onnxruntime.profiling.reloading import WEIGHTS, Loader, end_profile
+from inferlap_backends.onnxruntime.profiling.events import ProfileSpan
+from inferlap_backends.onnxruntime.profiling.executed import ExecutedGraph
+from inferlap_backends.onnxruntime.profiling.overhead import TraceOverhead, touch_heap
+from inferlap_backends.onnxruntime.profiling.reloading import WEIGHTS, ProfilingLoader, end_profile
 
 
 class TraceProfiler(Profiler):
-    def __init__(self, loader: Loader, graph: Graph | None, why: str) -> None:
+    def __init__(self, loader: ProfilingLoader, graph: Graph | None, why: str) -> None:
         self._graph, self._why, self._runs = graph, why, 0
         self._temporary = TemporaryDirectory(prefix="inferlap-profile-")
         folder = Path(self._temporary.name)
@@ -33,15 +33,15 @@ class TraceProfiler(Profiler):
         self._run()
 
     def finish(self) -> Profile:
-        last: dict[int, Span] = {}
+        last: dict[int, ProfileSpan] = {}
         times_ns, removed_us = [], []
         with self._temporary:
             for spans in end_profile(self._session):
-                overhead = Overhead.of(spans)
+                overhead = TraceOverhead.of(spans)
                 last.update({span.index: span for span in spans})
                 times_ns.append({span.index: 1000 * overhead.time_us(span) for span in spans})
                 removed_us.append(sum(span.duration_us for span in spans) - sum(times_ns[-1].values()) / 1000)
-            plan = Plan.of(list(last.values()), self._optimised)
+            plan = ExecutedGraph.of(list(last.values()), self._optimised)
         if times_ns and not last:
             raise Unsupported("onnxruntime runs no node of this model: its outputs are constants, or its own inputs.")
         places = {index: place for place, index in enumerate(last)}

@@ -14,11 +14,11 @@ from tvm.support import cc
 
 from inferlap.backend import Setup, Unsupported
 from inferlap.graph import InputRequest, InputSpec
+from inferlap_backends.common import blamed
 from inferlap_backends.tvm import opencl_device
 from inferlap_backends.tvm.compiler import frontends, fusion, opencl, origins, schedule, targets
-from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.formats import LIBRARY
-from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, Manifest
+from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, BuildManifest
 
 
 def build_key(setup: Setup) -> str:
@@ -46,7 +46,7 @@ def build(setup: Setup, folder: Path) -> None:
         fused = fusion.fuse(imported.module, target)
         module = schedule.apply(fused.module, target)
         code = targets.describe(target)
-        manifest = Manifest(imported.inputs, imported.outputs, fused.steps, fused.arguments, code, warnings)
+        manifest = BuildManifest(imported.inputs, imported.outputs, fused.steps, fused.arguments, code, warnings)
         if targets.through_pyopencl(setup):
             manifest = replace(manifest, plan=opencl.build(module, target, opencl_device.choose(setup), folder))
         else:
@@ -75,7 +75,7 @@ def _to_bytecode(target: Any) -> Any:
 def _pipeline_version() -> str:
     """Taken from the source, so that no change to it can be served an older build."""
     package = Path(__file__).parent.parent
-    sources = [*sorted(package.glob("compiler/*.py")), package / "manifest.py", package / "pytorch.py"]
+    sources = [*sorted(package.glob("compiler/*.py")), package / "manifest.py", package.parent / "pt2/reader.py"]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 

@@ -14,21 +14,20 @@ from tvm import relax
 
 from inferlap.backend import ModelError, Setup, Unsupported
 from inferlap.graph import ONNX, TFLITE, Format, InputSpec, Shape
-from inferlap_backends.common import check_shape
+from inferlap_backends.common import blamed, check_shape
+from inferlap_backends.pt2 import EXPORTED_PROGRAM, require_torch
 from inferlap_backends.tvm.compiler import origins
-from inferlap_backends.tvm.failures import blamed
-from inferlap_backends.tvm.formats import EXPORTED_PROGRAM, require_torch
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedModel:
     module: Any
     """Its function `main` takes `inputs` in order, at fixed shapes."""
     inputs: tuple[InputSpec, ...]
     outputs: tuple[str, ...]
 
 
-def read(setup: Setup) -> Imported:
+def read(setup: Setup) -> ImportedModel:
     importer = {ONNX.name: _onnx, TFLITE.name: _tflite, EXPORTED_PROGRAM.name: _exported_program}[setup.format]
     with blamed(f"TVM cannot import {setup.path.name}", advice="Another backend may run it."):
         return importer(setup)
@@ -47,7 +46,7 @@ def _inputs(setup: Setup, file_format: Format) -> tuple[tuple[InputSpec, ...], d
     return specs, setup.request.shapes(specs)
 
 
-def _onnx(setup: Setup) -> Imported:
+def _onnx(setup: Setup) -> ImportedModel:
     import onnx
     from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
@@ -61,10 +60,10 @@ def _onnx(setup: Setup) -> Imported:
 
     opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
     importer = Importer({name: list(shape) for name, shape in shapes.items()}, {})
-    return Imported(importer.from_onnx(model.graph, opset), specs, tuple(each.name for each in model.graph.output))
+    return ImportedModel(importer.from_onnx(model.graph, opset), specs, tuple(each.name for each in model.graph.output))
 
 
-def _tflite(setup: Setup) -> Imported:
+def _tflite(setup: Setup) -> ImportedModel:
     if find_spec("tflite") is None:
         raise Unsupported("TVM reads .tflite files with the package tflite. Install it: pip install 'inferlap[tvm]'")
     from tvm.relax.frontend.tflite import tflite_frontend as frontend
@@ -100,7 +99,7 @@ def _tflite(setup: Setup) -> Imported:
     module = frontend.from_tflite(model, shapes, op_converter=Converter)
     by_name = {spec.name: spec for spec in specs}
     subgraph = model.Subgraphs(0)
-    return Imported(
+    return ImportedModel(
         module,
         tuple(by_name[frontend.get_tensor_name(subgraph, tensor)] for tensor in subgraph.InputsAsNumpy()),
         tuple(frontend.get_tensor_name(subgraph, tensor) for tensor in subgraph.OutputsAsNumpy()),
@@ -136,15 +135,15 @@ def _tflite_function(setup: Setup) -> Any:
     return reordered
 
 
-def _exported_program(setup: Setup) -> Imported:
+def _exported_program(setup: Setup) -> ImportedModel:
     require_torch()
     from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-    from inferlap_backends.tvm import pytorch
+    from inferlap_backends.pt2 import reader
 
-    program = pytorch.load(setup.path)
-    specs = pytorch.input_specs(program)
-    places = {node: place for place, node in enumerate(pytorch.calls(program))}
+    program = reader.load(setup.path)
+    specs = reader.input_specs(program)
+    places = {node: place for place, node in enumerate(reader.calls(program))}
     importer = ExportedProgramImporter()
 
     def marked(op_type: str, convert: Callable[[Any], Any], node: Any) -> Any:
@@ -155,7 +154,7 @@ def _exported_program(setup: Setup) -> Imported:
     importer.convert_map = {name: partial(marked, name, convert) for name, convert in importer.convert_map.items()}
     module = importer.from_exported_program(program, False, False, False, None)
     module["main"] = _at_shapes(module["main"], specs, setup.request.shapes(specs))
-    return Imported(module, specs, tuple(map(str, program.graph_signature.user_outputs)))
+    return ImportedModel(module, specs, tuple(map(str, program.graph_signature.user_outputs)))
 
 
 def _at_shapes(function: Any, specs: tuple[InputSpec, ...], shapes: Mapping[str, Shape]) -> Any:

@@ -11,25 +11,25 @@ from tvm.relax import transform
 from inferlap.backend import Step
 from inferlap_backends.tvm.compiler import origins
 from inferlap_backends.tvm.compiler.origins import bindings
-from inferlap_backends.tvm.manifest import Array, kind_of
+from inferlap_backends.tvm.manifest import ArrayType, kind_of
 
 
 @dataclass(frozen=True)
-class Fused:
+class FusedModule:
     module: Any
     steps: tuple[Step, ...]
-    arguments: Mapping[str, tuple[Array, ...]]
+    arguments: Mapping[str, tuple[ArrayType, ...]]
 
 
 @dataclass(frozen=True)
-class _Part:
+class _UnfusedCall:
     """One call before fusion. An operator is often several: a convolution, its bias and its activation."""
 
     operator: int | None
     flops: float
 
 
-def fuse(module: Any, target: Any) -> Fused:
+def fuse(module: Any, target: Any) -> FusedModule:
     module = origins.named(transform.DecomposeOpsForInference()(module))
     parts = tvm.transform.Sequential(_lowering(target))(module)
     fused = tvm.transform.Sequential([transform.FuseOps(), transform.FuseTIR()])(parts)
@@ -41,7 +41,7 @@ def fuse(module: Any, target: Any) -> Fused:
     if not _has_control_flow(final):
         operators = dict(zip(_calls(fused["main"]), _operators(_groups(parts)), strict=True))
         steps = tuple(_step(name, final[name], operators[place], shapes.get(name)) for place, name in calls.items())
-    return Fused(transform.DeadCodeElimination(["main"])(final), steps, shapes)
+    return FusedModule(transform.DeadCodeElimination(["main"])(final), steps, shapes)
 
 
 def functions(module: Any) -> Any:
@@ -62,10 +62,10 @@ def callee(value: Any) -> Any:
     return None
 
 
-def fixed_array(shape: Any, dtype: Any) -> Array | None:
+def fixed_array(shape: Any, dtype: Any) -> ArrayType | None:
     if shape is None or not all(isinstance(size, tirx.IntImm) for size in shape):
         return None
-    return Array(tuple(int(size) for size in shape), str(dtype))
+    return ArrayType(tuple(int(size) for size in shape), str(dtype))
 
 
 def _lowering(target: Any) -> list[Any]:
@@ -97,13 +97,13 @@ def _has_control_flow(module: Any) -> bool:
     )
 
 
-def _groups(module: Any) -> list[list[_Part]]:
+def _groups(module: Any) -> list[list[_UnfusedCall]]:
     """The parts of each fused function, in the order of the calls.
 
     Fusion forgets the variables' names, and shares one function among equal layers. So it is run again here on a copy
     in which each call has a callee of its own.
     """
-    parts: dict[str, _Part] = {}
+    parts: dict[str, _UnfusedCall] = {}
     flops = {name: _flops(module[name]) for name in set(_calls(module["main"]).values())}
 
     @relax.expr_functor.mutator
@@ -112,7 +112,7 @@ def _groups(module: Any) -> list[list[_Part]]:
             call = binding.value
             if (shared := callee(call)) is not None:
                 own = self.builder_.add_func(module[shared].with_attr("part", len(parts)), f"part{len(parts)}")
-                parts[own.name_hint] = _Part(origins.operator(binding.var), flops[shared.name_hint])
+                parts[own.name_hint] = _UnfusedCall(origins.operator(binding.var), flops[shared.name_hint])
                 call = relax.Call(call.op, [own, *call.args[1:]], call.attrs, call.ty_args)
             self.builder_.emit_normalized(relax.VarBinding(binding.var, self.builder_.normalize(call)))
 
@@ -130,12 +130,12 @@ def _groups(module: Any) -> list[list[_Part]]:
     return groups
 
 
-def _operators(groups: list[list[_Part]]) -> list[tuple[int, ...]]:
+def _operators(groups: list[list[_UnfusedCall]]) -> list[tuple[int, ...]]:
     """An operator belongs to the function that holds its heaviest part, and to those that hold no other's.
 
     Otherwise a layer that has taken in the next one's dequantisation could have all its time booked to that one.
     """
-    heaviest: dict[int | None, _Part] = {}
+    heaviest: dict[int | None, _UnfusedCall] = {}
     for part in sorted((part for group in groups for part in group), key=lambda part: part.flops):
         heaviest[part.operator] = part
     found = []
@@ -150,12 +150,12 @@ def _flops(function: Any) -> float:
     return float(s_tir.analysis.estimate_tir_flops(tvm.IRModule({"main": function})))
 
 
-def _arguments(function: Any) -> tuple[Array, ...] | None:
+def _arguments(function: Any) -> tuple[ArrayType, ...] | None:
     arrays = [fixed_array(getattr(each.ty, "shape", None), getattr(each.ty, "dtype", None)) for each in function.params]
     return None if None in arrays else tuple(array for array in arrays if array)
 
 
-def _step(name: str, function: Any, operators: tuple[int, ...], arguments: tuple[Array, ...] | None) -> Step:
+def _step(name: str, function: Any, operators: tuple[int, ...], arguments: tuple[ArrayType, ...] | None) -> Step:
     if arguments is None:
         return Step(name, kind_of(name), operators)
     *read, written = (array.size_bytes for array in arguments)

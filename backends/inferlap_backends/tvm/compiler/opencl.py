@@ -10,9 +10,9 @@ from tvm import relax, tirx
 from inferlap.backend import ModelError, Unsupported
 from inferlap_backends.tvm.compiler import fusion
 from inferlap_backends.tvm.compiler.origins import bindings
-from inferlap_backends.tvm.manifest import OPENCL_BINARY, OPENCL_CONSTANTS, Array, Launch, LaunchPlan
+from inferlap_backends.tvm.manifest import OPENCL_BINARY, OPENCL_CONSTANTS, ArrayType, KernelLaunch, LaunchPlan
 from inferlap_backends.tvm.opencl_device import cl
-from inferlap_backends.tvm.opencl_program import Program
+from inferlap_backends.tvm.opencl_program import OpenCLProgram
 
 
 def identity(device: Any) -> tuple[str, ...]:
@@ -22,14 +22,14 @@ def identity(device: Any) -> tuple[str, ...]:
 
 def build(module: Any, target: Any, device: Any, folder: Path) -> LaunchPlan:
     source, hosts = _generate(fusion.functions(module), target)
-    planner = _Planner(hosts)
+    planner = _LaunchPlanner(hosts)
     plan = planner.plan(module["main"])
     if not plan.launches:
         raise Unsupported("The model launches no OpenCL kernel, so the device would have nothing to time.")
     np.savez(folder / OPENCL_CONSTANTS, **planner.constants)
     program = cl.Program(cl.Context([device]), source).build(cache_dir=False)
     # Some drivers finish compiling a kernel only at its first launch, and add the result to the binary.
-    Program(program, plan, folder).run()
+    OpenCLProgram(program, plan, folder).run()
     (folder / OPENCL_BINARY).write_bytes(program.binaries[0])
     return plan
 
@@ -51,14 +51,14 @@ def _generate(functions: Any, target: Any) -> tuple[str, dict[str, Any]]:
     return "\n".join(each.inspect_source() for each in library.imports), hosts
 
 
-class _Planner:
+class _LaunchPlanner:
     """Follows `main` as the virtual machine would, but with buffers' numbers for values."""
 
     def __init__(self, hosts: dict[str, Any]) -> None:
         self.constants: dict[str, Any] = {}
         self._hosts = hosts
         self._sizes: list[int] = []
-        self._launches: list[Launch] = []
+        self._launches: list[KernelLaunch] = []
         self._values: dict[Any, Any] = {}
         self._step = 0
 
@@ -72,7 +72,7 @@ class _Planner:
         inputs = tuple(self._values[parameter] for parameter in main.params)
         return LaunchPlan(tuple(self._sizes), inputs, tuple(zip(results, arrays, strict=True)), tuple(self._launches))
 
-    def _buffer(self, array: Array) -> int:
+    def _buffer(self, array: ArrayType) -> int:
         self._sizes.append(array.size_bytes)
         return len(self._sizes) - 1
 
@@ -123,7 +123,7 @@ class _Planner:
         else:
             raise _not_fixed("one of its operators decides on the host what to launch")
 
-    def _launch(self, call: Any, buffers: dict[Any, int]) -> Launch:
+    def _launch(self, call: Any, buffers: dict[Any, int]) -> KernelLaunch:
         """The call's arguments are the kernel's name, its buffers, and a size for each launch parameter."""
         name, *arguments = call.args
         tags = [str(tag) for tag in call.attrs.launch_params]
@@ -132,7 +132,7 @@ class _Planner:
         local = tuple(sizes.get(f"threadIdx.{axis}", 1) for axis in "xyz")
         whole = tuple(sizes.get(f"blockIdx.{axis}", 1) * size for axis, size in zip("xyz", local, strict=True))
         used = tuple(buffers[_pointee(each)] for each in arguments[:count])
-        return Launch(self._step, str(name.value), used, whole, local)
+        return KernelLaunch(self._step, str(name.value), used, whole, local)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -143,7 +143,7 @@ def _pointee(pointer: Any) -> Any:
     return pointer.args[0] if isinstance(pointer, relax.Call) else pointer
 
 
-def _array(described: Any) -> Array:
+def _array(described: Any) -> ArrayType:
     shape = getattr(described, "shape", None)
     array = fusion.fixed_array(getattr(shape, "values", shape), getattr(described, "dtype", None))
     if array is None:

@@ -21,7 +21,7 @@ _SPATIAL, _REDUCING = tirx.IterVar.DataPar, tirx.IterVar.CommReduce
 
 
 @dataclass(frozen=True)
-class _Registers:
+class _VectorRegisters:
     """The vector registers that a tile of results may fill, leaving the rest for its operands."""
 
     lanes: int
@@ -69,15 +69,15 @@ def _for_short_sums(schedule: Any, work_items: int) -> bool:
     return True
 
 
-def _registers(target: Any) -> _Registers:
+def _registers(target: Any) -> _VectorRegisters:
     if not target.attrs["mtriple"].startswith("x86"):
-        return _Registers(lanes=4, count=16, per_row=4)
+        return _VectorRegisters(lanes=4, count=16, per_row=4)
     if codegen.llvm_cpu_has_features("avx512f", target):
-        return _Registers(lanes=16, count=24, per_row=4)
-    return _Registers(lanes=8 if codegen.llvm_cpu_has_features("avx", target) else 4, count=12, per_row=2)
+        return _VectorRegisters(lanes=16, count=24, per_row=4)
+    return _VectorRegisters(lanes=8 if codegen.llvm_cpu_has_features("avx", target) else 4, count=12, per_row=2)
 
 
-def _for_cpu(schedule: Any, registers: _Registers) -> bool:
+def _for_cpu(schedule: Any, registers: _VectorRegisters) -> bool:
     _inline(schedule)
     for block in [block for block in _blocks(schedule) if _loops(schedule, block, _REDUCING)]:
         _tile(schedule, block, registers)
@@ -139,7 +139,7 @@ def _worth_inlining(schedule: Any, block: Any) -> bool:
     return only is not None and _iterations(schedule, only) <= _iterations(schedule, block)
 
 
-def _tile(schedule: Any, block: Any, registers: _Registers) -> None:
+def _tile(schedule: Any, block: Any, registers: _VectorRegisters) -> None:
     """Keeps a tile of sums in vector registers across the whole reduction, and finishes it while it is there."""
     spatial, reducing = _loops(schedule, block, _SPATIAL), _loops(schedule, block, _REDUCING)
     wide = [loop for loop in spatial if _extent(schedule, loop) > 1]
@@ -167,7 +167,7 @@ def _tile(schedule: Any, block: Any, registers: _Registers) -> None:
     schedule.decompose_reduction(block, reducing[0])
 
 
-def _tile_shape(extents: list[int], registers: _Registers) -> tuple[int, int, int]:
+def _tile_shape(extents: list[int], registers: _VectorRegisters) -> tuple[int, int, int]:
     """Rows, vectors in a row, and lanes in a vector. Each divides its loop, so that no tile needs a test."""
     *height, width = extents
     # LLVM falls back to scalars for a vector whose length is not a power of two.

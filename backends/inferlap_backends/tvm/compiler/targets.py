@@ -5,8 +5,8 @@ from typing import Any
 from tvm.target import Target, codegen, list_tags
 
 from inferlap.backend import ModelError, Setup
+from inferlap_backends.common import blamed
 from inferlap_backends.tvm import devices, opencl_device
-from inferlap_backends.tvm.failures import blamed
 
 # TVM's default. Devices report more, but only kernels that use few registers can reach it.
 _MOST_WORK_ITEMS = 256

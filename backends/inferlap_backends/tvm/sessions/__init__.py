@@ -2,7 +2,7 @@
 
 from inferlap.backend import Session, Setup
 from inferlap_backends.tvm.formats import LIBRARY
-from inferlap_backends.tvm.manifest import Manifest
+from inferlap_backends.tvm.manifest import BuildManifest
 from inferlap_backends.tvm.sessions.compiled import BoardSession, CompiledSession
 from inferlap_backends.tvm.sessions.library import LibrarySession
 from inferlap_backends.tvm.sessions.opencl import OpenCLSession
@@ -12,7 +12,7 @@ def open_session(setup: Setup) -> Session:
     if setup.format == LIBRARY.name:
         return LibrarySession(setup)
     assert setup.built is not None
-    manifest = Manifest.load(setup.built)
+    manifest = BuildManifest.load(setup.built)
     if manifest.plan is not None:
         return OpenCLSession(setup, setup.built, manifest, manifest.plan)
     return (BoardSession if setup.options["rpc"] else CompiledSession)(setup, setup.built, manifest)

@@ -10,22 +10,22 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Hooks, Metric, Profile, Profiler, Ran, Session, Setup, Unsupported
 from inferlap.graph import Graph, InputSpec
+from inferlap_backends.common import blamed
+from inferlap_backends.decoders.tokens import token_metrics
 from inferlap_backends.tvm import devices
-from inferlap_backends.tvm.failures import blamed
-from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, Manifest
+from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, BuildManifest
 from inferlap_backends.tvm.sessions.board import BoardCall, time_on_board
-from inferlap_backends.tvm.sessions.machine import Machine, MachineHooks
+from inferlap_backends.tvm.sessions.machine import LoadedLibrary, VirtualMachineHooks
 from inferlap_backends.tvm.sessions.outputs import requested, results
-from inferlap_backends.tvm.sessions.tokens import token_metrics
 
 
 class CompiledSession(Session):
-    def __init__(self, setup: Setup, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, setup: Setup, folder: Path, manifest: BuildManifest) -> None:
         self._setup, self._folder, self._manifest = setup, folder, manifest
         place = devices.find(setup)
         advice = "Set backend.target to the CPU that runs it, and for a board with no compiler, backend.cross_compiler."
         with blamed(f"The code for {manifest.target} does not load on {place.address or 'this node'}", advice=advice):
-            self._machine = Machine(setup, place, self._library(MODEL))
+            self._machine = LoadedLibrary(setup, place, self._library(MODEL))
             self._vm = self._machine.start()
 
     def inputs(self) -> Sequence[InputSpec]:
@@ -47,7 +47,7 @@ class CompiledSession(Session):
         return self._metrics
 
     def hooks(self, graph: Graph | None) -> Hooks:
-        return MachineHooks(self._machine, self._bind, self._manifest.steps)
+        return VirtualMachineHooks(self._machine, self._bind, self._manifest.steps)
 
     def _library(self, stem: str) -> Path:
         archive = self._folder / f"{stem}.tar"
@@ -88,7 +88,7 @@ class BoardSession(CompiledSession):
 class _BoardProfiler(Profiler):
     """Times each fused function by itself, on the board's clock."""
 
-    def __init__(self, machine: Machine, library: Path, manifest: Manifest) -> None:
+    def __init__(self, machine: LoadedLibrary, library: Path, manifest: BuildManifest) -> None:
         self._steps = manifest.steps
         self._times_ns: list[dict[int, float]] = []
         module = machine.place.load(library)

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Hooks, Metric, ModelError, Ran, Session, Setup, Unsupported, nearest
 from inferlap.graph import Graph, InputSpec, Use
+from inferlap_backends.common import blamed
+from inferlap_backends.decoders.caches import DecoderCache
+from inferlap_backends.decoders.tokens import find_tokens, token_metrics
 from inferlap_backends.tvm import devices
-from inferlap_backends.tvm.failures import blamed
 from inferlap_backends.tvm.sessions.board import BoardCall
-from inferlap_backends.tvm.sessions.caches import STYLES, Cache
-from inferlap_backends.tvm.sessions.machine import Machine, MachineHooks
+from inferlap_backends.tvm.sessions.caches import STYLES
+from inferlap_backends.tvm.sessions.machine import LoadedLibrary, VirtualMachineHooks
 from inferlap_backends.tvm.sessions.outputs import requested, results
-from inferlap_backends.tvm.sessions.parameters import Parameter, function_names, parameters
-from inferlap_backends.tvm.sessions.tokens import find_tokens, token_metrics
+from inferlap_backends.tvm.sessions.parameters import FunctionParameter, function_names, parameters
 
 _DEVICE_OF_CODE = {"opencl": "opencl", "cuda": "gpu"}
 
@@ -66,15 +67,15 @@ class LibrarySession(Session):
         if self._machine.place.board is not None:
             raise Unsupported("callbacks do not reach a board through RPC, and a library does not list its calls")
         self._reset()
-        return MachineHooks(self._machine, self._bind, None)
+        return VirtualMachineHooks(self._machine, self._bind, None)
 
-    def _find_cache(self) -> Cache | None:
-        style = next((each for each in STYLES if each.maker in self._functions), None)
-        if style and self._machine.place.board is not None:
+    def _find_cache(self) -> DecoderCache | None:
+        maker = next((each for each in STYLES if each in self._functions), None)
+        if maker and self._machine.place.board is not None:
             raise Unsupported("A cache object cannot be passed through RPC. Make the cache a tensor input.")
-        return style(self._vm) if style else None
+        return STYLES[maker](self._vm[maker]) if maker else None
 
-    def _value(self, leaf: Parameter, values: NDArray[Any]) -> Any:
+    def _value(self, leaf: FunctionParameter, values: NDArray[Any]) -> Any:
         if leaf.kind == "number":
             return values.item()
         return tvm_ffi.Shape(values.ravel().tolist()) if leaf.kind == "shape" else self._machine.tensor(values)
@@ -135,12 +136,12 @@ class LibrarySession(Session):
             self._vm[name](*_arguments(self._parameters, values))
 
 
-def _load(setup: Setup) -> Machine:
+def _load(setup: Setup) -> LoadedLibrary:
     """Refuses a library whose code is for another device than the case names."""
     name = setup.path.name
     try:
         with blamed(f"TVM cannot load {name}", advice="Export it with this version of TVM, for the CPU that runs it."):
-            machine = Machine(setup, devices.find(setup), setup.path)
+            machine = LoadedLibrary(setup, devices.find(setup), setup.path)
     except ModelError as error:
         if lacking := re.search(r"load_from_bytes\.(opencl|cuda|vulkan|metal|rocm|hip)", str(error)):
             raise Unsupported(
@@ -173,12 +174,12 @@ def _chosen(setup: Setup, functions: Sequence[str]) -> str:
     return wanted
 
 
-def _arguments(described: Sequence[Parameter], values: Mapping[str, Any]) -> Iterator[Any]:
+def _arguments(described: Sequence[FunctionParameter], values: Mapping[str, Any]) -> Iterator[Any]:
     for each in described:
         yield tvm_ffi.Array(list(_arguments(each.fields, values))) if each.kind == "tuple" else values[each.name]
 
 
-def _spec(leaf: Parameter, setup: Setup) -> InputSpec:
+def _spec(leaf: FunctionParameter, setup: Setup) -> InputSpec:
     if leaf.kind == "shape":
         sizes = [dim if isinstance(dim, int) else setup.request.dims.get(dim, 1) for dim in leaf.dims or ("",)]
         return InputSpec(leaf.name, "int64", (len(sizes),), use=Use("shape", value=sizes))

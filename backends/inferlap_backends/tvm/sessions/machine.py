@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from tvm import relax
 
 from inferlap.backend import Hooks, Ran, Reading, Setup, Step
-from inferlap_backends.tvm.devices import Place
+from inferlap_backends.tvm.devices import ComputeDevice
 from inferlap_backends.tvm.manifest import kind_of
 
 _CARRY_ON, _DONE = int(relax.VMInstrumentReturnKind.NO_OP), int(relax.VMInstrumentReturnKind.SKIP_RUN)
 
 
-class Machine:
-    def __init__(self, setup: Setup, place: Place, library: Path) -> None:
+class LoadedLibrary:
+    def __init__(self, setup: Setup, place: ComputeDevice, library: Path) -> None:
         self.place = place
         self.threads = place.start_threads(setup.threads)
         self.module = place.load(library)
@@ -45,11 +45,11 @@ class Machine:
         )
 
 
-class MachineHooks(Hooks):
+class VirtualMachineHooks(Hooks):
     """A step for each call of a fused function."""
 
     def __init__(
-        self, machine: Machine, bind: Callable[[Any], Callable[[], object]], known: Sequence[Step] | None
+        self, machine: LoadedLibrary, bind: Callable[[Any], Callable[[], object]], known: Sequence[Step] | None
     ) -> None:
         """`bind` gives one inference on a virtual machine. `known` is the calls that the build foresaw, if any."""
         self._machine, self._bind = machine, bind

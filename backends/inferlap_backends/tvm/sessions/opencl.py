@@ -11,21 +11,21 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Kernel, Metric, Profile, Profiler, Ran, Session, Setup, Step
 from inferlap.graph import Graph, InputSpec
+from inferlap_backends.decoders.tokens import token_metrics
 from inferlap_backends.tvm import opencl_device
-from inferlap_backends.tvm.manifest import OPENCL_BINARY, LaunchPlan, Manifest
+from inferlap_backends.tvm.manifest import OPENCL_BINARY, BuildManifest, LaunchPlan
 from inferlap_backends.tvm.opencl_device import cl
-from inferlap_backends.tvm.opencl_program import Program
+from inferlap_backends.tvm.opencl_program import OpenCLProgram
 from inferlap_backends.tvm.sessions.outputs import requested
-from inferlap_backends.tvm.sessions.tokens import token_metrics
 
 
 class OpenCLSession(Session):
-    def __init__(self, setup: Setup, folder: Path, manifest: Manifest, plan: LaunchPlan) -> None:
+    def __init__(self, setup: Setup, folder: Path, manifest: BuildManifest, plan: LaunchPlan) -> None:
         self._setup, self._manifest, self._plan = setup, manifest, plan
         self._device = opencl_device.choose(setup)
         binary = (folder / OPENCL_BINARY).read_bytes()
         program = cl.Program(cl.Context([self._device]), [self._device], [binary]).build()
-        self._program = Program(program, plan, folder)
+        self._program = OpenCLProgram(program, plan, folder)
         self.run = self._program.run
 
     def inputs(self) -> Sequence[InputSpec]:
@@ -58,7 +58,7 @@ class OpenCLSession(Session):
 class _EventProfiler(Profiler):
     """Runs on a queue of its own, since recording events slows a queue down."""
 
-    def __init__(self, program: Program, plan: LaunchPlan, steps: Sequence[Step]) -> None:
+    def __init__(self, program: OpenCLProgram, plan: LaunchPlan, steps: Sequence[Step]) -> None:
         self._program, self._launches, self._steps = program, plan.launches, steps
         self._queue = cl.CommandQueue(program.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._times_ns: list[list[int]] = []

@@ -14,15 +14,15 @@ Dims = tuple[int | str, ...]
 
 
 @dataclass(frozen=True)
-class Parameter:
+class FunctionParameter:
     name: str
     kind: Literal["tensor", "shape", "number", "tuple", "unknown"]
     """`unknown` is an object such as a cache, or a weight, which the library does not check."""
     dtype: str | None = None
     dims: Dims | None = None
-    fields: tuple["Parameter", ...] = ()
+    fields: tuple["FunctionParameter", ...] = ()
 
-    def leaves(self) -> Iterator["Parameter"]:
+    def leaves(self) -> Iterator["FunctionParameter"]:
         if self.kind != "tuple":
             yield self
         for field in self.fields:
@@ -33,7 +33,7 @@ def function_names(module: Any) -> list[str]:
     return re.findall(r"^@(\S+):$", module["as_text"](), re.MULTILINE)
 
 
-def parameters(module: Any, vm: Any, function: str) -> list[Parameter]:
+def parameters(module: Any, vm: Any, function: str) -> list[FunctionParameter]:
     pattern = rf'ErrorContext\(fn={re.escape(function)}, loc=param\[(\d+)\], param=(\S+), annotation=(.*?)\) "'
     checked = {int(place): (name, text) for place, name, text in re.findall(pattern, module["stats"](), re.DOTALL)}
     found = []
@@ -43,27 +43,27 @@ def parameters(module: Any, vm: Any, function: str) -> list[Parameter]:
     return found
 
 
-def parse(name: str, annotation: str) -> Parameter:
+def parse(name: str, annotation: str) -> FunctionParameter:
     """Reads a type as TVMScript prints it, such as `R.Tensor((n, 64), dtype="float32")`."""
     return _parameter(name, ast.parse(annotation.strip()).body[-1].value)  # type: ignore[attr-defined]
 
 
-def _parameter(name: str, node: Any) -> Parameter:
+def _parameter(name: str, node: Any) -> FunctionParameter:
     arguments = getattr(node, "args", [])
     keywords = {each.arg: each.value for each in getattr(node, "keywords", [])}
     kind = getattr(getattr(node, "func", node), "attr", "")
     if kind == "Tuple":
-        return Parameter(
+        return FunctionParameter(
             name, "tuple", fields=tuple(_parameter(f"{name}.{i}", each) for i, each in enumerate(arguments))
         )
     if kind in ("Tensor", "Shape"):
         dims = tuple(map(_dim, arguments[0].elts)) if arguments and hasattr(arguments[0], "elts") else None
         if kind == "Shape":
-            return Parameter(name, "shape", "int64", dims)
-        return Parameter(name, "tensor", keywords["dtype"].value if "dtype" in keywords else None, dims)
+            return FunctionParameter(name, "shape", "int64", dims)
+        return FunctionParameter(name, "tensor", keywords["dtype"].value if "dtype" in keywords else None, dims)
     if re.fullmatch(r"(u?int|float)\d+|bool", kind):
-        return Parameter(name, "number", kind, ())
-    return Parameter(name, "unknown")
+        return FunctionParameter(name, "number", kind, ())
+    return FunctionParameter(name, "unknown")
 
 
 def _dim(node: Any) -> int | str:

@@ -9,20 +9,20 @@ from inferlap.backend import Metric, Step
 from inferlap.graph import Graph
 from inferlap.graph.onnx.files import open_model
 from inferlap.graph.onnx.schema import GraphField, ModelField, NodeField, TensorField
-from inferlap_backends.onnxruntime.profiling.events import Span
-from inferlap_backends.onnxruntime.profiling.mapping import Node, operators_of
+from inferlap_backends.onnxruntime.profiling.events import ProfileSpan
+from inferlap_backends.onnxruntime.profiling.mapping import OptimisedNode, operators_of
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExecutedGraph:
     """The main graph's nodes, in the order that they run."""
 
-    spans: Sequence[Span]
-    nodes: Sequence[Node]
+    spans: Sequence[ProfileSpan]
+    nodes: Sequence[OptimisedNode]
     constants: frozenset[str]
 
     @classmethod
-    def of(cls, spans: Sequence[Span], optimised: Path | None) -> "Plan":
+    def of(cls, spans: Sequence[ProfileSpan], optimised: Path | None) -> "ExecutedGraph":
         tensors: dict[tuple[str, str], deque[tuple[tuple[str, ...], ...]]] = defaultdict(deque)
         constants: frozenset[str] = frozenset()
         if optimised:
@@ -36,7 +36,7 @@ class Plan:
         for span in spans:
             # The profile makes up a name for a node that has none. Such nodes are saved in the order that they run.
             saved = tensors[span.name, span.op_type] or tensors["", span.op_type]
-            nodes.append(Node(span.name, span.op_type, span.index, *(saved.popleft() if saved else ())))
+            nodes.append(OptimisedNode(span.name, span.op_type, span.index, *(saved.popleft() if saved else ())))
         return cls(spans, nodes, constants)
 
     def steps(self, graph: Graph | None) -> list[Step]:

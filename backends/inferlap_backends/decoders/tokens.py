@@ -15,7 +15,7 @@ _STAGES = ("prefill", "decode")
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenInput:
     """An input of ids, `[..., length]`, or of their embeddings, `[..., length, width]`."""
 
     name: str
@@ -38,14 +38,14 @@ class Tokens:
         return np.take(self.values, range(length), self._axis, mode="wrap")
 
 
-def find_tokens(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> Tokens | None:
+def find_tokens(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> TokenInput | None:
     """The input that is named for token ids, or else the first that a decoder's stage takes."""
     names = [
         name for name, values in arrays.items() if _are_ids(values) and name.partition(":")[0].endswith(_ID_INPUTS)
     ]
     if any(stage in (setup.request.signature or "") for stage in _STAGES):
         names += [name for name, values in arrays.items() if _are_ids(values) or values.ndim > 1]
-    return Tokens(names[0], arrays[names[0]]) if names else None
+    return TokenInput(names[0], arrays[names[0]]) if names else None
 
 
 def token_metrics(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> list[Metric]:

@@ -10,7 +10,7 @@ from torch.utils.flop_counter import flop_registry
 
 from inferlap.backend import ModelError
 from inferlap.graph import Graph, InputRequest, InputSpec, Operator, Tensor, Use
-from inferlap_backends.tvm.failures import blamed
+from inferlap_backends.common import blamed
 
 # They move or rename values, and do no arithmetic.
 _MOVES = {
@@ -45,7 +45,7 @@ def input_specs(program: Any) -> tuple[InputSpec, ...]:
             raise ModelError(f"The input {node.name} is not a tensor. Export the program with tensors only.")
         shape = tuple(size if isinstance(size, int) else str(size) for size in value.shape)
         example = tuple(size if isinstance(size, int) else size.node.hint or 1 for size in value.shape)
-        # TVM's kernels check no bounds, and an integer input is nearly always an index or a mask.
+        # Compiled kernels may check no bounds, and an integer input is nearly always an index or a mask.
         use = None if value.is_floating_point() else Use("index", range=(0, 1))
         specs.append(InputSpec(node.name, _dtype(value), shape, example, use=use))
     return tuple(specs)
