@@ -1,4 +1,4 @@
-"""What several of the built-in backends need. No part of the plugin contract."""
+"""Helpers that several of the built-in backends share. They are no part of the plugin contract."""
 
 import os
 import shlex
@@ -19,7 +19,7 @@ _MESSAGE_CHARS = 500
 
 
 def requested_outputs(setup: Setup, known: Collection[str]) -> list[str]:
-    """The outputs that the case names, if any."""
+    """Returns the outputs that the case names, if any. Raises `ModelError` for one that the model lacks."""
     for name in setup.request.outputs:
         if name not in known:
             raise ModelError(f"{setup.path.name} has no output {name}. {nearest(name, known)}")
@@ -38,7 +38,7 @@ def check_shape(name: str, declared: Sequence[int | str | None], given: Shape) -
 
 
 def few_operators(delegate: str, taken: int, total: int, in_bodies: int = 0) -> dict[str, str]:
-    """A warning, if the delegate took few of the operators."""
+    """Returns the warning `delegation` if the delegate took few of the operators, and otherwise no warning."""
     if taken >= _FEW * total:
         return {}
     inside = f", and {in_bodies} inside its control flow" if in_bodies else ""
@@ -64,11 +64,15 @@ def blamed(what: str, kind: type[Exception] = ModelError, advice: str = "") -> I
 
 
 def c_compiler() -> list[str]:
+    """Returns the command of this node's C compiler."""
     return shlex.split(os.environ.get("CC") or "cc")
 
 
 def build_library(source: Path, library: Path, *flags: str) -> None:
-    """Raises `FileNotFoundError` without a compiler, and `CalledProcessError` with its complaint."""
+    """Compiles a C file into a shared library.
+
+    Raises `FileNotFoundError` without a compiler, and `CalledProcessError` with its complaint.
+    """
     command = [*c_compiler(), "-shared", "-fPIC", "-O2", *flags, str(source), "-o", str(library)]
     subprocess.run(command, check=True, capture_output=True, errors="replace")
 

@@ -1,7 +1,9 @@
 /* An external delegate that computes float32 SOFTMAX. It declares the little of the interpreter's C ABI that it needs.
- * Options: `enabled:false` makes it take nothing, and `device:missing` makes it refuse to start. */
+ * Options: `enabled:false` makes it take nothing, and `device:missing` makes it refuse to start.
+ * With `device:broken` it starts, and fails on every model. If DELEGATE_LOG names a file, it notes its life there. */
 #include <math.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,6 +41,18 @@ struct Delegate {
     void *rest[4];
 };
 
+static void note(const char *event) {
+    const char *path = getenv("DELEGATE_LOG");
+    FILE *log = path ? fopen(path, "a") : NULL;
+    if (!log) return;
+    fprintf(log, "%s\n", event);
+    fclose(log);
+}
+
+static void free_kernel(Context *context, void *data) { note("kernel freed"); }
+
+static int fail(Context *context, Delegate *delegate) { return 1; }
+
 static int invoke(Context *context, Node *node) {
     Tensor *in = &context->tensors[node->inputs->data[0]], *out = &context->tensors[node->outputs->data[0]];
     int count = in->dims->data[in->dims->size - 1];
@@ -58,7 +72,8 @@ static int prepare(Context *context, Delegate *delegate) {
         context->get_node(context, plan->data[i], &node, &registration);
         if (registration->builtin_code == SOFTMAX) taken->data[taken->size++] = plan->data[i];
     }
-    Registration kernel = {.invoke = invoke, .builtin_code = DELEGATE, .custom_name = "SoftmaxDelegate"};
+    Registration kernel = {
+        .free = free_kernel, .invoke = invoke, .builtin_code = DELEGATE, .custom_name = "SoftmaxDelegate"};
     int status = context->replace_nodes(context, kernel, taken, delegate);
     free(taken);
     return status;
@@ -68,12 +83,17 @@ Delegate *tflite_plugin_create_delegate(char **keys, char **values, size_t count
     Delegate made = {.enabled = 1, .prepare = prepare, .flags = ALLOW_DYNAMIC_TENSORS};
     for (size_t i = 0; i < count; i++) {
         if (!strcmp(keys[i], "enabled")) made.enabled = strcmp(values[i], "false") != 0;
+        if (!strcmp(keys[i], "device") && !strcmp(values[i], "broken")) made.prepare = fail;
         if (!strcmp(keys[i], "device") && !strcmp(values[i], "missing")) {
             report("no such device");
             return NULL;
         }
     }
+    note("created");
     return memcpy(malloc(sizeof made), &made, sizeof made);
 }
 
-void tflite_plugin_destroy_delegate(Delegate *delegate) { free(delegate); }
+void tflite_plugin_destroy_delegate(Delegate *delegate) {
+    if (delegate) note("destroyed");
+    free(delegate);
+}

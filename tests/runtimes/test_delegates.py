@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from inferlap.backend import ModelError
+from inferlap.graph import InputRequest
 from support import missing, warning
 
 pytestmark = pytest.mark.slow
@@ -57,6 +59,31 @@ def test_a_delegate_that_does_not_start_gives_no_latency(inferlap, library):
     assert "no such device" in errors["libsoftmax.so"]
     assert "libnowhere.so: cannot open" in errors["libnowhere.so"]
     assert "is no external delegate" in errors["libm.so.6"]
+
+
+@pytest.mark.parametrize("backend", ["litert", "tflite-runtime"])
+def test_each_trial_makes_one_delegate_and_destroys_it_after_its_interpreter(inferlap, library, backend, request):
+    log = inferlap.folder / "delegate.log"
+    words = [f"backend={backend}", f"backend.delegate={library}", "profile=true"]
+    if backend == "tflite-runtime":
+        words.append(f"backend.python={request.getfixturevalue('tflite_python')}")
+    trials = inferlap.sweep("model=mlp", *words, env={"DELEGATE_LOG": str(log)})["trials"]
+    assert {trial["kind"] for trial in trials} == {"timing", "ops"}
+    assert log.read_text().splitlines() == ["created", "kernel freed", "destroyed"] * len(trials)
+
+
+@pytest.mark.parametrize(
+    ("signature", "options", "life"),
+    [("absent", {}, ["created", "kernel freed", "destroyed"]), (None, {"device": "broken"}, ["created", "destroyed"])],
+)
+def test_a_delegate_is_destroyed_when_the_model_does_not_open(
+    opened, builtin, library, tmp_path, monkeypatch, signature, options, life
+):
+    monkeypatch.setenv("DELEGATE_LOG", str(log := tmp_path / "delegate.log"))
+    # The error is kept, as in a trial, so that the garbage collector cannot do the work.
+    with pytest.raises(ModelError) as kept:
+        opened(builtin("mlp.tflite"), InputRequest(signature=signature), delegate=library, delegate_options=options)
+    assert log.read_text().splitlines() == life, kept.value
 
 
 def test_tidl_asks_for_its_artifacts(inferlap):

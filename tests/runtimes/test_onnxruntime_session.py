@@ -3,6 +3,7 @@
 import ctypes
 import json
 import shutil
+import tempfile
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from inferlap.graph import InputRequest
 from inferlap_backends.onnxruntime.profiling.clocks import best_clock
 from inferlap_backends.onnxruntime.profiling.events import inferences
 from inferlap_backends.onnxruntime.profiling.overhead import TraceOverhead
+from inferlap_backends.onnxruntime.profiling.weights import without_weights
 from support import missing
 
 
@@ -231,3 +233,63 @@ def test_a_custom_operator_is_named(opened, tmp_path):
 def test_a_provider_that_does_not_run_is_unsupported(opened, builtin, providers, said):
     with pytest.raises(Unsupported, match=said):
         opened(builtin("mlp.onnx"), providers=providers)
+
+
+@pytest.mark.parametrize(
+    ("provider", "key", "texts"),
+    [
+        ("Tensorrt", "trt_fp16_enable", ["True", "False"]),
+        ("Tensorrt", "trt_ep_context_embed_mode", ["1", "0"]),
+        ("OpenVINO", "enable_qdq_optimizer", ["True", "False"]),
+        ("ACL", "enable_fast_math", ["True", "False"]),
+        ("QNN", "enable_htp_fp16_precision", ["1", "0"]),
+        ("WebGpu", "enableGraphCapture", ["1", "0"]),
+        ("CUDA", "use_tf32", ["1", "0"]),
+    ],
+)
+def test_a_flag_reaches_each_provider_as_it_reads_it(opened, builtin, monkeypatch, provider, key, texts):
+    import onnxruntime
+
+    passed = []
+
+    def refuse(model, options, names, provider_options, **_):
+        passed.append(provider_options[0])
+        raise RuntimeError("this build only pretends to have it")
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [f"{provider}ExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", refuse)
+    for flag in (True, False):
+        with pytest.raises(Unsupported, match="only pretends"):
+            opened(builtin("mlp.onnx"), device="gpu_hidden", providers=provider, provider_options={key: flag, "n": 1})
+    assert passed == [{key: text, "n": "1"} for text in texts]
+
+
+def test_closing_removes_the_folder_of_a_profile_that_never_finished(opened, builtin, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    session, graph = opened(builtin("mlp.onnx"), inter_op_threads=2)
+    profiler = session.profiler(graph)
+    profiler.run()
+    assert list(tmp_path.iterdir())
+    session.close()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_without_its_weights_finds_the_same_values_in_its_file(tmp_path):
+    values = np.random.default_rng(0).random((4, 128, 129), np.float32)
+    raw, in_node, outside = (onnx.numpy_helper.from_array(each, f"w{place}") for place, each in enumerate(values[:3]))
+    raw.data_location = onnx.TensorProto.DEFAULT
+    listed = onnx.helper.make_tensor("listed", onnx.TensorProto.FLOAT, values[3].shape, values[3])
+    small = onnx.numpy_helper.from_array(np.arange(3), "small")
+    (tmp_path / "outside").write_bytes(outside.raw_data)
+    onnx.external_data_helper.set_external_data(outside, "outside")
+    outside.ClearField("raw_data")
+    node = onnx.helper.make_node("Constant", [], ["c"], value=in_node)
+    model = onnx.helper.make_model(onnx.helper.make_graph([node], "g", [], [], [raw, outside, listed, small]))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+
+    stripped = without_weights(tmp_path / "m.onnx")
+    assert len(stripped) < 1000
+    graph = onnx.load_from_string(stripped).graph
+    tensors = [graph.initializer[0], graph.node[0].attribute[0].t, *graph.initializer[1:]]
+    np.testing.assert_equal([onnx.numpy_helper.to_array(each, str(tmp_path)) for each in tensors], [*values, range(3)])

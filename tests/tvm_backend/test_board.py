@@ -1,8 +1,10 @@
 """A real RPC server as the board, in a network namespace that has only its loopback."""
 
+import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 
 import psutil
@@ -20,6 +22,22 @@ from tvm import rpc
 server = rpc.Server("127.0.0.1", 9090, 9091, silent=True)
 print("up", flush=True)
 sys.stdin.read()
+"""
+CLOSING = """
+import pickle, sys
+from pathlib import Path
+from inferlap_backends.tvm import TVM, preload
+from tvm import rpc
+setup = pickle.load(sys.stdin.buffer)
+TVM().build(setup, setup.built)
+session = TVM().open(setup)
+board = session._library.place.board
+upload = Path(board.get_function("tvm.rpc.server.workpath")("model.so"))
+assert upload.exists()
+session.close()
+assert not upload.exists()
+# The server takes one session at a time, so this would wait for ever behind an open one.
+assert rpc.connect("127.0.0.1", 9090).cpu().exist
 """
 
 
@@ -55,6 +73,12 @@ def swept(beside_board, module_inferlap, onnx_file):
     models = [{"path": path, "name": name, "backend": options} for name, options in cases.items()]
     (module_inferlap.folder / "board.yaml").write_text(yaml.safe_dump({"matrix": {"model": models, "backend": "tvm"}}))
     return module_inferlap.sweep("board.yaml", "profile=true", prefix=beside_board, status=1)
+
+
+def test_closing_removes_the_upload_and_frees_the_server(beside_board, case, onnx_file, tmp_path):
+    path = onnx_file("relu", "g (float[4] x) => (float[4] y) { y = Relu (x) }")
+    setup = replace(case(path, options={"rpc": BOARD, "cross_compiler": "g++"}), built=tmp_path)
+    subprocess.run([*beside_board, sys.executable, "-c", CLOSING], input=pickle.dumps(setup), check=True, timeout=300)
 
 
 def row_of(swept, name):

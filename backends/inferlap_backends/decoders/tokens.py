@@ -1,4 +1,4 @@
-"""The tokens that an inference of a language model handles."""
+"""Finds and counts the tokens that one inference of a language model handles."""
 
 import math
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _STAGES = ("prefill", "decode")
 
 @dataclass(frozen=True)
 class TokenInput:
-    """An input of ids, `[..., length]`, or of their embeddings, `[..., length, width]`."""
+    """The input that holds the tokens: their ids, `[..., length]`, or their embeddings, `[..., length, width]`."""
 
     name: str
     values: NDArray[Any]
@@ -27,19 +27,21 @@ class TokenInput:
 
     @property
     def length(self) -> int:
+        """The number of tokens in one sequence."""
         return int(self.values.shape[self._axis])
 
     @property
     def count(self) -> int:
-        """In all the sequences of a batch."""
+        """The number of tokens in all the sequences of a batch."""
         return math.prod(self.values.shape[: self._axis + 1])
 
     def repeated_to(self, length: int) -> NDArray[Any]:
+        """Returns the values, cut or repeated to that sequence length."""
         return np.take(self.values, range(length), self._axis, mode="wrap")
 
 
 def find_tokens(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> TokenInput | None:
-    """The input that is named for token ids, or else the first that a decoder's stage takes."""
+    """Returns the input that is named for token ids, or else the first that a decoder's stage takes."""
     names = [
         name for name, values in arrays.items() if _are_ids(values) and name.partition(":")[0].endswith(_ID_INPUTS)
     ]
@@ -49,6 +51,7 @@ def find_tokens(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> TokenInput 
 
 
 def token_metrics(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> list[Metric]:
+    """Returns the metric `tokens`, if the model takes any. The backend's option `tokens` overrides the count."""
     count = setup.options["tokens"]
     if count is None:
         if (tokens := find_tokens(setup, arrays)) is None:

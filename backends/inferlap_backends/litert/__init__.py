@@ -1,4 +1,4 @@
-"""LiteRT, and tflite-runtime, which is the same interpreter under its earlier name."""
+"""The backends for LiteRT and for tflite-runtime, which is the same interpreter under its earlier name."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +19,8 @@ _INTERPRETER_OPTIONS = {
 
 
 class _InterpreterBackend(Backend):
+    """What the two packages of the interpreter have in common."""
+
     formats = (TFLITE,)
     options: ClassVar[Mapping[str, Option]] = _INTERPRETER_OPTIONS
 
@@ -28,6 +30,8 @@ class _InterpreterBackend(Backend):
 
 
 class LiteRT(_InterpreterBackend):
+    """Runs .tflite models on the CPU, on an external delegate, or on LiteRT's GPU accelerator."""
+
     default_for = (TFLITE,)
     devices = ("cpu", "gpu", "gpu_hidden")
     options: ClassVar[Mapping[str, Option]] = {
@@ -53,6 +57,8 @@ class LiteRT(_InterpreterBackend):
 
 
 class TFLiteRuntime(_InterpreterBackend):
+    """Runs .tflite models on the CPU or an external delegate, with the old package `tflite-runtime`."""
+
     own_environment = True
     preload = ("tflite_runtime.interpreter", "inferlap_backends.litert.session")
     install_hint = (

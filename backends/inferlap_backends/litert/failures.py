@@ -1,4 +1,4 @@
-"""The runtime's errors, in words that name the cause and the way out."""
+"""Rewords the interpreter's errors so that they name the cause and the way out."""
 
 import re
 from dataclasses import replace
@@ -7,16 +7,18 @@ from inferlap.backend import ModelError, Setup
 from inferlap_backends.litert.model import Arrays, InterpreterPackage, LoadedModel
 
 REFUSALS = (RuntimeError, ValueError)
+"""What the interpreter raises for a model or an input that it does not take."""
 
 
 def _first_sentences(error: Exception) -> str:
-    """The runtime joins its messages with nothing between them, and repeats one for each tensor at fault."""
+    """Returns an error's first two messages. The runtime runs them together, and repeats one for each tensor."""
     text = re.sub(r"\S+\.(cc|h)(:\d+)? ", "", str(error))
     text = re.sub(r"(?<=\S)(?=Node number|Tensor \d+ has)|(?<=parameters\.)", "\n", text)
     return "; ".join(line.strip(". ") for line in [line for line in text.splitlines() if line.strip()][:2]) + "."
 
 
 def load_failure(runtime: InterpreterPackage, setup: Setup, error: Exception) -> ModelError:
+    """Returns the error to raise when the interpreter does not load the model."""
     name, text = setup.path.name, str(error)
     if re.search("not a valid Flatbuffer|model identifier|Mmap of|at least 7 bytes", text):
         return ModelError(f"{name} is cut short, or is no TensorFlow Lite model. Download or convert it again.")
@@ -36,7 +38,7 @@ def load_failure(runtime: InterpreterPackage, setup: Setup, error: Exception) ->
 def run_failure(
     runtime: InterpreterPackage, setup: Setup, model: LoadedModel, arrays: Arrays, error: Exception
 ) -> ModelError:
-    """For an error while tensors were allocated, or in the first inference."""
+    """Returns the error to raise when allocating the tensors, or the first inference, fails."""
     name, text = setup.path.name, str(error)
     if "Select TensorFlow op" in text or "Regular TensorFlow ops" in text:
         example = "".join(f" such as {each}" for each in re.findall(r"\((Flex\w+)\)", text)[:1])
@@ -82,7 +84,7 @@ def run_failure(
 
 
 def _error_with(runtime: InterpreterPackage, setup: Setup, arrays: Arrays, *, xnnpack: bool) -> Exception | None:
-    """Advice to switch XNNPACK is given only once it has been tried."""
+    """Tries the model with or without XNNPACK, and returns its error. Advice to switch is given only if none."""
     try:
         model = LoadedModel(runtime, replace(setup, options={**setup.options, "xnnpack": xnnpack}))
         model.feed(arrays)

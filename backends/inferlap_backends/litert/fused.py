@@ -1,4 +1,4 @@
-"""Times per operator from XNNPACK's own clock, for a model in which it fuses operators.
+"""Times each operator by XNNPACK's own clock, for a model in which it fuses operators.
 
 Hooks need each operator as a node of its own, and would time a PAD or a RELU that costs the timed model nothing.
 XNNPACK times the kernels of the model as it is, in whole microseconds, but does not say what they stand for. The split
@@ -13,33 +13,32 @@ from time import perf_counter_ns
 from inferlap.backend import Profile, Profiler, Step
 from inferlap.graph import Graph
 from inferlap_backends.litert.hooks import FUSED_BY_XNNPACK, NodeHooks, operator_step
-from inferlap_backends.litert.internals import XNNPACK, KernelTime
-from inferlap_backends.litert.model import LoadedModel
-from inferlap_backends.litert.reloading import Loader
+from inferlap_backends.litert.internals import XNNPACK, KernelTime, PlanEntry
+from inferlap_backends.litert.reloading import CopyMaker
 
 _MAY_VANISH = (b"Clamp", b"Constant Pad", b"Copy", b"Static Reshape")
 _ROUNDING_NS = 500
 """XNNPACK rounds down."""
 
 
-def fused_profiler(loader: Loader, timed: LoadedModel, graph: Graph) -> Profiler | None:
-    """None where hooks serve as well, or where XNNPACK's kernels cannot be tied to operators."""
-    joined = [node.operators for node in timed.plan() if node.delegate == XNNPACK]
+def fused_profiler(copy: CopyMaker, timed: Sequence[PlanEntry], graph: Graph) -> "FusedProfiler | None":
+    """Returns a profiler, or None where hooks serve as well or XNNPACK's kernels cannot be tied to operators."""
+    joined = [node.operators for node in timed if node.delegate == XNNPACK]
     if not any(graph.operators[index].op_type in FUSED_BY_XNNPACK for each in joined for index in each):
         return None
     heard: list[KernelTime] = []
-    if not (apart := _kernels_apart(loader, timed, graph)) or not (model := loader.load(listen=heard.append)):
+    if not (apart := _kernels_apart(copy, timed, graph)) or not (model := copy(listen=heard.append)):
         return None
     expected = [(index, name) for each in joined for index in each for name in apart.get(index, ())]
     owners = owners_of([name for name, _ in heard], expected)
-    return FusedProfiler(NodeHooks(model, model, graph), heard, owners, graph) if owners else None
+    return FusedProfiler(NodeHooks(model, timed, graph), heard, owners, graph) if owners else None
 
 
-def _kernels_apart(loader: Loader, timed: LoadedModel, graph: Graph) -> dict[int, list[bytes]]:
-    """The names of each operator's kernels, when it runs by itself."""
+def _kernels_apart(copy: CopyMaker, timed: Sequence[PlanEntry], graph: Graph) -> dict[int, list[bytes]]:
+    """Returns the names of the kernels that each operator has when it runs by itself."""
     heard: list[KernelTime] = []
     kernels: dict[int, list[bytes]] = {}
-    if model := loader.load(split=True, listen=heard.append):
+    if model := copy(split=True, listen=heard.append):
         hooks = NodeHooks(model, timed, graph)
 
         def note(place: int, before: int, after: int) -> None:
@@ -50,9 +49,9 @@ def _kernels_apart(loader: Loader, timed: LoadedModel, graph: Graph) -> dict[int
 
 
 def owners_of(names: Sequence[bytes], expected: Sequence[tuple[int, bytes]]) -> list[int] | None:
-    """The operator of each kernel that ran, or None unless they are the expected ones, less some that can be fused.
+    """Returns the operator of each kernel that ran, or None unless they are the expected ones less some fused ones.
 
-    Also None where two PADs in a row leave one kernel: it could be either's, so the two ends disagree.
+    It is also None where two PADs in a row leave one kernel: that could be either's, so the two ends disagree.
     """
     forwards, backwards = _earliest_owners(names, expected), _earliest_owners(names[::-1], expected[::-1])
     return forwards if backwards and forwards == backwards[::-1] else None
@@ -69,10 +68,11 @@ def _earliest_owners(names: Sequence[bytes], expected: Sequence[tuple[int, bytes
 
 
 class FusedProfiler(Profiler):
-    """Nodes outside XNNPACK are timed by their hooks."""
+    """Times XNNPACK's kernels by its own clock, and the nodes outside XNNPACK by their hooks."""
 
     def __init__(self, hooks: NodeHooks, heard: list[KernelTime], owners: Sequence[int], graph: Graph) -> None:
         self._heard, self._idle_ns = heard, hooks.idle_ns
+        self.warnings: dict[str, str] = {}
         outside = [place for place, step in enumerate(hooks.steps) if step.ran_on != XNNPACK]
         inside = _steps(list(dict.fromkeys(owners)), hooks.steps, graph)
         self._steps = [*(hooks.steps[place] for place in outside), *inside.values()]
@@ -92,7 +92,7 @@ class FusedProfiler(Profiler):
         self._runs.append((self._nodes_ns.copy(), self._heard.copy()))
 
     def finish(self) -> Profile:
-        return Profile(self._steps, [self._times_ns(*each) for each in self._runs])
+        return Profile(self._steps, [self._times_ns(*each) for each in self._runs], warnings=self.warnings)
 
     def _times_ns(self, nodes_ns: dict[int, int], kernels: Sequence[KernelTime]) -> dict[int, float]:
         times_ns: dict[int, float] = defaultdict(float)
@@ -104,7 +104,7 @@ class FusedProfiler(Profiler):
 
 
 def _steps(owners: Sequence[int], nodes: Sequence[Step], graph: Graph) -> dict[int, Step]:
-    """By operator. A fused PAD goes with the operator that reads it, and a fused RELU with the one that it reads."""
+    """Returns the steps by operator. A fused PAD goes with its reader, and a fused RELU with its input's writer."""
     steps = {index: operator_step(graph, index, XNNPACK) for index in owners}
     writer = {tensor: index for index in owners for tensor in graph.operators[index].outputs}
     reader = {tensor: index for index in owners for tensor in graph.operators[index].inputs}

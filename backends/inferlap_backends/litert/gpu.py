@@ -1,7 +1,8 @@
-"""A model on LiteRT's GPU accelerator, which only `CompiledModel` reaches."""
+"""The session for LiteRT's GPU accelerator, which only `CompiledModel` reaches."""
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +19,13 @@ from inferlap_backends.litert.model import Arrays, InterpreterPackage, LoadedMod
 
 
 class GpuSession(Session):
+    """A model on the GPU. It is compiled in `feed`, once the shapes are known."""
+
     def __init__(self, runtime: InterpreterPackage, setup: Setup) -> None:
         if setup.options["delegate"]:
             raise Unsupported("An external delegate brings its own device. Use backend.delegate without device=gpu.")
         self._runtime, self._setup, self._log = runtime, setup, CompileLog()
+        self._on_gpu = ExitStack()
         try:
             # It never runs. It gives the names that the CPU's cases have, and works out the shapes.
             self._described = LoadedModel(runtime, replace(setup, options={**setup.options, "xnnpack": False}))
@@ -32,7 +36,7 @@ class GpuSession(Session):
         return list(self._described.inputs.values())
 
     def _reshaped(self, arrays: Arrays) -> bytes:
-        """The model's file with other shapes in it: the accelerator compiles for those, and cannot resize."""
+        """Returns the model's file with these shapes in it: the accelerator compiles for those, and cannot resize."""
         from ai_edge_litert import schema_py_generated as schema
 
         try:
@@ -82,7 +86,7 @@ class GpuSession(Session):
 
     def feed(self, arrays: Arrays) -> None:
         # Without the CPU in the options, a model compiles only if the GPU takes all of it.
-        compiled = self._compiled = self._compile(arrays)
+        compiled = self._compiled = self._on_gpu.enter_context(self._compile(arrays))
         if self._setup.options["cpu_fallback"] and not self._log.gpu_kept_work:
             raise Unsupported(f"The GPU took no operator of {self._setup.path.name} ({self._log.refused}).")
         signature = self._described.function.signature or compiled.get_signature_by_index(0)["key"]
@@ -91,6 +95,8 @@ class GpuSession(Session):
         inputs, outputs = compiled.get_input_tensor_details(signature), compiled.get_output_tensor_details(signature)
         self._inputs = compiled.create_input_buffers(self._index)
         self._outputs = compiled.create_output_buffers(self._index)
+        for buffer in (*self._inputs, *self._outputs):
+            self._on_gpu.callback(buffer.destroy)
         for name, buffer in zip(names["inputs"], self._inputs, strict=True):
             buffer.write(arrays[self._described.inputs[inputs[name]["index"]].name])
         self._details = [outputs[name] for name in names["outputs"]]
@@ -127,3 +133,7 @@ class GpuSession(Session):
 
     def hooks(self, graph: Graph | None) -> Hooks:
         raise Unsupported("LiteRT's GPU accelerator runs the model as one unit, and gives no time per operator")
+
+    def close(self) -> None:
+        """Frees the buffers, and then the compiled model that they belong to."""
+        self._on_gpu.close()

@@ -12,6 +12,8 @@ from inferlap_backends.common import stderr_to
 
 @dataclass
 class CompileLog:
+    """The text that the accelerator printed, and the facts that can be read from it."""
+
     text: str = ""
 
     @property
@@ -29,7 +31,7 @@ class CompileLog:
 
     @property
     def gpu_kept_work(self) -> bool:
-        """With the CPU allowed, LiteRT calls a model fully accelerated even if only XNNPACK took it."""
+        """Whether the GPU runs any operator. LiteRT itself calls a model accelerated even if only XNNPACK took it."""
         started = "Initializing WebGPU-based API" in self.text and "Restored original execution plan" not in self.text
         return started and (self.counts is None or self.counts[0] > 0)
 
@@ -45,14 +47,14 @@ class CompileLog:
 
     @property
     def counts(self) -> tuple[int, int] | None:
-        """The operators on the GPU, and those left to the CPU."""
+        """The numbers of operators on the GPU and left to the CPU, if the log gives them."""
         found = re.search(r"(\d+|No) operations will run on the GPU, and \D+(\d+) operations", self.text)
         return (int(found[1].replace("No", "0")), int(found[2])) if found else None
 
 
 @contextmanager
 def logged(log: CompileLog) -> Iterator[None]:
-    """Copies what native code writes to standard error."""
+    """Copies into the log what native code writes to standard error."""
     with TemporaryFile("w+", errors="replace") as file:
         try:
             with stderr_to(file):

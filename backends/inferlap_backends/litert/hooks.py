@@ -1,4 +1,4 @@
-"""Callbacks around each node of the interpreter's plan.
+"""Puts callbacks around each node of the interpreter's execution plan.
 
 Only the nodes of the function that runs are hooked, so a WHILE or an IF includes its bodies, once.
 """
@@ -18,12 +18,15 @@ _ERROR = 1
 
 
 class NodeHooks(Hooks):
-    def __init__(self, model: LoadedModel, timed: LoadedModel, graph: Graph | None) -> None:
+    """Hooks with a step for each node of a loaded model."""
+
+    def __init__(self, model: LoadedModel, timed: Sequence[PlanEntry], graph: Graph | None) -> None:
+        """Hooks `model`. The warnings tell how it differs from `timed`, the plan of the model that is timed."""
         self._model, plan = model, model.plan()
         self._plan = [node for node in plan if not _done_at_load(node, graph)]
         self._kernels = [node.kernel() for node in self._plan]
         self.steps = [_step(place, node, graph) for place, node in enumerate(self._plan)]
-        self.warnings = _warnings(timed.plan(), plan, graph)
+        self.warnings = _warnings(timed, plan, graph)
         self.idle_ns = _idle_ns()
 
     def attach(
@@ -59,7 +62,7 @@ class NodeHooks(Hooks):
 
 
 def _idle_ns() -> int:
-    """What the clock reads around a kernel that does nothing. The least of many tries, so never too much."""
+    """Returns what the clock reads around an empty kernel. It is the least of many tries, so never too much."""
     kernel, read, times_ns = idle_kernel(), perf_counter_ns, []
     for _ in range(200):
         before = read()
@@ -70,7 +73,7 @@ def _idle_ns() -> int:
 
 
 def _done_at_load(node: PlanEntry, graph: Graph | None) -> bool:
-    """XNNPACK unpacks float16 and sparse weights once. Their nodes stay in the plan, and do nothing."""
+    """Whether the node only unpacks float16 or sparse weights. XNNPACK does that once, and leaves the node idle."""
     if graph is None or node.delegate != XNNPACK:
         return False
     return all(
@@ -80,6 +83,7 @@ def _done_at_load(node: PlanEntry, graph: Graph | None) -> bool:
 
 
 def operator_step(graph: Graph, index: int, ran_on: str, scratch_bytes: int | None = None) -> Step:
+    """Returns the step for one operator of the graph."""
     operator = graph.operators[index]
     return Step(operator.name, operator.op_type, (index,), ran_on, scratch_bytes)
 

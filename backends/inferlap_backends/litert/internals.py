@@ -1,4 +1,4 @@
-"""Every reach into the interpreter's private parts: its C structs, and the wrapper object behind `Interpreter`.
+"""The only module that uses the interpreter's private parts: its C structs, and the wrapper behind `Interpreter`.
 
 The structs are those of `tflite/core/c/common.h`, which external delegates are compiled against, and the profiler is
 that of `tflite/core/api/profiler.h`.
@@ -109,10 +109,20 @@ class _TfLiteRegistration(ctypes.Structure):
 
 
 def _ints(array: int | None) -> tuple[int, ...]:
-    """The items of a `TfLiteIntArray`."""
+    """Returns the items of a `TfLiteIntArray`."""
     if not array:
         return ()
     return tuple((c_int * c_int.from_address(array).value).from_address(array + ctypes.sizeof(c_int)))
+
+
+def destroy_interpreter(interpreter: Any) -> None:
+    """Frees the native interpreter now, whoever still refers to the Python object. It may be half made."""
+    interpreter.__del__()
+
+
+def destroy_delegate(delegate: Any) -> None:
+    """Calls `tflite_plugin_destroy_delegate` now. No interpreter may use the delegate any more."""
+    delegate.__del__()
 
 
 class ContextProbe:
@@ -133,34 +143,35 @@ class ContextProbe:
 
 @dataclass(frozen=True)
 class PlanEntry:
-    """An entry of the execution plan."""
+    """A node of the execution plan: one operator, or a partition that a delegate runs."""
 
     operators: tuple[int, ...]
     """The places, in the file, of the operators that it runs."""
     delegate: str | None
     """`XNNPACK`, or the name that another delegate gives its kernel."""
     external: bool
+    """Whether a delegate other than the built-in XNNPACK runs it."""
     scratch_bytes: int
     _context: int
     _address: int
     _registration: _TfLiteRegistration
 
     def kernel(self) -> Callable[[], int]:
-        """Runs the node, and returns its `TfLiteStatus`."""
+        """Returns a function that runs the node and gives its `TfLiteStatus`."""
         if self._registration.external or not self._registration.invoke:
             raise Unsupported(f"{self.delegate or 'an operator'} uses the opaque kernel API, which cannot be hooked")
         return partial(_Kernel(self._registration.invoke), c_void_p(self._context), c_void_p(self._address))
 
 
 def idle_kernel() -> Callable[[], int]:
-    """A C function that does nothing, called as `PlanEntry.kernel` is."""
+    """Returns a C function that does nothing, and is called as `PlanEntry.kernel`'s is."""
     return partial(_Kernel(("labs", ctypes.CDLL(None))), c_void_p(), c_void_p())
 
 
 def substituted(
     invoke: Callable[[], object], stand_ins: Sequence[tuple[PlanEntry, Callable[..., int]]]
 ) -> Callable[[], None]:
-    """`invoke`, with each node's kernel replaced for just that call."""
+    """Returns a function that calls `invoke` with each node's kernel replaced for just that call."""
     swaps = [(node._registration, node._registration.invoke, _Callback(function)) for node, function in stand_ins]
     addresses = [ctypes.cast(callback, c_void_p).value for _, _, callback in swaps]
 
@@ -177,7 +188,7 @@ def substituted(
 
 
 class SubgraphContext:
-    """What a `TfLiteContext` tells."""
+    """Reads one subgraph's nodes and tensors from its `TfLiteContext`."""
 
     def __init__(self, address: int, probed: _TfLiteContext, external_delegate: int | None) -> None:
         self._address, self._probed, self._external_delegate = address, probed, external_delegate
@@ -239,7 +250,7 @@ class SubgraphContext:
         return any(tensor.is_variable for tensor in self._tensors())
 
     def arena_bytes(self, *, persistent: bool = False) -> int:
-        """From the lowest address of a tensor in the arena to the highest."""
+        """Returns the span from the lowest address of a tensor in the arena to the highest."""
         kind = _PERSISTENT_ARENA if persistent else _ARENA
         placed = [each for each in self._tensors() if each.allocation_type == kind and each.data and each.bytes]
         return max(t.data + t.bytes for t in placed) - min(t.data for t in placed) if placed else 0
@@ -293,7 +304,7 @@ class EntrySubgraph:
 
     @cached_property
     def subgraphs(self) -> list[SubgraphContext]:
-        """All of the model's, once the structs agree with what the Python API says."""
+        """All the model's subgraphs. Raises `Unsupported` if the structs disagree with the Python API."""
         subgraphs = [SubgraphContext(*each, self._external_delegate) for each in self._probe.contexts.items()]
         if self.index >= len(subgraphs):
             raise _mismatch("TfLiteDelegate")

@@ -1,4 +1,4 @@
-"""The interpreter's own memory figures."""
+"""Works out the interpreter's own memory figures."""
 
 import ctypes
 
@@ -18,7 +18,7 @@ _mallinfo2 = getattr(ctypes.CDLL(None), "mallinfo2", None)
 
 
 def heap_bytes() -> int | None:
-    """What malloc has handed out and not got back."""
+    """Returns what malloc has handed out and not got back, or None if the C library does not tell."""
     if _mallinfo2 is None:
         return None
     _mallinfo2.restype = _Mallinfo2
@@ -27,7 +27,10 @@ def heap_bytes() -> int | None:
 
 
 def memory(function: EntrySubgraph, heap_growth_bytes: int | None) -> list[Metric]:
-    """The growth is over the allocation of tensors, in which XNNPACK also packs weights and takes its workspace."""
+    """Returns the sizes of the arenas, of the scratch tensors and of XNNPACK's own memory.
+
+    The heap's growth is that during the allocation of tensors, when XNNPACK packs weights and takes its workspace.
+    """
     subgraphs = function.subgraphs
     nodes = [node for each in subgraphs for node in each.plan()]
     arena_bytes = sum(each.arena_bytes() for each in subgraphs)

@@ -1,7 +1,9 @@
-"""A model loaded into an interpreter."""
+"""Loads a model into an interpreter, with its external delegate if the case has one."""
 
 import ctypes
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -13,14 +15,21 @@ from numpy.typing import NDArray
 from inferlap.backend import ModelError, Setup, Unsupported, nearest
 from inferlap.graph import InputSpec
 from inferlap_backends.common import requested_outputs
-from inferlap_backends.litert.internals import ContextProbe, EntrySubgraph, PlanEntry, SubgraphContext
+from inferlap_backends.litert.internals import (
+    ContextProbe,
+    EntrySubgraph,
+    PlanEntry,
+    SubgraphContext,
+    destroy_delegate,
+    destroy_interpreter,
+)
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class InterpreterPackage:
-    """One of the packages that hold the interpreter."""
+    """One of the Python packages that hold the interpreter."""
 
     title: str
     version: str
@@ -28,12 +37,25 @@ class InterpreterPackage:
 
 
 class LoadedModel:
-    """Its methods raise what the runtime raises."""
+    """A model in an interpreter, with its inputs and outputs by name. Its methods raise what the runtime raises."""
 
     def __init__(self, runtime: InterpreterPackage, setup: Setup, **experimental: bool) -> None:
+        with ExitStack() as self._cleanup:
+            self._load(runtime, setup, experimental)
+            self._cleanup = self._cleanup.pop_all()
+
+    def close(self) -> None:
+        """Destroys the interpreter and then its external delegate, if it has one. Nothing else outlives the process."""
+        self._cleanup.close()
+
+    def _load(self, runtime: InterpreterPackage, setup: Setup, experimental: Mapping[str, bool]) -> None:
         resolvers, probe = runtime.module.OpResolverType, ContextProbe()
-        delegate = _load_delegate(runtime, setup) if setup.options["delegate"] else None
-        self.interpreter = runtime.module.Interpreter(
+        # It is made in two steps so that it can be destroyed if the delegate refuses the model in the second.
+        self.interpreter = object.__new__(runtime.module.Interpreter)
+        if delegate := _load_delegate(runtime, setup) if setup.options["delegate"] else None:
+            self._cleanup.callback(destroy_delegate, delegate)
+            self._cleanup.callback(destroy_interpreter, self.interpreter)
+        self.interpreter.__init__(
             model_path=str(setup.path),
             num_threads=setup.threads,
             experimental_delegates=[probe, delegate] if delegate else [probe],
@@ -51,17 +73,18 @@ class LoadedModel:
 
     @property
     def subgraph(self) -> SubgraphContext:
-        """The one that is run."""
+        """The subgraph that is run."""
         return self.function.subgraphs[self.function.index]
 
     def plan(self) -> list[PlanEntry]:
         return self.subgraph.plan()
 
     def _named(self, tensors: Sequence[int]) -> dict[str, int]:
-        """Tools that shrink a model strip its tensors' names, or give them all one."""
+        """Returns the tensors by unique names. Tools that shrink a model strip the names, or give all the same."""
         names = [self.function.details(tensor)["name"] for tensor in tensors]
+        uses = Counter(names)
         return {
-            name if name and names.count(name) == 1 else f"tensor_{tensor}": tensor
+            name if name and uses[name] == 1 else f"tensor_{tensor}": tensor
             for name, tensor in zip(names, tensors, strict=True)
         }
 
@@ -82,11 +105,11 @@ class LoadedModel:
         return {name: known[name] for name in requested_outputs(setup, known)} or named
 
     def resized(self, arrays: Arrays) -> dict[int, InputSpec]:
-        """The inputs whose shape is not the one in the file."""
+        """Returns the inputs whose shape is not the one in the file."""
         return {tensor: spec for tensor, spec in self.inputs.items() if arrays[spec.name].shape != spec.default_shape}
 
     def feed(self, arrays: Arrays) -> None:
-        """The arena never reuses an input's place, so the values last."""
+        """Allocates the tensors and writes the inputs. The arena never reuses an input's place, so the values last."""
         for tensor, spec in self.resized(arrays).items():
             self.function.resize(tensor, arrays[spec.name].shape)
         self.function.allocate()

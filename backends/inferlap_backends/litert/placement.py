@@ -1,4 +1,4 @@
-"""Which delegate took which part of the model."""
+"""Finds out which delegate took which part of the model."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,7 @@ CPU = "CPU"
 
 
 def placement(model: LoadedModel, setup: Setup, runtime_version: str) -> Ran:
+    """Reports what ran the model, and the share of its operators that the chosen delegate took."""
     subgraphs, external = model.function.subgraphs, setup.options["delegate"]
     plan = model.plan()
     if not external and not setup.options["xnnpack"]:

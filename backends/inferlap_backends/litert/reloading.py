@@ -1,37 +1,43 @@
 """Loads the timed model again, for a profile."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from inspect import signature
+from typing import Protocol
 
 from inferlap.backend import Setup
 from inferlap_backends.litert.failures import REFUSALS
 from inferlap_backends.litert.internals import KernelTime
 from inferlap_backends.litert.model import Arrays, InterpreterPackage, LoadedModel
 
+KernelListener = Callable[[KernelTime], object]
+
 _SPLIT = "experimental_disable_delegate_node_fusion"
 
 
-@dataclass(frozen=True)
-class Loader:
-    runtime: InterpreterPackage
-    setup: Setup
-    arrays: Arrays
+class CopyMaker(Protocol):
+    """`load_copy` for one case."""
 
-    def load(self, *, split: bool = False, listen: Callable[[KernelTime], object] | None = None) -> LoadedModel | None:
-        """A copy that has run once, or None if the runtime cannot make one.
+    def __call__(self, *, split: bool = False, listen: KernelListener | None = None) -> LoadedModel | None: ...
 
-        `split` makes each operator an XNNPACK partition of its own. `listen` hears of each kernel that XNNPACK runs.
-        """
-        # An external delegate's device may not take a second copy.
-        if self.setup.options["delegate"] or _SPLIT not in signature(self.runtime.module.Interpreter).parameters:
+
+def can_copy(runtime: InterpreterPackage, setup: Setup) -> bool:
+    """Whether `load_copy` may be called. An external delegate's device may not take a second copy."""
+    return not setup.options["delegate"] and _SPLIT in signature(runtime.module.Interpreter).parameters
+
+
+def load_copy(
+    runtime: InterpreterPackage, setup: Setup, arrays: Arrays, split: bool, listen: KernelListener | None
+) -> LoadedModel | None:
+    """Returns a copy of the model that has run once, or None if the runtime cannot make one.
+
+    `split` makes each operator an XNNPACK partition of its own. `listen` hears of each kernel that XNNPACK runs.
+    """
+    try:
+        model = LoadedModel(runtime, setup, **{_SPLIT: split})
+        if listen and not model.subgraph.listen(listen, setup.threads):
             return None
-        try:
-            model = LoadedModel(self.runtime, self.setup, **{_SPLIT: split})
-            if listen and not model.subgraph.listen(listen, self.setup.threads):
-                return None
-            model.feed(self.arrays)
-            model.function.invoke()
-        except REFUSALS:
-            return None
-        return model
+        model.feed(arrays)
+        model.function.invoke()
+    except REFUSALS:
+        return None
+    return model

@@ -1,4 +1,4 @@
-"""A model on the CPU or an external delegate, through the interpreter."""
+"""The session that a trial times on the interpreter."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,24 +9,29 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Hooks, Metric, Profiler, Ran, Session, Setup, Unsupported
 from inferlap.graph import Graph, InputSpec
+from inferlap_backends.footprint import ONE_COPY, Footprint, give_back_memory, resident_bytes
 from inferlap_backends.litert.failures import REFUSALS, load_failure, run_failure
 from inferlap_backends.litert.fused import fused_profiler
 from inferlap_backends.litert.hooks import NodeHooks
-from inferlap_backends.litert.internals import XNNPACK
+from inferlap_backends.litert.internals import XNNPACK, PlanEntry
 from inferlap_backends.litert.memory import heap_bytes, memory
 from inferlap_backends.litert.model import Arrays, InterpreterPackage, LoadedModel
 from inferlap_backends.litert.placement import placement
-from inferlap_backends.litert.reloading import Loader
+from inferlap_backends.litert.reloading import KernelListener, can_copy, load_copy
 from inferlap_backends.litert.tidl import tidl_metrics
 
 
 class InterpreterSession(Session):
+    """A model on the CPU or on an external delegate."""
+
     def __init__(self, runtime: InterpreterPackage, setup: Setup) -> None:
         if setup.options.get("fp16"):
             raise Unsupported("backend.fp16 is for device=gpu: the interpreter cannot be told to use float16 on a CPU.")
         if setup.options["delegate_options"] and not setup.options["delegate"]:
             raise Unsupported("backend.delegate_options needs a library in backend.delegate.")
         self._runtime, self._setup = runtime, setup
+        self._base_bytes, self._one_copy = resident_bytes(), False
+        self._ran_before_profile: Ran | None = None
         try:
             self._model = LoadedModel(runtime, setup)
         except REFUSALS as error:
@@ -43,7 +48,7 @@ class InterpreterSession(Session):
         self.run = self._first_run
 
     def _first_run(self) -> None:
-        """Nodes after one with a dynamic output are prepared only now. Later runs go straight to the runtime."""
+        """Runs once and explains a failure, as some nodes are prepared only now. Later runs go straight to the runtime."""
         self.run = self._model.function.invoke
         self._explained(self.run)
 
@@ -55,7 +60,7 @@ class InterpreterSession(Session):
 
     @cached_property
     def reset(self) -> Callable[[], object] | None:  # type: ignore[override]
-        """A recurrent model starts each inference from a clear state, so that its outputs repeat."""
+        """Clears a recurrent model's state before each inference, so that its outputs repeat."""
         try:
             stateful = self._model.function.subgraphs[0].has_state()
         except Unsupported:
@@ -67,6 +72,9 @@ class InterpreterSession(Session):
         return {name: read(tensor, subgraph) for name, tensor in self._model.outputs.items()}
 
     def ran(self) -> Ran:
+        return self._ran_before_profile or self._placement()
+
+    def _placement(self) -> Ran:
         try:
             ran = placement(self._model, self._setup, self._runtime.version)
         except Unsupported as error:
@@ -84,12 +92,47 @@ class InterpreterSession(Session):
             return ()
 
     def hooks(self, graph: Graph | None) -> Hooks:
-        joined = any(node.delegate == XNNPACK and len(node.operators) > 1 for node in self._model.plan())
-        return NodeHooks((joined and self._loader.load(split=True)) or self._model, self._model, graph)
+        split = self._copy(split=True) if self._has_joined_operators else None
+        hooks = NodeHooks(split or self._model, self._timed_plan, graph)
+        if self._one_copy and split:
+            hooks.warnings = {**hooks.warnings, **ONE_COPY}
+        return hooks
 
     def profiler(self, graph: Graph | None) -> Profiler | None:
-        return fused_profiler(self._loader, self._model, graph) if graph else None
+        if not self._has_joined_operators or not can_copy(self._runtime, self._setup):
+            return None
+        footprint = Footprint.measure(self._base_bytes, graph)
+        footprint.require(0, "the interpreter loads the model again")
+        if not footprint.has_room_for_two:
+            self._one_copy, self._ran_before_profile = True, self._placement()
+        profiler = fused_profiler(self._copy, self._timed_plan, graph) if graph else None
+        if profiler and self._one_copy:
+            profiler.warnings |= ONE_COPY
+        return profiler
+
+    def close(self) -> None:
+        self._model.close()
+
+    @cached_property
+    def _timed_plan(self) -> list[PlanEntry]:
+        return self._model.plan()
 
     @property
-    def _loader(self) -> Loader:
-        return Loader(self._runtime, self._setup, self._arrays)
+    def _has_joined_operators(self) -> bool:
+        """Whether XNNPACK runs several operators as one node."""
+        return any(node.delegate == XNNPACK and len(node.operators) > 1 for node in self._timed_plan)
+
+    def _copy(self, *, split: bool = False, listen: KernelListener | None = None) -> LoadedModel | None:
+        """Loads a copy of the model. Where there is room for only one, it takes the place of the session's own."""
+        if not can_copy(self._runtime, self._setup):
+            return None
+        if not self._one_copy:
+            return load_copy(self._runtime, self._setup, self._arrays, split, listen)
+        del self._model, self.run
+        vars(self).pop("reset", None)
+        give_back_memory()
+        copy = load_copy(self._runtime, self._setup, self._arrays, split, listen)
+        self._model = copy or LoadedModel(self._runtime, self._setup)
+        self.feed(self._arrays)
+        self.run()
+        return copy

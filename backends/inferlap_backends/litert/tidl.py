@@ -1,4 +1,4 @@
-"""The figures that Texas Instruments' builds of the interpreter keep for the last inference."""
+"""Reads the figures that Texas Instruments' builds of the interpreter keep for the last inference."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,9 @@ _START = re.compile(r"(ts|ddr):(\w+)_start")
 
 
 def tidl_metrics(readings: Mapping[str, int]) -> list[Metric]:
-    """A figure for each pair such as `ts:subgraph_0_proc_start` and `_end`, in ns, or `ddr:read_start` and `_end`."""
+    """Returns a metric for each pair such as `ts:subgraph_0_proc_start` and `_end` (ns), or `ddr:read_start` and
+    `_end`.
+    """
     metrics = []
     for match in filter(None, map(_START.fullmatch, readings)):
         kind, name = match.groups()

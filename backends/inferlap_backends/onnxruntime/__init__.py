@@ -1,4 +1,4 @@
-"""ONNX Runtime."""
+"""The backend for ONNX Runtime."""
 
 from collections.abc import Mapping
 from typing import ClassVar, Literal
@@ -8,6 +8,8 @@ from inferlap.graph import ONNX
 
 
 class OnnxRuntime(Backend):
+    """Runs .onnx models on any of ONNX Runtime's execution providers."""
+
     formats = (ONNX,)
     default_for = (ONNX,)
     devices = ("cpu", "gpu", "gpu_hidden")

@@ -1,4 +1,4 @@
-"""The runtime's errors, in words that name the cause and the way out."""
+"""Rewords ONNX Runtime's errors so that they name the cause and the way out."""
 
 import re
 from dataclasses import replace
@@ -18,11 +18,13 @@ _FAILED_NODE = re.compile(r"Non-zero status code returned while running (\S+) no
 
 
 def cause(error: Exception) -> str:
+    """Returns the runtime's message on one line, without status codes and C++ names."""
     text = _FAILED_NODE.sub(r"the \1 node \2 failed: ", str(error))
     return " ".join(_NOISE.sub("", text).split()).rstrip(". ")
 
 
 def load_failure(setup: Setup, providers: ProviderChoice, error: Exception) -> Exception:
+    """Returns the error to raise when the runtime does not load the model."""
     name, text, first = setup.path.name, str(error), providers.names[0]
     if "fallback to CPU EP has been explicitly disabled" in text:
         # The runtime says the same where the provider never started. With fallback on, `placement` tells which.
@@ -51,6 +53,7 @@ def load_failure(setup: Setup, providers: ProviderChoice, error: Exception) -> E
 
 
 def run_failure(setup: Setup, arrays: Arrays, error: Exception) -> ModelError:
+    """Returns the error to raise when the model does not run on these inputs."""
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
     return ModelError(
         f"onnxruntime cannot run {setup.path.name} with the shapes {shapes}: {cause(error)}. "

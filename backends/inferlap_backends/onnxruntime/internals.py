@@ -1,7 +1,7 @@
-"""Every reach into the runtime's private parts: an operator of our own, which its Python API cannot register.
+"""Registers an operator of our own, which the Python API cannot. Only this module uses the runtime's private parts.
 
-The wheel holds the same build twice, as the Python module and as a library with the C API (`onnxruntime_c_api.h`).
-The library adds the operator to the C object inside the module's `SessionOptions`.
+The wheel holds the same build twice, as the Python module and as a library with the C API (`onnxruntime_c_api.h`). The
+library adds the operator to the C object inside the module's `SessionOptions`.
 """
 
 import ctypes
@@ -62,7 +62,7 @@ def _call(place: int, *arguments: Any) -> None:
 
 
 def _native(options: Any) -> c_void_p:
-    """The `OrtSessionOptions` inside, which pybind11 points to right after the object's header."""
+    """Returns the `OrtSessionOptions` inside the Python object, which pybind11 points to right after its header."""
     if type(type(options)).__name__ != "pybind11_type":
         raise Unsupported("this build of onnxruntime wraps its options in a way that inferlap does not know")
     native, threads = c_void_p.from_address(id(options) + object.__basicsize__), options.intra_op_num_threads

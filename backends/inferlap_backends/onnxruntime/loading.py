@@ -23,11 +23,15 @@ _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _BRIEF_SPIN_US = 500
-"""It bridges the pause between two inferences, and ends within a turn's re-warming."""
+"""This much spinning bridges the pause between two inferences, and ends within a turn's re-warming."""
 
 
 def session_options(setup: Setup, *, shares_cores: bool = False) -> Any:
-    """An idle pool spins for tens of milliseconds, so two sessions that take turns on the same cores cut that short."""
+    """Returns the session options that the case asks for.
+
+    An idle pool spins for tens of milliseconds. `shares_cores` cuts that short, for two sessions that take turns on the
+    same cores.
+    """
     options = ort.SessionOptions()
     options.intra_op_num_threads = setup.threads
     options.graph_optimization_level = _LEVELS[setup.options["optimization"]]
@@ -44,6 +48,7 @@ def session_options(setup: Setup, *, shares_cores: bool = False) -> Any:
 
 
 def load(model: Path | bytes, options: Any, providers: ProviderChoice) -> Any:
+    """Loads a model, from its file or its bytes, into a session on these providers."""
     if not providers.cpu_fallback:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     if providers.names != [CPU]:
@@ -58,13 +63,18 @@ def load(model: Path | bytes, options: Any, providers: ProviderChoice) -> Any:
 
 @dataclass(frozen=True)
 class BoundInference:
+    """One inference of a session, with its inputs already in place."""
+
     run: Callable[[], object]
     results: Callable[[], Sequence[Any]]
-    """Those of the last `run`."""
+    """Returns the outputs of the last `run`."""
 
 
 def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: bool = False) -> BoundInference:
-    """Inputs are copied to the device once. Outputs are bound to the host, so `run` ends when they have arrived."""
+    """Binds the inputs and outputs to a session.
+
+    Inputs are copied to the device once. Outputs are bound to the host, so `run` ends when they have arrived.
+    """
     types = [each.type for each in (*session.get_inputs(), *session.get_outputs())]
     if not all(each.startswith("tensor(") and each != "tensor(string)" for each in types):
         return _unbound(session, arrays, outputs)
@@ -95,12 +105,12 @@ def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: b
 
 
 def _unbound(session: Any, arrays: Arrays, outputs: Sequence[str]) -> BoundInference:
-    """IOBinding takes no strings, sequences or maps."""
+    """Runs the session without IOBinding, which takes no strings, sequences or maps."""
     texts = {name: _decoded(array) for name, array in arrays.items() if array.dtype.kind in "SO"}
     run = partial(session.run, list(outputs), {**arrays, **texts})
     return BoundInference(run, run)
 
 
 def _decoded(array: NDArray[Any]) -> NDArray[Any]:
-    """The runtime would feed the `repr` of bytes."""
+    """Turns bytes into text, because the runtime would feed their `repr`."""
     return np.char.decode(array.astype(bytes), "utf-8", errors="replace").astype(object)

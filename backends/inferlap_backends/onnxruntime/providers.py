@@ -1,4 +1,4 @@
-"""Which execution providers a case asks for, and which of them did the work."""
+"""Chooses the execution providers that a case asks for, and finds out which of them did the work."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,20 +15,29 @@ _ON_THE_CPU = frozenset({CPU, "DnnlExecutionProvider", "XnnpackExecutionProvider
 _ON_A_GPU = frozenset(
     f"{name}{_SUFFIX}" for name in ("CUDA", "Tensorrt", "NvTensorRTRTX", "MIGraphX", "ROCM", "WebGpu")
 )
+_FLAGS_AS_WORDS = frozenset(f"{name}{_SUFFIX}" for name in ("Tensorrt", "OpenVINO", "ACL", "MIGraphX"))
+"""These providers read `True` and `False`, and in some or all versions refuse or ignore 1 and 0.
+
+The others read 1 and 0: QNN and WebGPU nothing else, and those that use the runtime's own parser, like CUDA, both.
+"""
+_NUMBERS_USED_AS_FLAGS = frozenset({"trt_ep_context_embed_mode"})
 _REMOTE = "AzureExecutionProvider"
-"""Every build lists it. It runs nothing here: its operators call web services."""
+"""Every build lists this provider. It runs nothing here: its operators call web services."""
 
 
 @dataclass(frozen=True)
 class ProviderChoice:
+    """The execution providers of a session, best first, with the options of each."""
+
     names: list[str]
     options: list[dict[str, str]]
     cpu_fallback: bool = True
     required: bool = True
-    """The first must run, or the case is unsupported."""
+    """Whether the case is unsupported unless the first provider runs."""
 
 
 def choose(setup: Setup) -> ProviderChoice:
+    """Returns the case's providers. Raises `Unsupported` if one is not installed, or does not suit the device."""
     given = setup.options["providers"]
     names = [_full_name(name) for name in ([given] if isinstance(given, str) else given or [])]
     installed = [name for name in ort.get_available_providers() if name != _REMOTE]
@@ -39,14 +48,20 @@ def choose(setup: Setup) -> ProviderChoice:
         raise Unsupported(f"{names[0]} needs a GPU, which device=cpu rules out. Use device=gpu with it.")
     for name in names:
         _check_installed(name)
-    # Providers differ in how they spell a flag, but all of them read 0 and 1.
-    first = {k: str(int(v) if isinstance(v, bool) else v) for k, v in setup.options["provider_options"].items()}
+    first = {key: _as_text(value, key, names[0]) for key, value in setup.options["provider_options"].items()}
     cpu_fallback = setup.device != "gpu" or setup.options["cpu_fallback"] or CPU in names
     return ProviderChoice(names, [first, *({} for _ in names[1:])], cpu_fallback, required=setup.device != "gpu_hidden")
 
 
+def _as_text(value: object, key: str, provider: str) -> str:
+    """Spells an option's value as that provider reads it."""
+    if isinstance(value, bool) and (provider not in _FLAGS_AS_WORDS or key in _NUMBERS_USED_AS_FLAGS):
+        value = int(value)
+    return str(value)
+
+
 def _full_name(name: str) -> str:
-    """`cuda` stands for `CUDAExecutionProvider`."""
+    """Returns the runtime's name of a provider, such as `CUDAExecutionProvider` for `cuda`."""
     known = [*ort.get_all_providers(), *ort.get_available_providers()]
     for each in known:
         if name.casefold() in (each.casefold(), each.removesuffix(_SUFFIX).casefold()):
@@ -67,7 +82,10 @@ def _check_installed(name: str) -> None:
 
 
 def placement(session: Any, providers: ProviderChoice) -> Ran:
-    """Raises `Unsupported` if the provider that was asked for did nothing: the runtime only logs that."""
+    """Reports which providers took the model's nodes.
+
+    Raises `Unsupported` if the provider that was asked for did nothing, because the runtime only logs that.
+    """
     first, started = providers.names[0], session.get_providers()
     if providers.required and first not in started:
         raise not_started(first, "the trial's log has the runtime's reason")
@@ -91,6 +109,7 @@ def placement(session: Any, providers: ProviderChoice) -> Ran:
 
 
 def not_started(provider: str, reason: str) -> Unsupported:
+    """Returns the error for a provider that is installed but did not start."""
     return Unsupported(
         f"{provider} did not start: {reason}. Check its device, driver and libraries, or use device=cpu."
     )

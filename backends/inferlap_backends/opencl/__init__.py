@@ -1,4 +1,4 @@
-"""Kernel times of any OpenCL program: a layer for the OpenCL loader, and the reader of the file that it writes."""
+"""Times the kernels of any OpenCL program, with a layer for the OpenCL loader and a reader of its file."""
 
 from inferlap_backends.opencl.layer import SOURCE, traced_environment
 from inferlap_backends.opencl.records import Command, NotATrace, Trace, read_trace

@@ -1,4 +1,4 @@
-"""Builds the layer, and has a program load it."""
+"""Builds the OpenCL layer, and gives the environment in which a program loads it."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ _NEEDS = "It needs a C compiler (CC, or cc) and the OpenCL headers: on Debian, a
 
 
 def traced_environment(trace_file: Path) -> dict[str, str]:
-    """This process's environment, with the layer below any others that it names."""
+    """Returns this process's environment with the layer added, below any other layers that it names."""
     layers = filter(None, [str(_library()), os.environ.get("OPENCL_LAYERS")])
     return {**os.environ, "OPENCL_LAYERS": ":".join(layers), "INFERLAP_TRACE_FILE": str(trace_file.absolute())}
 

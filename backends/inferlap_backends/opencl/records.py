@@ -1,4 +1,4 @@
-"""Reads the file that the layer writes."""
+"""Reads the file that the OpenCL layer writes, one JSON record to a line."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -29,15 +29,18 @@ class Command:
 
 @dataclass
 class Trace:
+    """The OpenCL commands that a traced program and its child processes ran."""
+
     host: str | None = None
     processes: int = 0
-    """Those that loaded the layer."""
+    """How many processes loaded the layer."""
     kernels: list[Command] = field(default_factory=list)
     copies: list[Command] = field(default_factory=list)
     damaged_lines: int = 0
 
 
 def read_trace(path: Path) -> Trace:
+    """Reads a trace file. Damaged lines are counted and left out."""
     reader = _TraceReader()
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         if lines.read(len(_FIRST_WORDS)) not in ("", _FIRST_WORDS):
@@ -52,6 +55,8 @@ def read_trace(path: Path) -> Trace:
 
 
 class _TraceReader:
+    """Builds a `Trace` record by record, and matches each command's end to its start."""
+
     def __init__(self) -> None:
         self.trace = Trace()
         self.devices: dict[tuple[int, str], str] = {}

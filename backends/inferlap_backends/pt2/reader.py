@@ -27,17 +27,18 @@ _PASSES = {
 
 
 def load(path: Path) -> Any:
-    """The program in core ATen operators, which is the form that TVM imports."""
+    """Loads the program and decomposes it into core ATen operators, the form that compilers import."""
     with blamed(f"PyTorch {torch.__version__} cannot read {path.name} as the result of torch.export.save"):
         return torch.export.load(path).run_decompositions()
 
 
 def calls(program: Any) -> list[Any]:
-    """The nodes that are the graph's operators."""
+    """Returns the program's nodes that are the graph's operators."""
     return [node for node in program.graph.nodes if node.op == "call_function"]
 
 
 def input_specs(program: Any) -> tuple[InputSpec, ...]:
+    """Describes the inputs that the user feeds. A free dimension keeps its symbol's name."""
     specs = []
     for node in _user_inputs(program):
         value = node.meta["val"]
@@ -52,6 +53,7 @@ def input_specs(program: Any) -> tuple[InputSpec, ...]:
 
 
 def graph(program: Any, request: InputRequest) -> Graph:
+    """Returns the program's operator graph at the requested shapes."""
     specs = input_specs(program)
     shapes = request.shapes(specs)
     sizes = {
@@ -89,7 +91,7 @@ def _dtype(value: Any) -> str:
 
 
 def _tensor(node: Any, sizes: Mapping[str, int], constant: bool) -> Tensor:
-    """A node's first result: the others are statistics and indices that inference leaves unused."""
+    """Describes a node's first result. The others are statistics and indices that inference leaves unused."""
     value = node.meta.get("val")
     if isinstance(value, tuple | list):
         value = value[0]
@@ -124,7 +126,7 @@ def _operator(node: Any, tensors: Mapping[Any, Tensor], places: Mapping[Any, int
 
 
 def _work(node: Any, op_type: str, read: list[Any], tensors: Mapping[Any, Tensor]) -> tuple[int | None, int | None]:
-    """MACs and FLOPs."""
+    """Returns a node's MACs and FLOPs, or None for each if they are unknown."""
     if op_type in _MOVES or tensors[node].constant or tensors[node].size_bytes == 0:
         return 0, 0
     if any(tensors[each].shape is None for each in (node, *read)):

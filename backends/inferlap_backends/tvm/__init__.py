@@ -1,4 +1,4 @@
-"""Apache TVM: compiles a model, or runs a library that the user compiled."""
+"""The backend for Apache TVM."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +11,8 @@ from inferlap_backends.tvm.formats import LIBRARY
 
 
 class TVM(Backend):
+    """Compiles a model with TVM and runs it, or runs a library that the user compiled."""
+
     formats = (ONNX, TFLITE, EXPORTED_PROGRAM, LIBRARY)
     default_for = (EXPORTED_PROGRAM, LIBRARY)
     devices = ("cpu", "gpu_hidden", "opencl", "gpu")

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +27,37 @@ class ComputeDevice:
     device: Any
     board: Any = None
     address: str | None = None
+    _uploaded: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return "CPU" if self.kind == "cpu" else f"{self.device.device_name} ({self.kind})"
 
     def load(self, library: Path) -> Any:
+        """Loads a compiled library, and first uploads it if the device is a board's."""
         if self.board is None:
             return tvm.runtime.load_module(str(library))
         self.board.upload(str(library))
+        self._uploaded.append(library.name)
         return self.board.load_module(library.name)
+
+    def close(self) -> None:
+        """Removes the uploaded files from a board and ends the session, so that its server can take the next one."""
+        if self.board is None:
+            return
+        with suppress(RuntimeError):  # A board that has gone away has nothing left to give back.
+            for name in self._uploaded:
+                self.board.remove(name)
+        self.board._sess["CloseRPCConnection"]()  # `RPCSession` has no public way to end.
+
+    @contextmanager
+    def closed_on_error(self) -> Iterator[None]:
+        """Closes the device if opening a model fails, since no session is then left to do it."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
 
     def start_threads(self, count: int) -> int:
         """Sizes the pool, and returns the number of threads that it really has."""
@@ -48,11 +71,13 @@ class ComputeDevice:
 
 
 def find(setup: Setup) -> ComputeDevice:
+    """Returns the case's device, and connects to its board if it has one. Raises `Unsupported` if it is missing."""
     kind = KINDS[setup.device]
     if address := setup.options["rpc"]:
         board = _connect(address)
         place = ComputeDevice(kind, board.device(kind), board, address)
         if not place.device.exist:
+            place.close()
             raise Unsupported(f"The RPC server at {address} has no {kind} device, or was built without that runtime.")
         return place
     if kind == "cuda" and not tvm.runtime.enabled(kind):
@@ -85,7 +110,7 @@ def _native_index(setup: Setup) -> int:
 
 
 def _missing_for_cuda() -> str:
-    """TVM hides why its CUDA runtime did not load."""
+    """Returns why TVM's CUDA runtime did not load, which TVM itself hides."""
     runtime = Path(tvm.__file__).with_name("lib") / "libtvm_runtime_cuda.so"
     if not runtime.exists():
         return "this build has no CUDA runtime"

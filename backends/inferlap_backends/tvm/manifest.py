@@ -1,4 +1,4 @@
-"""What a build leaves in its folder for the trials."""
+"""Describes what a build leaves in its folder for the trials."""
 
 import math
 import pickle
@@ -23,6 +23,8 @@ _MANIFEST = "manifest.pickle"
 
 @dataclass(frozen=True)
 class ArrayType:
+    """The fixed shape and the element type of an array."""
+
     shape: Shape
     dtype: str
 
@@ -33,6 +35,8 @@ class ArrayType:
 
 @dataclass(frozen=True)
 class KernelLaunch:
+    """One launch of an OpenCL kernel. `step` is the place of its fused function in `BuildManifest.steps`."""
+
     step: int
     kernel: str
     buffers: tuple[int, ...]
@@ -42,7 +46,7 @@ class KernelLaunch:
 
 @dataclass(frozen=True)
 class LaunchPlan:
-    """One inference on an OpenCL device. A buffer is named by its place in `buffer_bytes`."""
+    """The buffers and launches of one inference on OpenCL. A buffer is named by its place in `buffer_bytes`."""
 
     buffer_bytes: tuple[int, ...]
     inputs: tuple[int, ...]
@@ -52,12 +56,14 @@ class LaunchPlan:
 
 @dataclass(frozen=True)
 class BuildManifest:
+    """All that a trial must know about a compiled model, apart from its code."""
+
     inputs: tuple[InputSpec, ...]
     outputs: tuple[str, ...]
     steps: tuple[Step, ...]
     """The calls of fused functions, in order. Empty where control flow decides them."""
     arguments: Mapping[str, tuple[ArrayType, ...]]
-    """For each of those functions whose shapes are fixed."""
+    """The arguments of each fused function whose shapes are fixed."""
     target: str
     warnings: Mapping[str, str]
     plan: LaunchPlan | None = None
@@ -72,5 +78,5 @@ class BuildManifest:
 
 
 def kind_of(function: str) -> str:
-    """A fused function's name without the numbers that tell equal operators of different shapes apart."""
+    """Returns a fused function's name without the numbers that tell equal operators of different shapes apart."""
     return re.sub(r"\d+(?=_|$)", "", function.removeprefix("fused_").removeprefix("vm.builtin.")) or function

@@ -14,7 +14,7 @@ __all__ = ["choose", "cl", "describe", "is_cpu"]
 
 
 def choose(setup: Setup) -> Any:
-    """The device that the options name. Among several, the first that is not a CPU."""
+    """Returns the device that the options name. Among several, it is the first that is not a CPU."""
     if cl is None:
         raise Unsupported("The device opencl needs pyopencl. Install it with: pip install 'inferlap[tvm]'")
     try:

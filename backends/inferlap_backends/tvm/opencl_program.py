@@ -1,4 +1,4 @@
-"""A compiled model on an OpenCL device."""
+"""Runs a compiled model's kernels on an OpenCL device, through pyopencl."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from inferlap_backends.tvm.opencl_device import cl
 
 @dataclass(frozen=True)
 class InferenceEvents:
-    """The commands of one inference."""
+    """The OpenCL events of one inference's copies and kernels."""
 
     uploads: Sequence[Any]
     kernels: Sequence[Any]
@@ -22,6 +22,8 @@ class InferenceEvents:
 
 
 class OpenCLProgram:
+    """A built program with its buffers allocated and its kernels' arguments set."""
+
     def __init__(self, program: Any, plan: LaunchPlan, folder: Path) -> None:
         self.context = program.context
         self.queue = cl.CommandQueue(self.context)

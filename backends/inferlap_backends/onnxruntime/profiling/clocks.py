@@ -1,4 +1,4 @@
-"""What a marker runs to read the clock: C where it can be built, or else Python.
+"""The function with which a marker reads the clock: in C where that can be built, or else in Python.
 
 A large node pushes the interpreter out of the caches, and the next marker fetches it back on that node's time.
 """
@@ -18,6 +18,8 @@ _SOURCE = Path(__file__).with_name("clock.c")
 
 @dataclass(frozen=True)
 class MarkerClock:
+    """A function for the markers to call, and a way to collect the times at which they did."""
+
     mark: Callable[[], object] | int
     """A function, or the address of one."""
     take: Callable[[], Sequence[int]]
@@ -27,6 +29,7 @@ class MarkerClock:
 
 
 def best_clock(markers: int, scratch: Path) -> MarkerClock:
+    """Returns a clock for that many markers in each inference. The C one is built in `scratch`."""
     try:
         build_library(_SOURCE, scratch / "clock.so")
         return _native(ctypes.CDLL(str(scratch / "clock.so")), markers)

@@ -1,23 +1,25 @@
 """Reads the runtime's profile, a Chrome trace with one event to a line, each written when it ends."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 _KERNEL, _EXECUTE, _RUN = "_kernel_time", "SequentialExecutor::Execute", "model_run"
+_ENDS_A_RUN = re.compile(rf'"name" *: *"{_RUN}"')
 
 
 @dataclass(frozen=True)
 class ProfileSpan:
-    """A node's kernel, or one pass over a graph."""
+    """One event of the profile: a node's kernel, or one pass over a graph."""
 
     name: str
     start_us: int
     duration_us: int
     thread: int
     args: dict[str, Any]
-    """Empty for a pass over a graph."""
+    """What the runtime noted about the node. It is empty for a pass over a graph."""
     children: list["ProfileSpan"] = field(default_factory=list)
 
     @property
@@ -30,17 +32,17 @@ class ProfileSpan:
 
     @property
     def pool_threads(self) -> int:
-        """The intra-op threads, other than the caller's, that the profiler describes."""
+        """How many intra-op threads, other than the caller's, the event describes."""
         return len((self.args.get("thread_scheduling_stats") or {}).get("sub_threads", ()))
 
     @property
     def tensors(self) -> int:
-        """The inputs and outputs that the profiler describes."""
+        """How many inputs and outputs the event describes."""
         return len(self.args.get("input_type_shape", ())) + len(self.args.get("output_type_shape", ()))
 
 
 def inferences(lines: Iterable[str]) -> Iterator[list[ProfileSpan]]:
-    """The main graph's nodes, for each inference whose events are all there."""
+    """Yields the main graph's nodes for each inference whose events are all there."""
     ended: list[ProfileSpan] = []
     for line in lines:
         if not line.startswith("{"):
@@ -56,8 +58,23 @@ def inferences(lines: Iterable[str]) -> Iterator[list[ProfileSpan]]:
             ended.append(span)
 
 
+def last_inference(lines: Iterable[str]) -> list[ProfileSpan]:
+    """Returns the last of `inferences`, without parsing the events of the others."""
+    last: list[str] = []
+    current: list[str] = []
+    for line in lines:
+        current.append(line)
+        if _ENDS_A_RUN.search(line):
+            last, current = current, []
+    (spans,) = inferences(last)
+    return spans
+
+
 def _take_inner(ended: list[ProfileSpan], outer: ProfileSpan) -> list[ProfileSpan]:
-    """Kernels hold passes, and passes kernels. With inter-op threads, spans of other threads merely overlap."""
+    """Removes from `ended` the spans that ran inside `outer`, and returns them.
+
+    Kernels hold passes, and passes kernels. With inter-op threads, spans of other threads merely overlap.
+    """
     first = len(ended)
     while first and ended[first - 1].start_us + ended[first - 1].duration_us >= outer.start_us:
         first -= 1

@@ -1,4 +1,4 @@
-"""What a profiled session ran, in which order, and for which of the model's operators."""
+"""Describes what a profiled session ran, in which order, and for which of the model's operators."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from inferlap_backends.onnxruntime.profiling.mapping import OptimisedNode, opera
 
 @dataclass(frozen=True)
 class ExecutedGraph:
-    """The main graph's nodes, in the order that they run."""
+    """The nodes of the optimised main graph, in the order that they run."""
 
     spans: Sequence[ProfileSpan]
     nodes: Sequence[OptimisedNode]
@@ -23,6 +23,7 @@ class ExecutedGraph:
 
     @classmethod
     def of(cls, spans: Sequence[ProfileSpan], optimised: Path | None) -> "ExecutedGraph":
+        """Joins one inference's events with the tensors of the saved graph, if the runtime could save it."""
         tensors: dict[tuple[str, str], deque[tuple[tuple[str, ...], ...]]] = defaultdict(deque)
         constants: frozenset[str] = frozenset()
         if optimised:
@@ -40,6 +41,7 @@ class ExecutedGraph:
         return cls(spans, nodes, constants)
 
     def steps(self, graph: Graph | None) -> list[Step]:
+        """Returns a step for each node, with the model's operators that it stands for."""
         operators = operators_of(self.nodes, self.constants, graph) if graph else [()] * len(self.spans)
         return [
             Step(
@@ -54,6 +56,7 @@ class ExecutedGraph:
         ]
 
     def memory(self) -> list[Metric]:
+        """Returns the allocator's figures, if this version of the runtime records them."""
         figures = {"arena_bytes": "mem_arena_held", "arena_peak_bytes": "mem_in_use_peak"}
         return [
             Metric(name, max(values), "bytes")

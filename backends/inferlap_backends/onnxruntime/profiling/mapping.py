@@ -32,7 +32,7 @@ class OptimisedNode:
 
 
 def operators_of(nodes: Sequence[OptimisedNode], constants: Set[str], graph: Graph) -> list[tuple[int, ...]]:
-    """For each node, in the order that they ran, the operators that it stands for."""
+    """Returns the model's operators that each node stands for. The nodes come in the order that they ran."""
     nodes = [_with_own_names(node) for node in nodes]
     matcher = _OperatorMatcher(nodes, {name.removeprefix(_WIDENED) for name in constants}, graph)
     matcher.match_survivors()
@@ -48,7 +48,7 @@ def operators_of(nodes: Sequence[OptimisedNode], constants: Set[str], graph: Gra
 
 
 def _with_own_names(node: OptimisedNode) -> OptimisedNode:
-    """Under the names that the model gives its tensors. An added Cast has none, so it stands for no operator."""
+    """Returns the node with the model's names for its tensors. An added Cast has none, and so no operator."""
     if node.op_type == "Cast" and node.name.startswith(_WIDENED):
         return replace(node, inputs=(), outputs=())
     inputs, outputs = (tuple(name.removeprefix(_WIDENED) for name in side) for side in (node.inputs, node.outputs))
@@ -56,7 +56,7 @@ def _with_own_names(node: OptimisedNode) -> OptimisedNode:
 
 
 def _share_with_inlined(nodes: Sequence[OptimisedNode], operators: list[list[int]], graph: Graph) -> None:
-    """A call of a function became several nodes, and only the last writes a tensor of the model's."""
+    """Gives a function's call to all the nodes that it became. Only the last writes a tensor of the model's."""
     reader: dict[str, int] = {}
     for place, node in reversed(list(enumerate(nodes))):
         if inner := [name for name in node.outputs if name.startswith("_inlfunc_") and name in reader]:
@@ -68,6 +68,8 @@ def _share_with_inlined(nodes: Sequence[OptimisedNode], operators: list[list[int
 
 
 class _OperatorMatcher:
+    """Assigns operators to nodes. Each `match_` method tries a weaker clue on those that the earlier ones left."""
+
     def __init__(self, nodes: Sequence[OptimisedNode], constants: Set[str], graph: Graph) -> None:
         self.nodes, self.graph, self.operators = nodes, graph, graph.operators
         self.node_of: dict[int, int] = {}
@@ -79,7 +81,7 @@ class _OperatorMatcher:
         return [self.graph.tensors[each].name for each in self.operators[operator].inputs]
 
     def _computed(self, constants: Set[str]) -> set[int]:
-        """The operators that an output depends on, less those that the runtime folded into constants."""
+        """Returns the operators that an output depends on, less those that the runtime folded into constants."""
         computed: set[int] = set()
         wanted = [self.graph.tensors[each].name for each in self.graph.outputs]
         while wanted:
@@ -96,12 +98,15 @@ class _OperatorMatcher:
     def _new_nodes(self) -> list[tuple[int, OptimisedNode]]:
         return [(place, node) for place, node in enumerate(self.nodes) if place not in self.survivors]
 
-    def _claim(self, operator: int | None, place: int) -> None:
-        if operator is None:
-            return
+    def _claim(self, operator: int | None, place: int) -> bool:
+        """Gives the operator to the node, unless it is taken or cannot be that node's. Returns whether it did."""
+        if operator is None or operator in self.node_of:
+            return False
         op_type = self.nodes[place].op_type
-        if op_type not in _MOVES_DATA or op_type == self.operators[operator].op_type:
-            self.node_of.setdefault(operator, place)
+        if op_type in _MOVES_DATA and op_type != self.operators[operator].op_type:
+            return False
+        self.node_of[operator] = place
+        return True
 
     def match_survivors(self) -> None:
         # Constant nodes become weights before the runtime numbers the rest.
@@ -114,9 +119,10 @@ class _OperatorMatcher:
     def match_names(self) -> None:
         uses = Counter(operator.name for operator in self.operators)
         by_name = {op.name: place for place, op in enumerate(self.operators) if uses[op.name] == 1}
+        by_name_or_output = by_name | self.writer
         for place, node in self._new_nodes():
             name = node.name
-            known = {**by_name, **self.writer} if "_nchwc" in name else by_name
+            known = by_name_or_output if "_nchwc" in name else by_name
             for affix in _AFFIXES:
                 if name not in known:
                     name = re.sub(affix, "", name)
@@ -142,10 +148,12 @@ class _OperatorMatcher:
     def match_outputs(self) -> None:
         """A node that only moves data hands its output's name back to the node that computed it."""
         renamed: dict[str, str] = {}
+        matched = set(self.node_of.values())
         for place, node in reversed(self._new_nodes()):
             for name in (renamed.get(output, output) for output in node.outputs):
-                self._claim(self.writer.get(name), place)
-                if node.op_type in _MOVES_DATA and place not in self.node_of.values():
+                if self._claim(self.writer.get(name), place):
+                    matched.add(place)
+                if node.op_type in _MOVES_DATA and place not in matched:
                     renamed[node.inputs[0]] = name
 
     def match_neighbours(self) -> None:

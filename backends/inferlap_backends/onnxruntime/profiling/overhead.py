@@ -28,7 +28,7 @@ _HEAP_BYTES, _CHUNK_BYTES = 64 * 2**20, 64 * 2**10
 
 
 def touch_heap() -> None:
-    """Storing events takes new memory, whose page faults would fall into gaps and nodes, and spoil the yardstick."""
+    """Faults in heap for the profile's events. The faults would otherwise fall into gaps and nodes, and spoil both."""
     ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2 * _HEAP_BYTES)
     chunks = [b"\1" * _CHUNK_BYTES for _ in range(_HEAP_BYTES // _CHUNK_BYTES)]
     del chunks
@@ -36,6 +36,8 @@ def touch_heap() -> None:
 
 @dataclass(frozen=True)
 class TraceOverhead:
+    """What the runtime's profiler cost in one inference, measured as the mean gap between two nodes."""
+
     gap_us: float
 
     @classmethod
@@ -48,7 +50,7 @@ class TraceOverhead:
         return cls(max(fmean(min(gap_us, cap_us) for gap_us in gaps_us) - _ROUNDING_US, 0.0))
 
     def time_us(self, node: ProfileSpan) -> float:
-        """A subgraph counts as the sum of its nodes, inside the node that ran it."""
+        """Returns a node's time without that cost. A subgraph counts as the sum of its nodes, in the node that ran it."""
         gaps = _GAPS_PER_NODE + _GAPS_PER_TENSOR * node.tensors + len(node.children)
         if node.pool_threads:
             gaps += _GAPS_PER_POOL + _GAPS_PER_THREAD * node.pool_threads

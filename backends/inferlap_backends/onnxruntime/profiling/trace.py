@@ -1,22 +1,23 @@
-"""Times per node from the runtime's own profile, for a session that takes no markers."""
+"""Times each node from the runtime's own profile, for a model that takes no markers."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
 from inferlap.backend import Metric, Profile, Profiler, Unsupported
 from inferlap.graph import Graph
-from inferlap_backends.onnxruntime.profiling.events import ProfileSpan
+from inferlap_backends.onnxruntime.profiling.events import ProfileSpan, inferences
 from inferlap_backends.onnxruntime.profiling.executed import ExecutedGraph
 from inferlap_backends.onnxruntime.profiling.overhead import TraceOverhead, touch_heap
 from inferlap_backends.onnxruntime.profiling.reloading import WEIGHTS, ProfilingLoader, end_profile
 
 
 class TraceProfiler(Profiler):
-    def __init__(self, loader: ProfilingLoader, graph: Graph | None, why: str) -> None:
+    """Profiles the model with the runtime's profiler. `why` tells the user why markers were not used."""
+
+    def __init__(self, loader: ProfilingLoader, graph: Graph | None, why: str, cleanup: ExitStack) -> None:
         self._graph, self._why, self._runs = graph, why, 0
-        self._temporary = TemporaryDirectory(prefix="inferlap-profile-")
-        folder = Path(self._temporary.name)
+        folder = Path(cleanup.enter_context(loader.temporary_folder()))
         self._optimised: Path | None = folder / "optimised.onnx"
         try:
             self._session = loader.load(folder, self._optimised)
@@ -35,22 +36,21 @@ class TraceProfiler(Profiler):
     def finish(self) -> Profile:
         last: dict[int, ProfileSpan] = {}
         times_ns, removed_us = [], []
-        with self._temporary:
-            for spans in end_profile(self._session):
-                overhead = TraceOverhead.of(spans)
-                last.update({span.index: span for span in spans})
-                times_ns.append({span.index: 1000 * overhead.time_us(span) for span in spans})
-                removed_us.append(sum(span.duration_us for span in spans) - sum(times_ns[-1].values()) / 1000)
-            plan = ExecutedGraph.of(list(last.values()), self._optimised)
+        for spans in inferences(end_profile(self._session)):
+            overhead = TraceOverhead.of(spans)
+            last.update({span.index: span for span in spans})
+            times_ns.append({span.index: 1000 * overhead.time_us(span) for span in spans})
+            removed_us.append(sum(span.duration_us for span in spans) - sum(times_ns[-1].values()) / 1000)
+        executed = ExecutedGraph.of(list(last.values()), self._optimised)
         if times_ns and not last:
             raise Unsupported("onnxruntime runs no node of this model: its outputs are constants, or its own inputs.")
         places = {index: place for place, index in enumerate(last)}
         removed = [Metric("profiler_overhead_us", median(removed_us), "us")] if removed_us else []
         lost = self._runs - len(times_ns)
         return Profile(
-            plan.steps(self._graph),
+            executed.steps(self._graph),
             [{places[index]: time for index, time in each.items()} for each in times_ns] + [{}] * lost,
-            metrics=[*removed, *plan.memory()],
+            metrics=[*removed, *executed.memory()],
             warnings=self._warnings(lost),
         )
 

@@ -1,4 +1,4 @@
-"""The build step: from a model file to a folder that a trial can load."""
+"""Compiles a model file into a folder that a trial can load."""
 
 import hashlib
 import os
@@ -22,7 +22,7 @@ from inferlap_backends.tvm.manifest import FUNCTIONS, MODEL, BuildManifest
 
 
 def build_key(setup: Setup) -> str:
-    """The thread count and the inputs' values are left out, since the same code serves them all."""
+    """Returns all that the compiled code depends on. The same code serves every thread count and input value."""
     if setup.format == LIBRARY.name:
         return ""
     request = setup.request
@@ -34,6 +34,7 @@ def build_key(setup: Setup) -> str:
 
 
 def build(setup: Setup, folder: Path) -> None:
+    """Imports, fuses, schedules and compiles the model, and saves its code and manifest in the folder."""
     if setup.format == LIBRARY.name:
         return
     target = targets.target(setup)
@@ -67,20 +68,20 @@ def _warnings(setup: Setup, module: Any) -> dict[str, str]:
 
 
 def _to_bytecode(target: Any) -> Any:
-    """The end of TVM's pipeline. Its start would look for views again, and drop calls that the manifest lists."""
+    """Returns the end of TVM's pipeline. Its start would look for views again, and drop calls that the manifest lists."""
     passes = relax.transform.ToNonDataflow(), relax.transform.RemovePurityChecking(), relax.transform.CallTIRRewrite()
     return tvm.transform.Sequential([*passes, *relax.backend.cpu_generic.finalize_passes(target)])
 
 
 def _pipeline_version() -> str:
-    """Taken from the source, so that no change to it can be served an older build."""
+    """Returns a hash of the compiler's own source, so that no change to it can be served an older build."""
     package = Path(__file__).parent.parent
     sources = [*sorted(package.glob("compiler/*.py")), package / "manifest.py", package.parent / "pt2/reader.py"]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
 def _linker(setup: Setup) -> str | None:
-    """None leaves the linking to the board."""
+    """Returns the C++ compiler that links the library, or None to leave the linking to the board."""
     if named := setup.options["cross_compiler"]:
         if found := shutil.which(named):
             return str(found)
@@ -93,7 +94,7 @@ def _linker(setup: Setup) -> str | None:
 
 
 def _choose_cuda_compiler() -> None:
-    """TVM uses NVRTC unless it is told otherwise, even where only the toolkit's compiler is installed."""
+    """Has TVM use nvcc where NVRTC is missing. By itself it would try only NVRTC."""
     if find_spec("cuda") and find_spec("cuda.bindings"):
         return
     if not shutil.which("nvcc"):

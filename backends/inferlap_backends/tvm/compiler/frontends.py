@@ -21,6 +21,8 @@ from inferlap_backends.tvm.compiler import origins
 
 @dataclass(frozen=True)
 class ImportedModel:
+    """A model as a Relax module, with its inputs and the names of its outputs."""
+
     module: Any
     """Its function `main` takes `inputs` in order, at fixed shapes."""
     inputs: tuple[InputSpec, ...]
@@ -28,6 +30,7 @@ class ImportedModel:
 
 
 def read(setup: Setup) -> ImportedModel:
+    """Imports the case's model with the frontend for its format."""
     importer = {ONNX.name: _onnx, TFLITE.name: _tflite, EXPORTED_PROGRAM.name: _exported_program}[setup.format]
     with blamed(f"TVM cannot import {setup.path.name}", advice="Another backend may run it."):
         return importer(setup)
@@ -107,7 +110,7 @@ def _tflite(setup: Setup) -> ImportedModel:
 
 
 def _rounded_mean(call: Any) -> Any:
-    """TVM truncates a quantised average, where TensorFlow Lite rounds it. That shifts a classifier's every logit."""
+    """Rounds a quantised average as TensorFlow Lite does. TVM truncates it, which shifts a classifier's every logit."""
     first, *rest = call.args
     if call.op.name != "relax.nn.avg_pool2d":
         return relax.Call(call.op, [_rounded_mean(first), *rest], call.attrs)
@@ -116,7 +119,7 @@ def _rounded_mean(call: Any) -> Any:
 
 
 def _tflite_function(setup: Setup) -> Any:
-    """The model with the chosen signature's subgraph in first place, since TVM imports no other."""
+    """Returns the model with the chosen signature's subgraph in first place, since TVM imports no other."""
     import tflite
 
     model = tflite.Model.GetRootAsModel(setup.path.read_bytes(), 0)

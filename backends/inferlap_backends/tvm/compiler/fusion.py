@@ -16,6 +16,8 @@ from inferlap_backends.tvm.manifest import ArrayType, kind_of
 
 @dataclass(frozen=True)
 class FusedModule:
+    """A module after fusion, with a step for each call and the arguments of each function of fixed shapes."""
+
     module: Any
     steps: tuple[Step, ...]
     arguments: Mapping[str, tuple[ArrayType, ...]]
@@ -30,6 +32,7 @@ class _UnfusedCall:
 
 
 def fuse(module: Any, target: Any) -> FusedModule:
+    """Lowers and fuses an imported module for the target."""
     module = origins.named(transform.DecomposeOpsForInference()(module))
     parts = tvm.transform.Sequential(_lowering(target))(module)
     fused = tvm.transform.Sequential([transform.FuseOps(), transform.FuseTIR()])(parts)
@@ -45,7 +48,7 @@ def fuse(module: Any, target: Any) -> FusedModule:
 
 
 def functions(module: Any) -> Any:
-    """The fused functions alone, each exported under its name."""
+    """Returns a module of the fused functions alone, each exported under its name."""
     return tvm.IRModule(
         {
             name.name_hint: function.with_attr("global_symbol", name.name_hint)
@@ -56,7 +59,7 @@ def functions(module: Any) -> Any:
 
 
 def callee(value: Any) -> Any:
-    """The fused function that an expression calls, if it is such a call."""
+    """Returns the fused function that an expression calls, or None if it is no such call."""
     if isinstance(value, relax.Call) and getattr(value.op, "name", "").startswith("relax.call_tir"):
         return value.args[0]
     return None
@@ -85,7 +88,7 @@ def _lowering(target: Any) -> list[Any]:
 
 
 def _calls(function: Any) -> dict[int, str]:
-    """The function that each binding calls, by the binding's place."""
+    """Returns the function that each binding calls, by the binding's place."""
     called = (callee(binding.value) for binding in bindings(function))
     return {place: name.name_hint for place, name in enumerate(called) if name is not None}
 
@@ -98,7 +101,7 @@ def _has_control_flow(module: Any) -> bool:
 
 
 def _groups(module: Any) -> list[list[_UnfusedCall]]:
-    """The parts of each fused function, in the order of the calls.
+    """Returns the parts of each fused function, in the order of the calls.
 
     Fusion forgets the variables' names, and shares one function among equal layers. So it is run again here on a copy
     in which each call has a callee of its own.
@@ -131,7 +134,7 @@ def _groups(module: Any) -> list[list[_UnfusedCall]]:
 
 
 def _operators(groups: list[list[_UnfusedCall]]) -> list[tuple[int, ...]]:
-    """An operator belongs to the function that holds its heaviest part, and to those that hold no other's.
+    """Gives each operator to the function that holds its heaviest part, and to those that hold no other's.
 
     Otherwise a layer that has taken in the next one's dequantisation could have all its time booked to that one.
     """

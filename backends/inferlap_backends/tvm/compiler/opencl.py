@@ -16,11 +16,12 @@ from inferlap_backends.tvm.opencl_program import OpenCLProgram
 
 
 def identity(device: Any) -> tuple[str, ...]:
-    """All that a program binary depends on, apart from its source."""
+    """Returns all that a program binary depends on, apart from its source."""
     return device.platform.name, device.platform.version, device.name, device.driver_version
 
 
 def build(module: Any, target: Any, device: Any, folder: Path) -> LaunchPlan:
+    """Saves the program's binary and constants in the folder, and returns the plan of one inference."""
     source, hosts = _generate(fusion.functions(module), target)
     planner = _LaunchPlanner(hosts)
     plan = planner.plan(module["main"])
@@ -35,7 +36,7 @@ def build(module: Any, target: Any, device: Any, folder: Path) -> LaunchPlan:
 
 
 def _generate(functions: Any, target: Any) -> tuple[str, dict[str, Any]]:
-    """The kernels' source, and each fused function's host code at the last stage where its launches are legible."""
+    """Returns the kernels' source, and each fused function's host code at the last stage that shows its launches."""
     hosts: dict[str, Any] = {}
     if not functions.functions:
         return "", hosts
@@ -52,7 +53,7 @@ def _generate(functions: Any, target: Any) -> tuple[str, dict[str, Any]]:
 
 
 class _LaunchPlanner:
-    """Follows `main` as the virtual machine would, but with buffers' numbers for values."""
+    """Lists the launches, by following `main` as the virtual machine would but with buffers' numbers for values."""
 
     def __init__(self, hosts: dict[str, Any]) -> None:
         self.constants: dict[str, Any] = {}
@@ -124,7 +125,7 @@ class _LaunchPlanner:
             raise _not_fixed("one of its operators decides on the host what to launch")
 
     def _launch(self, call: Any, buffers: dict[Any, int]) -> KernelLaunch:
-        """The call's arguments are the kernel's name, its buffers, and a size for each launch parameter."""
+        """Reads a call, whose arguments are the kernel's name, its buffers, and a size for each launch parameter."""
         name, *arguments = call.args
         tags = [str(tag) for tag in call.attrs.launch_params]
         count = len(arguments) - len(tags)

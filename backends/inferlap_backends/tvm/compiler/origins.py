@@ -14,6 +14,7 @@ _FROM = "inferlap_from_"
 
 
 def bindings(function: Any) -> Iterator[Any]:
+    """Yields a Relax function's bindings in order."""
     for block in function.body.blocks:
         yield from block.bindings
 
@@ -55,7 +56,7 @@ def named(module: Any) -> Any:
 
 
 def operator(var: Any) -> int | None:
-    """None for what a later pass added, such as a change of layout."""
+    """Returns the place of a variable's operator, or None if a later pass added it, as for a change of layout."""
     return _number(_FROM, var)
 
 

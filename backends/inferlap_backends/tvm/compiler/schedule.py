@@ -1,4 +1,4 @@
-"""Loop schedules by rule, with no search. TVM's default for a CPU is serial, scalar code."""
+"""Schedules the fused functions' loops by rule, with no search. TVM's default for a CPU is serial, scalar code."""
 
 import math
 from collections.abc import Callable
@@ -30,6 +30,7 @@ class _VectorRegisters:
 
 
 def apply(module: Any, target: Any) -> Any:
+    """Returns the module with each function scheduled for the target."""
     if target.kind.name == "llvm":
         return _for_each_function(module, partial(_for_cpu, registers=_registers(target)))
     gpu = dlight.gpu
@@ -51,7 +52,7 @@ def _for_each_function(module: Any, rule: Callable[[Any], bool]) -> Any:
 
 
 def _for_short_sums(schedule: Any, work_items: int) -> bool:
-    """A work item for each result.
+    """Gives each result a work item, in a function whose sums are short. Returns whether it did.
 
     TVM's GPU rules give a whole work group to each sum of a depthwise convolution. And they take a sum of one term for
     no sum, and apply its bias twice.
@@ -91,7 +92,7 @@ def _for_cpu(schedule: Any, registers: _VectorRegisters) -> bool:
 
 
 def _blocks(schedule: Any) -> list[Any]:
-    """Those that are still a plain nest of fixed loops, one for each axis."""
+    """Returns the blocks that are still a plain nest of fixed loops, one for each axis."""
     return [block for block in schedule.get_child_blocks(schedule.get_sblock("root")) if _is_plain(schedule, block)]
 
 
@@ -129,7 +130,7 @@ def _inline(schedule: Any) -> None:
 
 
 def _worth_inlining(schedule: Any, block: Any) -> bool:
-    """A plain copy is; so is a value that is used once. Padding is not, since its test would run for every product."""
+    """Whether the block is a plain copy, or its values are used once. Inlined padding would test every product."""
     consumers = schedule.get_consumers(block)
     if not consumers or _loops(schedule, block, _REDUCING):
         return False
@@ -168,7 +169,7 @@ def _tile(schedule: Any, block: Any, registers: _VectorRegisters) -> None:
 
 
 def _tile_shape(extents: list[int], registers: _VectorRegisters) -> tuple[int, int, int]:
-    """Rows, vectors in a row, and lanes in a vector. Each divides its loop, so that no tile needs a test."""
+    """Returns a tile's rows, vectors in a row, and lanes in a vector. Each divides its loop, so no tile needs a test."""
     *height, width = extents
     # LLVM falls back to scalars for a vector whose length is not a power of two.
     lanes = math.gcd(width, registers.lanes)

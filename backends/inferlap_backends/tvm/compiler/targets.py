@@ -1,4 +1,4 @@
-"""What a case is compiled for."""
+"""Works out the TVM target that a case is compiled for."""
 
 from typing import Any
 
@@ -13,10 +13,12 @@ _MOST_WORK_ITEMS = 256
 
 
 def through_pyopencl(setup: Setup) -> bool:
+    """Whether inferlap launches the case's kernels itself, and not TVM's runtime."""
     return setup.device == "opencl" and not setup.options["rpc"]
 
 
 def target(setup: Setup) -> Any:
+    """Returns the target for the case's device, with the CPU that drives it as its host."""
     host = _cpu(setup)
     if devices.KINDS[setup.device] == "cpu":
         return host
@@ -28,6 +30,7 @@ def target(setup: Setup) -> Any:
 
 
 def describe(target: Any) -> str:
+    """Returns the target's short name for `ran_on`."""
     if target.kind.name == "llvm":
         return str(target.attrs.get("mcpu") or f"generic {target.attrs['mtriple']}")
     return str(target.attrs.get("arch") or target.kind.name)

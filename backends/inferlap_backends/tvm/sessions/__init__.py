@@ -1,4 +1,4 @@
-"""The trial's side: a session for each way that TVM's code can run."""
+"""The sessions that a trial times on TVM, one for each way that its code can run."""
 
 from inferlap.backend import Session, Setup
 from inferlap_backends.tvm.formats import LIBRARY
@@ -9,6 +9,7 @@ from inferlap_backends.tvm.sessions.opencl import OpenCLSession
 
 
 def open_session(setup: Setup) -> Session:
+    """Opens the kind of session that suits the case's file and device."""
     if setup.format == LIBRARY.name:
         return LibrarySession(setup)
     assert setup.built is not None

@@ -1,11 +1,11 @@
-"""Timing on a board's own clock, so that the network is no part of a result."""
+"""Times calls on a board's own clock, so that the network is no part of a result."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 
 def time_on_board(module: Any, function: str, device: Any) -> Callable[..., int]:
-    """Calls the function twice, and gives the second call's nanoseconds: TVM's timer always warms up first."""
+    """Returns a function that calls the board's twice and gives the second call's nanoseconds: TVM always warms up."""
     evaluate = module.time_evaluator(function, device, number=1, repeat=1)
     return lambda *arguments: round(evaluate(*arguments).results[0] * 1e9)
 

@@ -1,4 +1,4 @@
-"""A model that the build step compiled, on TVM's own runtime: on this node, or on a board."""
+"""The sessions for a model that the build step compiled for TVM's own runtime."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -20,20 +20,23 @@ from inferlap_backends.tvm.sessions.outputs import requested, results
 
 
 class CompiledSession(Session):
+    """A compiled model on a device of this node."""
+
     def __init__(self, setup: Setup, folder: Path, manifest: BuildManifest) -> None:
         self._setup, self._folder, self._manifest = setup, folder, manifest
         place = devices.find(setup)
         advice = "Set backend.target to the CPU that runs it, and for a board with no compiler, backend.cross_compiler."
-        with blamed(f"The code for {manifest.target} does not load on {place.address or 'this node'}", advice=advice):
-            self._machine = LoadedLibrary(setup, place, self._library(MODEL))
-            self._vm = self._machine.start()
+        failure = f"The code for {manifest.target} does not load on {place.address or 'this node'}"
+        with place.closed_on_error(), blamed(failure, advice=advice):
+            self._library = LoadedLibrary(setup, place, self._file(MODEL))
+            self._vm = self._library.start()
 
     def inputs(self) -> Sequence[InputSpec]:
         return self._manifest.inputs
 
     def feed(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._arrays = [arrays[spec.name] for spec in self._manifest.inputs]
-        self._tensors = [self._machine.tensor(values) for values in self._arrays]
+        self._tensors = [self._library.tensor(values) for values in self._arrays]
         self._metrics = token_metrics(self._setup, arrays)
         self.run = self._bind(self._vm)
 
@@ -41,22 +44,25 @@ class CompiledSession(Session):
         return requested(self._setup, self._manifest.outputs, results(self._vm.get_outputs("main")))
 
     def ran(self) -> Ran:
-        return self._machine.ran(self._manifest.target, self._manifest.warnings)
+        return self._library.ran(self._manifest.target, self._manifest.warnings)
 
     def metrics(self) -> Sequence[Metric]:
         return self._metrics
 
     def hooks(self, graph: Graph | None) -> Hooks:
-        return VirtualMachineHooks(self._machine, self._bind, self._manifest.steps)
+        return VirtualMachineHooks(self._library, self._bind, self._manifest.steps)
 
-    def _library(self, stem: str) -> Path:
+    def close(self) -> None:
+        self._library.place.close()
+
+    def _file(self, stem: str) -> Path:
         archive = self._folder / f"{stem}.tar"
         return archive if archive.exists() else archive.with_suffix(".so")
 
     def _bind(self, vm: Any) -> Callable[[], object]:
         vm.set_input("main", *self._tensors)
         invoke = partial(vm.module["invoke_stateful"], "main")
-        if self._machine.place.kind == "cpu":
+        if self._library.place.kind == "cpu":
             return invoke
 
         def with_copies() -> object:
@@ -70,6 +76,8 @@ class CompiledSession(Session):
 
 
 class BoardSession(CompiledSession):
+    """A compiled model on a board that is reached through RPC, and timed by the board's clock."""
+
     def hooks(self, graph: Graph | None) -> Hooks:
         raise Unsupported("callbacks do not reach a board through RPC")
 
@@ -77,10 +85,10 @@ class BoardSession(CompiledSession):
         steps = self._manifest.steps
         if not steps or any(step.name not in self._manifest.arguments for step in steps):
             raise Unsupported("on a board, operators are timed only in a model with fixed shapes and no control flow")
-        return _BoardProfiler(self._machine, self._library(FUNCTIONS), self._manifest)
+        return _BoardProfiler(self._library, self._file(FUNCTIONS), self._manifest)
 
     def _bind(self, vm: Any) -> Callable[[], object]:
-        call = BoardCall(vm, "main", self._tensors, self._machine.place.device)
+        call = BoardCall(vm, "main", self._tensors, self._library.place.device)
         self.device_time_ns = call.time_ns
         return call.run
 
@@ -88,15 +96,15 @@ class BoardSession(CompiledSession):
 class _BoardProfiler(Profiler):
     """Times each fused function by itself, on the board's clock."""
 
-    def __init__(self, machine: LoadedLibrary, library: Path, manifest: BuildManifest) -> None:
+    def __init__(self, library: LoadedLibrary, functions: Path, manifest: BuildManifest) -> None:
         self._steps = manifest.steps
         self._times_ns: list[dict[int, float]] = []
-        module = machine.place.load(library)
+        module = library.place.load(functions)
         # Ones are neither denormal nor a divisor of zero.
         self._timers = {
             name: partial(
-                time_on_board(module, name, machine.place.device),
-                *(machine.tensor(np.ones(array.shape, array.dtype)) for array in arrays),
+                time_on_board(module, name, library.place.device),
+                *(library.tensor(np.ones(array.shape, array.dtype)) for array in arrays),
             )
             for name, arrays in manifest.arguments.items()
         }

@@ -1,4 +1,4 @@
-"""One function of a library that the user compiled for the Relax virtual machine."""
+"""The session for a library that the user compiled for the Relax virtual machine."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,13 +24,20 @@ _DEVICE_OF_CODE = {"opencl": "opencl", "cuda": "gpu"}
 
 
 class LibrarySession(Session):
+    """One function of the user's library. A decoder gets its cache filled before each inference."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._machine = _load(setup)
-        self._vm = self._machine.start()
-        self._functions = function_names(self._machine.module)
+        place = devices.find(setup)
+        with place.closed_on_error():
+            self._open(setup, place)
+
+    def _open(self, setup: Setup, place: devices.ComputeDevice) -> None:
+        self._library = _load(setup, place)
+        self._vm = self._library.start()
+        self._functions = function_names(self._library.module)
         self._function = _chosen(setup, [name for name in self._functions if not name.startswith("_")])
-        self._parameters = parameters(self._machine.module, self._vm, self._function)
+        self._parameters = parameters(self._library.module, self._vm, self._function)
         leaves = [leaf for parameter in self._parameters for leaf in parameter.leaves()]
         # The type of neither a cache nor a weight is recorded, but the caches come first.
         untyped = [leaf.name for leaf in leaves if leaf.kind == "unknown"]
@@ -53,35 +60,38 @@ class LibrarySession(Session):
         self.run = self._bind(self._vm)
 
     def outputs(self) -> Mapping[str, NDArray[Any]]:
-        result = self._result if self._machine.place.board is None else self._vm.get_outputs(self._function)
+        result = self._result if self._library.place.board is None else self._vm.get_outputs(self._function)
         arrays = list(results(result))
         return requested(self._setup, [f"output{place}" for place in range(len(arrays))], arrays)
 
     def ran(self) -> Ran:
-        return self._machine.ran(f"function {self._function}", {})
+        return self._library.ran(f"function {self._function}", {})
 
     def metrics(self) -> Sequence[Metric]:
         return [*self._metrics, *([Metric("context_tokens", self._context, "tokens")] if self._cache_names else [])]
 
     def hooks(self, graph: Graph | None) -> Hooks:
-        if self._machine.place.board is not None:
+        if self._library.place.board is not None:
             raise Unsupported("callbacks do not reach a board through RPC, and a library does not list its calls")
         self._reset()
-        return VirtualMachineHooks(self._machine, self._bind, None)
+        return VirtualMachineHooks(self._library, self._bind, None)
+
+    def close(self) -> None:
+        self._library.place.close()
 
     def _find_cache(self) -> DecoderCache | None:
         maker = next((each for each in STYLES if each in self._functions), None)
-        if maker and self._machine.place.board is not None:
+        if maker and self._library.place.board is not None:
             raise Unsupported("A cache object cannot be passed through RPC. Make the cache a tensor input.")
         return STYLES[maker](self._vm[maker]) if maker else None
 
     def _value(self, leaf: FunctionParameter, values: NDArray[Any]) -> Any:
         if leaf.kind == "number":
             return values.item()
-        return tvm_ffi.Shape(values.ravel().tolist()) if leaf.kind == "shape" else self._machine.tensor(values)
+        return tvm_ffi.Shape(values.ravel().tolist()) if leaf.kind == "shape" else self._library.tensor(values)
 
     def _place_in_sequence(self) -> int:
-        """The number of earlier tokens. A decoder's only size parameter, if it has one, is the sequence's length."""
+        """Returns the number of earlier tokens. A decoder's only size parameter, if any, is the sequence's length."""
         context: int = self._setup.options["context"]
         if context < 0 or (context and not (self._cache_names and self._tokens)):
             raise ModelError(f"backend.context={context} needs a function that takes tokens and a cache object.")
@@ -94,7 +104,7 @@ class LibrarySession(Session):
         return context
 
     def _bind(self, vm: Any) -> Callable[[], object]:
-        place = self._machine.place
+        place = self._library.place
         if place.board is not None:
             call = BoardCall(vm, self._function, list(_arguments(self._parameters, self._values)), place.device)
             self.device_time_ns = call.time_ns
@@ -119,7 +129,7 @@ class LibrarySession(Session):
             objects = self._cache.ready(self._context, self._tokens.length if self._tokens else 1, self._prefill)
             self._values |= zip(self._cache_names, objects, strict=False)
         self._arguments = list(_arguments(self._parameters, self._values))
-        self._machine.place.device.sync()
+        self._library.place.device.sync()
 
     def _prefill(self, objects: Sequence[Any], count: int) -> None:
         assert self._tokens is not None
@@ -129,19 +139,19 @@ class LibrarySession(Session):
                 f"to put them there. Name one in backend.prefill. {nearest(name, self._functions)}"
             )
         values = self._values | dict(zip(self._cache_names, objects, strict=False))
-        values[self._tokens.name] = self._machine.tensor(self._tokens.repeated_to(count))
+        values[self._tokens.name] = self._library.tensor(self._tokens.repeated_to(count))
         if self._length:
             values[self._length] = tvm_ffi.Shape([count])
         with blamed(f"{name} cannot fill the cache with {self._context} tokens for {self._function}"):
             self._vm[name](*_arguments(self._parameters, values))
 
 
-def _load(setup: Setup) -> LoadedLibrary:
-    """Refuses a library whose code is for another device than the case names."""
+def _load(setup: Setup, place: devices.ComputeDevice) -> LoadedLibrary:
+    """Loads the library, and refuses one whose code is for another device than the case names."""
     name = setup.path.name
     try:
         with blamed(f"TVM cannot load {name}", advice="Export it with this version of TVM, for the CPU that runs it."):
-            machine = LoadedLibrary(setup, devices.find(setup), setup.path)
+            library = LoadedLibrary(setup, place, setup.path)
     except ModelError as error:
         if lacking := re.search(r"load_from_bytes\.(opencl|cuda|vulkan|metal|rocm|hip)", str(error)):
             raise Unsupported(
@@ -149,14 +159,14 @@ def _load(setup: Setup) -> LoadedLibrary:
             ) from None
         raise
     with blamed(f"{name} is not a Relax library", advice="Make it with tvm.compile(module).export_library(path)."):
-        machine.module["vm_load_executable"]
-    if machine.place.board is None:
+        library.module["vm_load_executable"]
+    if library.place.board is None:
         compiled_for = next(
-            (_DEVICE_OF_CODE[kind] for kind in _kinds(machine.module) if kind in _DEVICE_OF_CODE), "cpu"
+            (_DEVICE_OF_CODE[kind] for kind in _kinds(library.module) if kind in _DEVICE_OF_CODE), "cpu"
         )
-        if devices.KINDS[compiled_for] != machine.place.kind:
+        if devices.KINDS[compiled_for] != library.place.kind:
             raise Unsupported(f"{name} holds no code for device={setup.device}. Use device={compiled_for}.")
-    return machine
+    return library
 
 
 def _kinds(module: Any) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A library loaded into TVM's virtual machine, and callbacks around the functions that it calls."""
+"""Loads a library for TVM's virtual machine, and puts callbacks around the functions that it calls."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +18,8 @@ _CARRY_ON, _DONE = int(relax.VMInstrumentReturnKind.NO_OP), int(relax.VMInstrume
 
 
 class LoadedLibrary:
+    """A compiled library on its device, with TVM's thread pool started."""
+
     def __init__(self, setup: Setup, place: ComputeDevice, library: Path) -> None:
         self.place = place
         self.threads = place.start_threads(setup.threads)
@@ -25,7 +27,7 @@ class LoadedLibrary:
         self._asked_threads = setup.threads
 
     def start(self) -> Any:
-        """A new virtual machine. One that has been given a callback can never be rid of it."""
+        """Returns a new virtual machine. One that has been given a callback can never be rid of it."""
         return relax.VirtualMachine(self.module, self.place.device)
 
     def tensor(self, values: NDArray[Any]) -> Any:
@@ -46,20 +48,20 @@ class LoadedLibrary:
 
 
 class VirtualMachineHooks(Hooks):
-    """A step for each call of a fused function."""
+    """Hooks with a step for each call of a fused function."""
 
     def __init__(
-        self, machine: LoadedLibrary, bind: Callable[[Any], Callable[[], object]], known: Sequence[Step] | None
+        self, library: LoadedLibrary, bind: Callable[[Any], Callable[[], object]], known: Sequence[Step] | None
     ) -> None:
         """`bind` gives one inference on a virtual machine. `known` is the calls that the build foresaw, if any."""
-        self._machine, self._bind = machine, bind
+        self._library, self._bind = library, bind
         called = self._discover()
         foreseen = known is not None and [step.name for step in known] == [step.name for step in called]
         self.steps = known if known and foreseen else called
         warnings = {}
         if known is not None and not foreseen:
             warnings["unmapped"] = "Values decide what this model runs, so TVM's functions follow its operators' rows."
-        if machine.place.kind != "cpu":
+        if library.place.kind != "cpu":
             warnings["synchronised"] = "The device is awaited around each function, which adds to the operators' times."
         self.warnings = warnings
 
@@ -68,7 +70,7 @@ class VirtualMachineHooks(Hooks):
     ) -> Callable[[], object]:
         names = [step.name for step in self.steps]
         known = frozenset(names)
-        wait = None if self._machine.place.kind == "cpu" else self._machine.place.device.sync
+        wait = None if self._library.place.kind == "cpu" else self._library.place.device.sync
         place = 0
 
         def around(function: Any, name: str, _before: bool, _result: Any, *arguments: Any) -> int:
@@ -111,13 +113,13 @@ class VirtualMachineHooks(Hooks):
         return steps
 
     def _instrumented(self, callback: Callable[..., int]) -> Callable[[], object]:
-        vm = self._machine.start()
+        vm = self._library.start()
         vm.set_instrument(callback)
         return self._bind(vm)
 
 
 def _computes(name: str) -> bool:
-    """The machine's own functions allocate and check, apart from a paged cache's attention."""
+    """Whether a function does the model's work. The machine's own only allocate and check, apart from attention."""
     return name.startswith("vm.builtin.attention") or not name.startswith(("vm.builtin.", "shape_func"))
 
 

@@ -1,4 +1,4 @@
-"""A model that the build step compiled to OpenCL kernels, launched through pyopencl."""
+"""The session for a model that the build step compiled to OpenCL kernels."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,8 @@ from inferlap_backends.tvm.sessions.outputs import requested
 
 
 class OpenCLSession(Session):
+    """A compiled model whose kernels are launched through pyopencl."""
+
     def __init__(self, setup: Setup, folder: Path, manifest: BuildManifest, plan: LaunchPlan) -> None:
         self._setup, self._manifest, self._plan = setup, manifest, plan
         self._device = opencl_device.choose(setup)
@@ -56,7 +58,7 @@ class OpenCLSession(Session):
 
 
 class _EventProfiler(Profiler):
-    """Runs on a queue of its own, since recording events slows a queue down."""
+    """Times each kernel by its OpenCL event. It has a queue of its own, since recording events slows a queue down."""
 
     def __init__(self, program: OpenCLProgram, plan: LaunchPlan, steps: Sequence[Step]) -> None:
         self._program, self._launches, self._steps = program, plan.launches, steps

@@ -1,4 +1,4 @@
-"""A function's results, under the model's names."""
+"""Turns a function's results into arrays under the model's names."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from inferlap_backends.common import requested_outputs
 
 
 def results(value: Any) -> Iterator[NDArray[Any]]:
-    """The arrays in what a function returned, in order. A cache object holds none that can be read."""
+    """Yields the arrays in what a function returned, in order. A cache object holds none that can be read."""
     if isinstance(value, tvm_ffi.Tensor):
         yield value.numpy()
     elif isinstance(value, tvm_ffi.Shape):
@@ -23,6 +23,6 @@ def results(value: Any) -> Iterator[NDArray[Any]]:
 
 
 def requested(setup: Setup, names: Sequence[str], arrays: Iterable[NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """Those that the case names, or all. The whole model is computed either way."""
+    """Returns the outputs that the case names, or all of them. The whole model is computed either way."""
     named = dict(zip(names, arrays, strict=True))
     return {name: named[name] for name in requested_outputs(setup, named)} or named

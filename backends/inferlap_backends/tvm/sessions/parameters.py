@@ -1,7 +1,7 @@
-"""The parameters of a function in a compiled library.
+"""Finds the parameters of a function in a compiled library.
 
-A library has no table of them. But its constants include the message for each argument that it checks, and that
-message quotes the parameter's type.
+A library has no table of them. But its constants include the message for each argument that it checks, and that message
+quotes the parameter's type.
 """
 
 import ast
@@ -15,6 +15,8 @@ Dims = tuple[int | str, ...]
 
 @dataclass(frozen=True)
 class FunctionParameter:
+    """A parameter of a library's function. A tuple has further parameters as its fields."""
+
     name: str
     kind: Literal["tensor", "shape", "number", "tuple", "unknown"]
     """`unknown` is an object such as a cache, or a weight, which the library does not check."""
@@ -30,10 +32,12 @@ class FunctionParameter:
 
 
 def function_names(module: Any) -> list[str]:
+    """Returns the names of the library's functions."""
     return re.findall(r"^@(\S+):$", module["as_text"](), re.MULTILINE)
 
 
 def parameters(module: Any, vm: Any, function: str) -> list[FunctionParameter]:
+    """Returns a function's parameters in order."""
     pattern = rf'ErrorContext\(fn={re.escape(function)}, loc=param\[(\d+)\], param=(\S+), annotation=(.*?)\) "'
     checked = {int(place): (name, text) for place, name, text in re.findall(pattern, module["stats"](), re.DOTALL)}
     found = []
