@@ -49,6 +49,9 @@ static void note(const char *event) {
     fclose(log);
 }
 
+/* The interpreter frees only a kernel that has some data. */
+static void *init_kernel(Context *context, const char *buffer, size_t length) { return context; }
+
 static void free_kernel(Context *context, void *data) { note("kernel freed"); }
 
 static int fail(Context *context, Delegate *delegate) { return 1; }
@@ -73,7 +76,8 @@ static int prepare(Context *context, Delegate *delegate) {
         if (registration->builtin_code == SOFTMAX) taken->data[taken->size++] = plan->data[i];
     }
     Registration kernel = {
-        .free = free_kernel, .invoke = invoke, .builtin_code = DELEGATE, .custom_name = "SoftmaxDelegate"};
+        .init = init_kernel, .free = free_kernel, .invoke = invoke,
+        .builtin_code = DELEGATE, .custom_name = "SoftmaxDelegate"};
     int status = context->replace_nodes(context, kernel, taken, delegate);
     free(taken);
     return status;

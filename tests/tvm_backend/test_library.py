@@ -113,7 +113,7 @@ def test_the_parameters_are_read_from_the_library(opened, decoder):
 def test_annotations(tvm, annotation, kind, dtype, dims):
     from inferlap_backends.tvm.sessions import parameters
 
-    assert parameters.parse("x", annotation) == parameters.Parameter("x", kind, dtype, dims)
+    assert parameters.parse("x", annotation) == parameters.FunctionParameter("x", kind, dtype, dims)
 
 
 def test_decode_sees_the_cache_that_prefill_leaves_on_every_run(opened, decoder):

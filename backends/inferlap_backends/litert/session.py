@@ -20,6 +20,9 @@ from inferlap_backends.litert.placement import placement
 from inferlap_backends.litert.reloading import KernelListener, can_copy, load_copy
 from inferlap_backends.litert.tidl import tidl_metrics
 
+_MOST_PARTITIONS_FREED = 2000
+"""XNNPACK frees partitions in quadratic time, so a copy that has more is left for the end of the process."""
+
 
 class InterpreterSession(Session):
     """A model on the CPU or on an external delegate."""
@@ -32,6 +35,7 @@ class InterpreterSession(Session):
         self._runtime, self._setup = runtime, setup
         self._base_bytes, self._one_copy = resident_bytes(), False
         self._ran_before_profile: Ran | None = None
+        self._never_freed: list[LoadedModel | None] = []
         try:
             self._model = LoadedModel(runtime, setup)
         except REFUSALS as error:
@@ -48,7 +52,7 @@ class InterpreterSession(Session):
         self.run = self._first_run
 
     def _first_run(self) -> None:
-        """Runs once and explains a failure, as some nodes are prepared only now. Later runs go straight to the runtime."""
+        """Runs once and explains a failure, as some nodes are prepared only now. Later runs skip this method."""
         self.run = self._model.function.invoke
         self._explained(self.run)
 
@@ -99,11 +103,13 @@ class InterpreterSession(Session):
         return hooks
 
     def profiler(self, graph: Graph | None) -> Profiler | None:
-        if not self._has_joined_operators or not can_copy(self._runtime, self._setup):
+        if not can_copy(self._runtime, self._setup):
             return None
         footprint = Footprint.measure(self._base_bytes, graph)
-        footprint.require(0, "the interpreter loads the model again")
         if not footprint.has_room_for_two:
+            if not self._has_joined_operators:
+                return None  # Hooks on the timed model need no copy.
+            footprint.require(0, "the interpreter loads the model again")
             self._one_copy, self._ran_before_profile = True, self._placement()
         profiler = fused_profiler(self._copy, self._timed_plan, graph) if graph else None
         if profiler and self._one_copy:
@@ -127,7 +133,10 @@ class InterpreterSession(Session):
         if not can_copy(self._runtime, self._setup):
             return None
         if not self._one_copy:
-            return load_copy(self._runtime, self._setup, self._arrays, split, listen)
+            copy = load_copy(self._runtime, self._setup, self._arrays, split, listen)
+            if split and sum(len(node.operators) for node in self._timed_plan) > _MOST_PARTITIONS_FREED:
+                self._never_freed.append(copy)
+            return copy
         del self._model, self.run
         vars(self).pop("reset", None)
         give_back_memory()

@@ -62,7 +62,7 @@ class OnnxSession(Session):
         self.run = self._first_run
 
     def _first_run(self) -> None:
-        """Runs once and explains a failure, since only a run tests the inputs. Later runs go straight to the runtime."""
+        """Runs once and explains a failure, since only a run tests the inputs. Later runs skip this method."""
         self.run = self._inference.run
         try:
             self.run()
@@ -126,7 +126,7 @@ class OnnxSession(Session):
 
 
 def _tensors(result: Any) -> dict[str, NDArray[Any]]:
-    """Returns a result as arrays, by a suffix for its name. A sequence gives one for each item, and a map its values."""
+    """Returns a result as arrays, by a suffix for its name. A sequence gives one per item, and a map its values."""
     if isinstance(result, list):
         return {
             f"[{place}]{rest}": array for place, item in enumerate(result) for rest, array in _tensors(item).items()

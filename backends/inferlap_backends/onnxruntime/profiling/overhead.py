@@ -50,7 +50,7 @@ class TraceOverhead:
         return cls(max(fmean(min(gap_us, cap_us) for gap_us in gaps_us) - _ROUNDING_US, 0.0))
 
     def time_us(self, node: ProfileSpan) -> float:
-        """Returns a node's time without that cost. A subgraph counts as the sum of its nodes, in the node that ran it."""
+        """Returns a node's time without that cost. A subgraph counts as the sum of its nodes, inside its node."""
         gaps = _GAPS_PER_NODE + _GAPS_PER_TENSOR * node.tensors + len(node.children)
         if node.pool_threads:
             gaps += _GAPS_PER_POOL + _GAPS_PER_THREAD * node.pool_threads

@@ -68,7 +68,7 @@ def _warnings(setup: Setup, module: Any) -> dict[str, str]:
 
 
 def _to_bytecode(target: Any) -> Any:
-    """Returns the end of TVM's pipeline. Its start would look for views again, and drop calls that the manifest lists."""
+    """Returns the end of TVM's pipeline. Its start would look for views again, and drop calls in the manifest."""
     passes = relax.transform.ToNonDataflow(), relax.transform.RemovePurityChecking(), relax.transform.CallTIRRewrite()
     return tvm.transform.Sequential([*passes, *relax.backend.cpu_generic.finalize_passes(target)])
 

@@ -169,7 +169,7 @@ def _tile(schedule: Any, block: Any, registers: _VectorRegisters) -> None:
 
 
 def _tile_shape(extents: list[int], registers: _VectorRegisters) -> tuple[int, int, int]:
-    """Returns a tile's rows, vectors in a row, and lanes in a vector. Each divides its loop, so no tile needs a test."""
+    """Returns a tile's rows, vectors in a row, and lanes in a vector. Each divides its loop, so none needs a test."""
     *height, width = extents
     # LLVM falls back to scalars for a vector whose length is not a power of two.
     lanes = math.gcd(width, registers.lanes)
