@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graph.building import TFLiteFile
+from inferlap_backends.footprint import Footprint
 from inferlap_backends.litert.fused import owners_of
 
 
@@ -67,6 +68,21 @@ def test_the_profile_gives_a_fused_operator_no_time_of_its_own(opened, models):
     assert placed == [place for place, operator in enumerate(graph.operators) if operator.op_type != "DEQUANTIZE"]
     assert all(found.times_ns[0][place] > 0 for place in range(len(found.steps)))
     assert not found.warnings
+
+
+def test_with_room_for_one_copy_the_steps_and_outputs_are_the_same(opened, models, monkeypatch):
+    def profile():
+        session, graph = opened(models / "mediapipe_selfie_seg.tflite")
+        profiler = session.profiler(graph)
+        session.run()
+        profiler.run()
+        return profiler.finish(), session.outputs()
+
+    two, expected = profile()
+    monkeypatch.setattr(Footprint, "has_room_for_two", False)
+    one, outputs = profile()
+    assert (one.steps, list(one.warnings)) == (two.steps, ["ops_one_copy"])
+    np.testing.assert_equal(outputs, expected)
 
 
 def test_a_model_with_nothing_to_fuse_is_left_to_the_hooks(opened, builtin):

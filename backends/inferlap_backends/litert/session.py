@@ -142,6 +142,7 @@ class InterpreterSession(Session):
         give_back_memory()
         copy = load_copy(self._runtime, self._setup, self._arrays, split, listen)
         self._model = copy or LoadedModel(self._runtime, self._setup)
-        self.feed(self._arrays)
-        self.run()
+        if not copy:
+            self._model.feed(self._arrays)
+        self.run = self._model.function.invoke
         return copy
