@@ -1,6 +1,5 @@
 """Measures a plan into a results folder."""
 
-import json
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,8 +44,11 @@ def execute(
         folder = out or new_folder(plan.name)
         writer = Writer(folder, plan.config, [case.case_id for case in plan.cases])
         with _offering_resume(command, folder, shown), writer:
-            _apply_budgets(plan, writer)
+            if resumes := any(writer.attempts(case.case_id) for case in plan.cases):
+                _revise_summary(plan, writer)
             Scheduler(plan, executor, writer, shown, retry_failed).run()
+            if resumes or any(cohort.stored for cohort in plan.cohorts) or plan.executor.name != "local":
+                _revise_summary(plan, writer)
     return Results([folder])
 
 
@@ -71,20 +73,23 @@ def _offering_resume(command: Sequence[str], folder: Path, shown: ProgressDispla
         raise
 
 
-def _apply_budgets(plan: Plan, writer: "Writer") -> None:
-    """A budget is no part of a case's id, so stored rows are held to the one that applies now."""
-    from inferlap.node.summary import budgeted
+def _revise_summary(plan: Plan, writer: "Writer") -> None:
+    """Brings the plan's stored rows up to date with what a node could not know when it made them.
+
+    A budget is no part of a case's id, so it may have changed. And a case's baseline may have its row from another
+    cohort.
+    """
+    from inferlap.node.summary import beside_baseline, budgeted
+    from inferlap.report.reading.rows import rows_of
     from inferlap.store.encoding import encode
     from inferlap.store.reading import Results
     from inferlap.store.tables import SummaryRow
 
-    budgets = {case.case_id: dict(case.budget) for case in plan.cases if writer.attempts(case.case_id)}
-    if not budgets:
-        return
-    changed = [
-        budgeted(SummaryRow(**row), budgets[row["case_id"]])
-        for row in Results([writer.folder])["summary"].to_pylist()
-        if row["case_id"] in budgets and json.loads(row["budget"] or "{}") != budgets[row["case_id"]]
-    ]
+    budgets = {case.case_id: case.budget for case in plan.cases}
+    rows = {(row.host, row.case_id): row for row in rows_of(Results([writer.folder])["summary"], SummaryRow)}
+    changed = []
+    for row in (each for each in rows.values() if each.case_id in budgets):
+        revised = beside_baseline(budgeted(row, budgets[str(row.case_id)]), rows.get((row.host, row.baseline_id)))
+        changed += [revised] if revised != row else []
     if changed:
         writer.commit(encode(changed))

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from support import warning
+
 pytestmark = pytest.mark.slow
 
 
@@ -21,6 +23,11 @@ pytestmark = pytest.mark.slow
 def test_after_its_end_an_error_and_a_timeout(affine, tmp_path, words, status, sessions):
     affine(*words.split(), f"env.SESSION_LOG={tmp_path / 'log'}", status=status)
     assert (tmp_path / "log").read_text().split() == ["open", "close"] * sessions
+
+
+def test_a_failure_to_close_is_told_and_costs_no_figure(affine):
+    rows = affine("backend.quirk=none,clings")["summary"]
+    assert [(row["status"], warning(row, "close") is not None) for row in rows] == [("ok", False), ("ok", True)]
 
 
 def test_after_ctrl_c(affine, inferlap, plugin, tmp_path):

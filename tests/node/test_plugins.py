@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import inferlap as package
 import inferlap_backends
 from inferlap.target import frames
+from inferlap.target.local import LocalTarget
 from inferlap.target.rounds import Receipt, Reported
 from node.replay import measure
 from support import missing, warning
@@ -30,6 +31,14 @@ def test_a_pass_brings_its_key_its_trial_and_its_rows_and_is_added_to_a_stored_c
     (case,) = inferlap.json("plan", swept.out / "config.yaml", env=plugin)["cases"]
     assert (case["case_id"], case["passes"]) == (before["case_id"], ["timing", "page_faults"])
     assert "page_faults cannot be many" in inferlap("plan", "page_faults=many", env=plugin, status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_bug_in_a_pass_costs_only_that_pass(monkeypatch):
+    monkeypatch.setattr("inferlap.passes.ops.OpsPass.measure_case", lambda *_: {}["a bug"])
+    (cohort,) = package.plan("model=mlp", "backend=litert", "protocol.rounds=1", "protocol.turns=1").cohorts
+    (row,) = measure(cohort, LocalTarget())["summary"]
+    assert row["latency_us"] and warning(row, "ops") == "The ops pass failed: KeyError: 'a bug'"
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import pytest
 import inferlap
 from inferlap.measuring import witness
 from inferlap.measuring.events import CaseFailed
+from inferlap.node.node import Node
 from inferlap.sweep.pairing import pair
 from inferlap.target.faults import Fault
 from inferlap.target.rounds import Receipt
@@ -114,6 +115,17 @@ def test_a_short_boost_of_the_clock_gives_neither_the_latency_nor_later_runs_flo
     assert [(row["latency_us"], row["warnings"]) for row in rows(calm)] == [(1, [])]
 
 
+def test_a_few_lucky_runs_are_outvoted():
+    for _ in range(3):
+        rows(lambda trial, number: turns(800, reference_ns=80), "protocol.rounds=1")
+    assert [bool(rows(calm, "protocol.rounds=1")[0]["warnings"][1:]) for _ in range(15)] == [True] * 13 + [False] * 2
+
+
+def test_processes_that_were_much_faster_than_the_rest_keep_a_latency_in_doubt():
+    (row,) = rows(lambda trial, number: turns(1000 if number < 2 else 1300), "protocol.rounds=10")
+    assert row["latency_low_us"] <= 1 and "differ among themselves" in warning(row, "noisy")
+
+
 def test_a_floor_holds_for_one_clock_limit_and_for_a_day(monkeypatch):
     def is_noisy(limit_mhz):
         return bool(warning(rows(busy, "protocol.rounds=5", limit_mhz=limit_mhz)[0], "noisy"))
@@ -125,6 +137,20 @@ def test_a_floor_holds_for_one_clock_limit_and_for_a_day(monkeypatch):
     tomorrow = witness.time.time() + witness.FLOOR_LIFETIME_SECS + 1
     monkeypatch.setattr(witness.time, "time", lambda: tomorrow)
     assert not is_noisy(2400)
+
+
+@pytest.mark.slow
+def test_a_quotient_is_checked_against_the_baselines_stored_row(tmp_path, monkeypatch):
+    """The ninth case is in a second cohort, where everything is slower and the reference does not show it."""
+
+    def script(trial, number):
+        return turns(batch(trial) * (1300 if len(target.rounds) > 10 else 1000))
+
+    target = ReplayTarget(script)
+    monkeypatch.setattr("inferlap.executors.local.Node", lambda: Node(target=target))
+    found = inferlap.run(*SWEEP, "batch=range(1,10)", f"out={tmp_path / 'out'}").summary.to_pylist()
+    assert [warning(row, "quotient") is not None for row in found] == [False] * 8 + [True]
+    assert "11.70× the baseline's, but the paired ratio is 9.00×" in warning(found[-1], "quotient")
 
 
 def test_an_accelerator_gets_the_same_kind_of_estimate_without_the_reference():

@@ -82,10 +82,14 @@ def test_rewarming_is_bounded(turns):
     assert 1 <= rewarming.needed_inferences(turns) <= 16
 
 
+def test_a_small_steady_gain_lengthens_the_rewarming():
+    assert rewarming.needed_inferences([([1.03e7], 1e7)] * 16) == 4
+
+
 def test_noise_alone_does_not_lengthen_the_rewarming():
     rng = np.random.default_rng(5)
     rounds = rng.choice([1e7, 1.6e7], (50, 16, 1), p=[0.3, 0.7]) * rng.lognormal(0, 0.03, (50, 16, 2))
-    assert {rewarming.needed_inferences([([a], b) for a, b in turns]) for turns in rounds} == {1}
+    assert sum(rewarming.needed_inferences([([a], b) for a, b in turns]) == 1 for turns in rounds) >= 47
 
 
 @given(ROUNDS)

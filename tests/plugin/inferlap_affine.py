@@ -71,6 +71,8 @@ class AffineSession(Session):
 
     def close(self):
         note("close")
+        if self.quirk == "clings":
+            raise RuntimeError("no closing today")
 
     def inputs(self):
         return [InputSpec("x", "float32", ("batch", len(self.matrix)))]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean, median, quantiles
 
 from inferlap.analysis.student import half_width
@@ -13,6 +14,8 @@ AGREEMENT = 0.04
 """A process confirms a latency if its own fastest turn is this near."""
 CONFIRMING = 3
 """How many processes must confirm a latency, and have had a quiet turn. A shorter run needs half of its own."""
+_DOUBT = 1.10
+"""A latency has not settled while the processes within its interval include one that was this much faster."""
 BLOCKS = 5
 """How many stretches of turns stand in for processes, where there is only one."""
 
@@ -58,12 +61,12 @@ def undisturbed(turns: Sequence[JudgedTurn], typical_ns: float, fastest_ns: floa
     latency_ns = best_ns[rank]
     needed = min(CONFIRMING, math.ceil(len(best) / 2))
     confirming = sum(abs(math.log(ns / latency_ns)) <= AGREEMENT for ns in best_ns)
-    settled = min(witnessed, confirming) >= needed
-    if len(turns) == 1:
-        return Latency(latency_ns, None, None, "fastest", settled)
     # A rank's 95% interval is about the root of the count to either side.
     reach = round(math.sqrt(believed))
     low_ns, high_ns = best_ns[max(0, rank - reach)], best_ns[min(len(best_ns) - 1, rank + reach)]
+    settled = min(witnessed, confirming) >= needed and latency_ns <= low_ns * _DOUBT
+    if len(turns) == 1:
+        return Latency(latency_ns, None, None, "fastest", settled)
     low_ns, high_ns = latency_ns / _with_margin(latency_ns / low_ns), latency_ns * _with_margin(high_ns / latency_ns)
     if settled:
         return Latency(latency_ns, max(low_ns, fastest_ns), high_ns, "fastest")
@@ -77,8 +80,8 @@ def typical(turns_ns: Sequence[float], fastest_ns: float) -> Latency:
     if len(turns_ns) == 1:
         return Latency(latency_ns, None, None, "all")
     blocks = min(BLOCKS, len(turns_ns))
-    ends = [block * len(turns_ns) // blocks for block in range(blocks + 1)]
-    logs = [math.log(median(turns_ns[start:end])) for start, end in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+    ends = pairwise(block * len(turns_ns) // blocks for block in range(blocks + 1))
+    logs = [math.log(median(turns_ns[start:end])) for start, end in ends]
     spread = _with_margin(math.exp(half_width(logs)))
     fast_ns, *_, slow_ns, _ = quantiles(turns_ns, n=20, method="inclusive")
     low_ns = min(latency_ns / spread, fast_ns / math.exp(MARGIN))

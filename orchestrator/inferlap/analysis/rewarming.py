@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from statistics import median, median_low
 
-_COLD = 1.05
-"""An inference is still cold if it typically takes this much longer than the measured ones after it."""
+_COLD, _FAINTLY_COLD = 1.05, 1.02
+"""An inference is still cold if it typically takes this much longer than the measured ones after it. The second
+suffices where it is slower in three turns of four."""
 _GROWTH = 4
 _MOST_INFERENCES, _MOST_NS = 16, 200e6
 
@@ -24,10 +25,13 @@ def needed_inferences(turns: Sequence[tuple[Sequence[int], float]]) -> int:
         return 1
     # The longest re-warming that was tried for several turns tells the most.
     tried = min(_MOST_INFERENCES, median_low(lengths[-_MOST_INFERENCES:]))
-    warm = next(
-        (place for place in range(tried // 2 + 1) if by_place[place] and median(by_place[place]) <= _COLD), None
-    )
+    warm = next((place for place in range(tried // 2 + 1) if not _is_cold(by_place[place])), None)
     if warm is not None:
         return max(1, warm)
     affordable = int(_MOST_NS / median(measured_ns for _, measured_ns in turns))
     return max(1, min(_GROWTH * tried, _MOST_INFERENCES, affordable))
+
+
+def _is_cold(ratios: Sequence[float]) -> bool:
+    steady = sum(ratio > 1 for ratio in ratios) >= 0.75 * len(ratios)
+    return not ratios or median(ratios) > (_FAINTLY_COLD if steady else _COLD)

@@ -35,12 +35,15 @@ class FollowRule(ModelProgram):
         self._rule = rule()
 
     def warm_up(self) -> list[int]:
-        return self._rule.follow(self, self.session.run, self.loaded.first_ns)[0][1:]
-
-    def turns(self) -> Iterator[TimedTurn]:
+        """Runs the measured loop too. A stop between the two would leave it cold, as it never is in the tool."""
+        warmup_ns, _ = self._rule.follow(self, self.session.run, self.loaded.first_ns)
         began_ns, watch = perf_counter_ns(), self.watch()
         times_ns, self._reason = self._rule.follow(self, self.session.run)
-        yield TimedTurn(began_ns, (), times_ns, len(times_ns), max(times_ns), watch.stop())
+        self._turn = TimedTurn(began_ns, (), times_ns, len(times_ns), max(times_ns), watch.stop())
+        return warmup_ns[1:]
+
+    def turns(self) -> list[TimedTurn]:
+        return [self._turn]
 
     def finish(self) -> Iterator[object]:
         yield StopReason(self._reason)

@@ -79,6 +79,7 @@ class Turns(Loop):
             return (None,)
         medians_ns = (ns for each in series.medians_ns.values() for ns in each)
         turns = [(turn.rewarm_ns, ns) for turn, ns in zip(series.turns(), medians_ns, strict=True)]
+        # The passes after the timing re-warm for as long too.
         series.prepared.setup = replace(series.prepared.setup, least_rewarm=rewarming.needed_inferences(turns))
         return (len(series.trials[0].turns),)
 
@@ -91,12 +92,12 @@ class Turns(Loop):
         return done / (planned if done < planned else done + 1 + done // 4), f"round {done + 1}"
 
     def estimate(self, series: Series) -> Latency:
-        turns = [JudgedTurn(ns, number) for number, medians_ns in series.medians_ns.items() for ns in medians_ns]
-        if not series.accelerated:
-            judged = zip(turns, series.turns(), series.testimonies(), strict=True)
-            turns = [
-                JudgedTurn(t.median_ns, t.process, said.quiet, _slowdown(timed, said)) for t, timed, said in judged
-            ]
+        rounds = ((number, ns) for number, medians_ns in series.medians_ns.items() for ns in medians_ns)
+        accelerated = series.accelerated
+        turns = [
+            JudgedTurn(ns, number) if accelerated else JudgedTurn(ns, number, said.quiet, _slowdown(timed, said))
+            for (number, ns), timed, said in zip(rounds, series.turns(), series.testimonies(), strict=True)
+        ]
         measured_ns = series.measured_ns()
         return latency.undisturbed(turns, median(measured_ns), min(measured_ns))
 

@@ -11,6 +11,7 @@ from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.events import Notify, Progress
 from inferlap.measuring.loop import Loop
 from inferlap.store.tables import CaseRow
+from inferlap.target.faults import explain
 
 TIMING_SHARE = 0.85
 """The share of a cohort's time that its timing takes, for the progress display."""
@@ -75,4 +76,9 @@ class CasePass(Pass):
             for name, _, variant in (each.partition(":") for each in prepared.due):
                 if name == self.name:
                     group.notify(Progress(TIMING_SHARE, f"{variant} {name} of {prepared.case.model.name}".strip()))
-                    yield prepared, self.measure_case(prepared, variant or None, group.loop)
+                    try:
+                        findings = self.measure_case(prepared, variant or None, group.loop)
+                    except Exception as error:  # A plugin's bug must not cost the cohort its timing.
+                        failure = f"The {name} pass failed: {explain(error)}"
+                        findings = Findings(warnings={name: failure}, failure=failure)
+                    yield prepared, findings

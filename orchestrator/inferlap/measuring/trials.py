@@ -33,6 +33,7 @@ class TrialRecord:
     ran_ns: int | None = None
     """Its own running time. None until it has ended."""
     fault: Fault | None = None
+    closed: bool = True
 
     # The timing pass adds the rest.
     climate: Climate = field(default_factory=Climate)
@@ -71,8 +72,8 @@ def run_round(
                     changed(records[place])
                 case TurnTaken(place):
                     records[place].turns.append(event)
-                case TrialEnded(place, ran_ns, fault):
-                    records[place].ran_ns, records[place].fault = ran_ns, fault
+                case TrialEnded(place, ran_ns, fault, closed):
+                    records[place].ran_ns, records[place].fault, records[place].closed = ran_ns, fault, closed
                     changed(records[place])
                 case Receipt():
                     wall_ns = event.wall_ns

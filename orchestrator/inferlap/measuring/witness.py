@@ -28,7 +28,7 @@ MEMORY_QUANTILE = 0.25
 """This one is higher, since what the caches hold varies from turn to turn even on an idle machine."""
 
 FLOOR_LIFETIME_SECS = 24 * 3600
-_KEPT_RUNS = 8
+_KEPT_RUNS = 32
 
 _ADVICE = {
     "preemption": "Other programs took the cores. Stop them, or choose idle cores with `cores=`.",
@@ -42,8 +42,8 @@ _ADVICE = {
 class Floor:
     """The time of one of the reference's kernels on some cores, when nothing disturbs them.
 
-    A short run may never see that, so the floors of the last day's runs count too. Of several, the lowest two are
-    passed over: they may be those of a boost of the clock.
+    A short run may never see that, so the floors of the last day's runs count too. Of several, the lowest and a further
+    eighth are passed over: they may be those of a boost of the clock.
     """
 
     def __init__(self, identity: object, kinds: Sequence[str], quantile: float) -> None:
@@ -52,7 +52,7 @@ class Floor:
         self._kinds, self._quantile = kinds, quantile
         self._readings_ns: dict[str, list[int]] = {kind: [] for kind in kinds}
         self._earlier: dict[str, list[list[float]]] = {}
-        """For each kind, the floors of earlier runs with their dates, lowest first."""
+        """For each kind, the floors of earlier runs with their dates, latest first."""
         with suppress(OSError, ValueError):
             since = time.time() - FLOOR_LIFETIME_SECS
             stored = json.loads((cache_folder("floors") / f"{self._name}.json").read_text())
@@ -82,8 +82,8 @@ class Floor:
         """Keeps this run's floor for later ones."""
         if all(self._readings_ns.values()):
             runs = {kind: [[self._seen_ns(kind), time.time()], *self._earlier.get(kind, ())] for kind in self._kinds}
-            lowest = {kind: sorted(each)[:_KEPT_RUNS] for kind, each in runs.items()}
-            remember("floors", f"{self._name}.json", json.dumps(lowest))
+            latest = {kind: each[:_KEPT_RUNS] for kind, each in runs.items()}
+            remember("floors", f"{self._name}.json", json.dumps(latest))
 
     def _seen_ns(self, kind: str) -> float:
         readings_ns = sorted(self._readings_ns[kind])
@@ -91,7 +91,15 @@ class Floor:
 
     def _usual_ns(self, kind: str) -> float:
         runs = self._earlier.get(kind)
-        return runs[min(2, len(runs) // 2)][0] if runs else float("inf")
+        return sorted(runs)[(len(runs) > 1) + len(runs) // 8][0] if runs else float("inf")
+
+
+def forget_old_floors() -> None:
+    """Deletes the floors that no run has added to within their lifetime."""
+    with suppress(OSError):
+        for path in cache_folder("floors").iterdir():
+            if path.stat().st_mtime < time.time() - FLOOR_LIFETIME_SECS:
+                path.unlink()
 
 
 @dataclass(frozen=True)

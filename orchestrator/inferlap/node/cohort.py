@@ -27,6 +27,7 @@ class CohortRun:
         self._cohort, self._target, self._preparer, self._records = cohort, target, preparer, records
         self._notify = notify
         self._floors = preparer.floors()
+        self._summaries: dict[str | None, SummaryRow] = {}
 
     def run(self) -> None:
         """Prepares the cases, reserves their cores, and has each pass measure them."""
@@ -66,20 +67,23 @@ class CohortRun:
         if timed and baseline and timed[0] is not baseline:
             timed.insert(0, baseline)
         needs_bytes = [crowding.expected_bytes(each.case, each.graph) for each in timed]
-        for number, places in enumerate(crowding.split(needs_bytes, self._target.free_memory_bytes())):
+        for places in crowding.split(needs_bytes, self._target.free_memory_bytes()):
+            part = [timed[place] for place in places]
             if baseline:
-                why = "the case and its baseline do not fit in memory together" if places[0] else None
+                why = None if part[0] is baseline else "the case and its baseline do not fit in memory together"
             else:
                 why = "the baseline, which is the first case, did not run"
-                places = [place for place in places if place or not number]  # Only a baseline is timed twice.
-            yield replace(whole, cases=[timed[place] for place in places], why_no_baseline=why)
+                part = [each for each in part if each.due]  # Only a baseline is timed twice.
+            yield replace(whole, cases=part, why_no_baseline=why)
         if rest := [each for each in cases if each.due]:
             yield replace(whole, cases=rest)
 
     def _measure(self, group: CaseGroup) -> None:
         found: dict[PreparedCase, list[Findings]] = {each: [] for each in group.cases}
         for each_pass in plugins.passes().values():
-            sound = [each for each in group.cases if not any("error" in one.figures for one in found[each])]
+            sound = [
+                each for each in group.cases if all(one.figures.get("status", "ok") == "ok" for one in found[each])
+            ]
             for prepared, findings in each_pass.measure(replace(group, cases=sound)):
                 found[prepared].append(findings)
         for prepared, findings_of_case in found.items():
@@ -98,4 +102,6 @@ class CohortRun:
                 self._notify(CaseFailed(case.case_id, "failed", findings.failure))
         if TIMING in prepared.due:
             row = replace(row, warnings=[f"{code}: {sentence}" for code, sentence in warnings.items()])
-            self._records.add_summary(case, summary.budgeted(row, case.budget))
+            row = summary.beside_baseline(summary.budgeted(row, case.budget), self._summaries.get(row.baseline_id))
+            self._summaries[case.case_id] = row
+            self._records.add_summary(case, row)

@@ -9,7 +9,7 @@ from inferlap.job import Case
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.events import Notify, Progress
 from inferlap.measuring.trials import TrialRecord, run_round
-from inferlap.measuring.witness import Floors
+from inferlap.measuring.witness import Floors, forget_old_floors
 from inferlap.node import crowding, fitting
 from inferlap.target.base import Target
 from inferlap.target.faults import Fault
@@ -28,6 +28,7 @@ class Preparer:
     def __init__(self, target: Target, facts: Facts, local: LocalTarget) -> None:
         self._target, self._facts, self._local = target, facts, local
         self._graphs: dict[str, Graph | Fault | None] = {}
+        forget_old_floors()
 
     def floors(self) -> Floors:
         """New floors, for one cohort."""
@@ -49,7 +50,7 @@ class Preparer:
 
     def _graph(self, case: Case, launch: Launch, setup: TrialSetup) -> tuple[Graph | None, dict[str, str]]:
         """A runtime may well run a file that no reader here understands, so that is only a warning."""
-        key = repr((case.model.bundle.sha256, case.backend, case.located_request, case.options))
+        key = repr((case.model.bundle.sha256, case.backend, case.located_request, case.options, case.env, case.python))
         if key not in self._graphs:
             if len(self._graphs) == _KEPT_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]

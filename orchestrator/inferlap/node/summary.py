@@ -1,6 +1,7 @@
-"""A case's row in `summary` before any pass has filled it, and that row held to a budget."""
+"""A case's row in `summary` before any pass has filled it, and that row held to its budget and its baseline."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,7 +14,8 @@ _TAILS = {"p90_us": 10, "p99_us": 100}
 """For each percentile, one sample in how many lies above it."""
 _TAIL_SAMPLES = 10
 """With fewer samples than this above a percentile, a few interruptions decide it."""
-_FEW_SAMPLES = "few_samples: "
+_QUOTIENT_TOLERANCE = 1.10
+"""Where the quotient of two latencies is further than this from their ratio, a warning explains it."""
 
 
 def unmeasured(case: Case, sweep_id: str, host: HostRow, status: str, error: str | None) -> SummaryRow:
@@ -46,14 +48,13 @@ def unmeasured(case: Case, sweep_id: str, host: HostRow, status: str, error: str
 
 def budgeted(row: SummaryRow, budget: Mapping[str, float]) -> SummaryRow:
     """The row under this budget. A limit on a figure that is missing is not met: a gate must not pass on nothing."""
-    warnings = [each for each in row.warnings or () if not each.startswith(_FEW_SAMPLES)]
-    if thin := list(_thin_percentiles(row, budget)):
-        warnings.append(f"{_FEW_SAMPLES}{' '.join(thin)} Raise `protocol.measure_ms` or `protocol.rounds` for more.")
+    thin = " ".join(_thin_percentiles(row, budget))
+    row = _warned(row, "few_samples", thin and f"{thin} Raise `protocol.measure_ms` or `protocol.rounds` for more.")
     if not budget:
-        return replace(row, warnings=warnings, budget=None, within_budget=None)
+        return replace(row, budget=None, within_budget=None)
     within = all((value := getattr(row, name)) is not None and value <= limit for name, limit in budget.items())
     verdict = within if row.status == "ok" else None
-    return replace(row, warnings=warnings, budget=json.dumps(dict(budget)), within_budget=verdict)
+    return replace(row, budget=json.dumps(dict(budget)), within_budget=verdict)
 
 
 def _thin_percentiles(row: SummaryRow, budget: Mapping[str, float]) -> Iterator[str]:
@@ -61,3 +62,27 @@ def _thin_percentiles(row: SummaryRow, budget: Mapping[str, float]) -> Iterator[
         if name in budget and row.count and row.count < (wanted := _TAIL_SAMPLES * one_in):
             slowest = "slowest one" if row.count <= one_in else f"slowest {row.count // one_in + 1}"
             yield f"The budget's {name} rests on the {slowest} of only {row.count} samples; it needs {wanted:,}."
+
+
+def beside_baseline(row: SummaryRow, baseline: SummaryRow | None) -> SummaryRow:
+    """The row, with a warning if its latency over the baseline's does not agree with its paired ratio."""
+    if not (baseline and baseline.latency_us and row.latency_us and row.ratio):
+        return row
+    quotient = row.latency_us / baseline.latency_us
+    if abs(math.log(quotient / row.ratio)) <= math.log(_QUOTIENT_TOLERANCE):
+        return _warned(row, "quotient", "")
+    if any(warning.startswith("noisy: ") for each in (row, baseline) for warning in each.warnings or ()):
+        why = "One of the latencies has not settled, and noise can change the ratio too. Measure on a quieter machine."
+    else:
+        why = "Noise slows the two unequally. The latencies hold for a quiet machine, and the ratio for one this busy."
+    differ = f"The latency is {quotient:.2f}× the baseline's, but the paired ratio is {row.ratio:.2f}×."
+    return _warned(row, "quotient", f"{differ} {why}")
+
+
+def _warned(row: SummaryRow, code: str, sentence: str) -> SummaryRow:
+    """The row with this warning in place of any of that code. An empty sentence only takes the old one away."""
+    warnings = list(row.warnings or ())
+    if f"{code}: {sentence}" in warnings:
+        return row
+    others = [each for each in warnings if not each.startswith(f"{code}: ")]
+    return replace(row, warnings=[*others, f"{code}: {sentence}"] if sentence else others)

@@ -98,6 +98,8 @@ class TrialEnded:
     ran_ns: int
     """Its own running time, without its waiting."""
     fault: Fault | None = None
+    closed: bool = True
+    """Whether its program's `close` returned."""
 
 
 @dataclass(frozen=True)

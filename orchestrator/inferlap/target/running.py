@@ -105,4 +105,4 @@ class RunningRound:
             fault = Fault.of(error)  # It also explains any crash that the change has caused.
         if fault and process:
             fault.output = process.output
-        return TrialEnded(place, process.ran_ns if process else 0, fault)
+        return TrialEnded(place, process.ran_ns, fault, process.closed) if process else TrialEnded(place, 0, fault)

@@ -84,11 +84,14 @@ class CountEvents(_CountHere):
         if self._missed_threads():
             return
         # Plain and hooked turns alternate, except with a pool: each one's would spin on into the other's counts.
-        ways = [self.whole]
-        if len(self.setup.cpus) > 1:
-            yield from self.rotate(ways.pop())
+        has_pool = len(self.setup.cpus) > 1
+        if has_pool:
+            yield from self.rotate(self.whole)
         self._steps = self._steps or self._attach()
-        if ways := ways + [self.by_step] * isinstance(self._steps, HookedSteps):
+        ways = [] if has_pool else [self.whole]
+        if isinstance(self._steps, HookedSteps):
+            ways.append(self.by_step)
+        if ways:
             yield from self.rotate(*ways)
 
     def finish(self) -> Iterator[object]:

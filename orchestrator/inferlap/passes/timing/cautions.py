@@ -28,6 +28,8 @@ def of(series: Series, latency: Latency, loop: Loop, climate_before: sensors.Cli
     }
     if unreadable := first.report(UnreadableOutputs):
         warnings["unchecked"] = f"The outputs could not be read for the output check: {unreadable.reason}"
+    if not all(trial.closed for trial in series.trials):
+        warnings["close"] = "The backend failed to close the model, or took too long, so a device may still hold it."
     return warnings
 
 

@@ -1,14 +1,10 @@
 """What a case's row says about its baseline: the ratio, the verdict and the outputs."""
 
-import math
 from typing import Any
 
 from inferlap.analysis import verdict
 from inferlap.measuring.passes import CaseGroup, Findings
 from inferlap.measuring.series import CohortTiming, Series
-
-QUOTIENT_TOLERANCE = 1.10
-"""Where the quotient of two latencies is further than this from their ratio, a warning explains it."""
 
 _COARSE_TYPES = ("float16", "bfloat16", "int8", "uint8", "int4", "uint4")
 _EXACT_DEVICES = ("cpu", "gpu_hidden", "opencl")
@@ -42,16 +38,7 @@ def _ratio(series: Series, timing: CohortTiming, group: CaseGroup) -> Findings:
         found["verdict"], found["verdict_reason"] = verdict.judge(ratio.low, ratio.high, timing.gate.margin)
         if found["verdict"] == verdict.INCONCLUSIVE:
             found["verdict_reason"] += f" The timing {series.stop_reason}."
-    ours, theirs = group.loop.estimate(series), group.loop.estimate(baseline)
-    if abs(math.log(ours.ns / theirs.ns / ratio.value)) <= math.log(QUOTIENT_TOLERANCE):
-        return Findings(figures=found)
-    why = (
-        "Noise slows the two unequally. The latencies hold for a quiet machine, and the ratio for one as busy as this."
-        if ours.settled and theirs.settled
-        else "One of the latencies has not settled, and noise can change the ratio too. Measure on a quieter machine."
-    )
-    differ = f"The latency is {ours.ns / theirs.ns:.2f}× the baseline's, but the paired ratio is {ratio.value:.2f}×."
-    return Findings(figures=found, warnings={"quotient": f"{differ} {why}"})
+    return Findings(figures=found)
 
 
 def _unpaired(why: str) -> Findings:

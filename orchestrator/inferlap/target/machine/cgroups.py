@@ -22,7 +22,8 @@ def cpu_quota(root: Path = ROOT) -> float | None:
 
 def free_memory_bytes(root: Path = ROOT) -> int:
     """The memory that this process may still take: what the machine has free, or less under a limit."""
-    free_bytes = [int(dict(read_fields(root / "proc/meminfo"))["MemAvailable"].split()[0]) * 1024]
+    sizes = dict(read_fields(root / "proc/meminfo"))
+    free_bytes = [int((sizes.get("MemAvailable") or sizes["MemFree"]).split()[0]) * 1024]
     for group in _groups("memory", root):
         for limit_file, used_line in _MEMORY_FILES:
             if limit_bytes := read_number(group / limit_file):

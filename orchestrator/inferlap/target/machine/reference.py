@@ -12,7 +12,8 @@ from time import perf_counter_ns
 from inferlap.target.rounds import ReferenceReading
 
 _REPEATS = 3
-_MATRICES = (2, 24, 24)
+_SIDE = 24
+_MOST_MATRICES = 256
 _RING_PARTS, _PART_BYTES = 4, 2**20
 """Each reading streams the next part of a ring that no level 2 cache holds."""
 
@@ -31,8 +32,11 @@ class Reference:
             thread = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {cpu}))
             self._cores[cpu] = thread, thread.submit(_Kernels).result()
         pending = set(cpus)
-        futures = [self._cores[cpu][0].submit(self._cores[cpu][1].time, cpu, pending) for cpu in cpus]
-        compute_ns, memory_ns = zip(*(future.result() for future in futures), strict=True)
+        try:
+            futures = [self._cores[cpu][0].submit(self._cores[cpu][1].time, cpu, len(cpus), pending) for cpu in cpus]
+            compute_ns, memory_ns = zip(*(future.result() for future in futures), strict=True)
+        finally:
+            pending.clear()  # After Ctrl-C, no thread must wait for one that was never asked.
         return ReferenceReading(compute_ns, memory_ns)
 
     def close(self) -> None:
@@ -50,22 +54,24 @@ class _Kernels:
         memory = np.frombuffer(mmap.mmap(-1, _RING_PARTS * _PART_BYTES, mmap.MAP_PRIVATE), np.int32)
         memory[:] = 1
         self._parts = itertools.cycle(np.split(memory, _RING_PARTS))
-        operand, product = np.frombuffer(mmap.mmap(-1, 2**14, mmap.MAP_PRIVATE), np.int32).reshape(2, -1)
-        operand, product = (each[: np.prod(_MATRICES)].reshape(_MATRICES) for each in (operand, product[256:]))
-        operand[:] = 1
         # Integers keep BLAS and its pool out of it. And this scalar loop feels a busy sibling thread more than a model
         # does, where a vectorised product feels it less, and would pass noisy turns as quiet.
-        self._multiply = partial(np.matmul, operand, operand, out=product)
+        words = np.frombuffer(mmap.mmap(-1, 4 * _SIDE**2 * (1 + _MOST_MATRICES), mmap.MAP_PRIVATE), np.int32)
+        matrices = words.reshape(-1, _SIDE, _SIDE)
+        matrices[0] = 1
+        self._multiply, self._products = partial(np.matmul, matrices[0], matrices[0]), matrices[1:]
 
-    def time(self, cpu: int, pending: set[int]) -> tuple[int, int]:
-        """The times of the arithmetic and of the read. The arithmetic goes on until no core is `pending`."""
+    def time(self, cpu: int, cores: int, pending: set[int]) -> tuple[int, int]:
+        """The times of the arithmetic and of the read. The arithmetic is timed only once no core is `pending`."""
+        # With more cores a call is longer, so that the threads seldom want the interpreter's lock at the same moment.
+        multiply = partial(self._multiply, out=self._products[: max(2, cores)])
         # The vectorised read comes first. It leaves the core at the clock that a model's vector code runs at, which on
         # some processors is a quarter below that of scalar code.
         memory_ns = _time_ns(next(self._parts).max)
         pending.discard(cpu)
         while pending:
-            self._multiply()
-        return median_low(_time_ns(self._multiply) for _ in range(_REPEATS)), memory_ns
+            multiply()
+        return median_low(_time_ns(multiply) for _ in range(_REPEATS)), memory_ns
 
 
 def _time_ns(kernel: Callable[[], object]) -> int:

@@ -65,11 +65,17 @@ def caveat() -> str | None:
 
 
 def _measure_apart(cpus: Sequence[int]) -> Roof:
-    """Measures in a fresh process, whose BLAS has no pool of its own."""
-    command = [sys.executable, "-P", "-m", __name__, *map(str, cpus)]
+    """Measures in a fresh process, whose BLAS has no pool, and which imports nothing from the working folder."""
+    command = [sys.executable, "-m", __name__, *map(str, cpus)]
     try:
         done = subprocess.run(
-            command, env=os.environ | _ONE_THREAD, capture_output=True, text=True, timeout=_TIMEOUT_SECS, check=True
+            command,
+            cwd="/",
+            env=os.environ | _ONE_THREAD,
+            capture_output=True,
+            text=True,
+            timeout=_TIMEOUT_SECS,
+            check=True,
         )
     except subprocess.SubprocessError as error:
         raise Unsupported(f"The roof of cores {cpus} could not be measured: {error}") from None

@@ -20,7 +20,7 @@ from inferlap.target.processes.channel import send
 _IMPORT_SECS = 600.0
 _REAP_SECS = 30.0
 _STOP_SECS = 1.0
-_CLOSE_SECS, _INTERRUPTED_CLOSE_SECS = 10.0, 1.0
+_CLOSE_SECS, _INTERRUPTED_CLOSE_SECS = 5.0, 1.0
 """How long a trial may take to close its session: between its stages, and when it may hang in one."""
 _SLICE_SECS = 0.5
 _LOG_BYTES = 256 * 1024
@@ -111,6 +111,8 @@ class TrialProcess:
         self.ran_ns = 0
         self.output = b""
         """What it printed, once it has ended."""
+        self.closed = False
+        """Whether its program was closed without an error, and in time."""
         self._timeout_secs, self._timeout_key = timeout_secs, timeout_key
         self._server = server
         self._busy = False
@@ -143,6 +145,7 @@ class TrialProcess:
                 # An empty message tells that it has closed. The answer to an interrupted request may come first.
                 while self._connection.poll(_INTERRUPTED_CLOSE_SECS if self._busy else _CLOSE_SECS):
                     if not self._connection.recv_bytes():
+                        self.closed = True
                         break
         finally:
             self._kill()
