@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from inferlap.backend import Setup
-from inferlap.sweep.models import builtin
+from inferlap.sweep.finding.models import builtin
 from inferlap_backends.tensorflow import FROZEN, TensorFlow
 
 TARGET = 1.02

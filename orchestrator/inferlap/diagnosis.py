@@ -18,10 +18,10 @@ from inferlap.job import DEVICES
 from inferlap.measuring import witness
 from inferlap.node.node import Node
 from inferlap.store.tables import HostRow
-from inferlap.sweep.catalog import SHIPPED, Catalog
-from inferlap.sweep.documents import Origin
-from inferlap.sweep.passes import counter_sets
-from inferlap.sweep.settings import Setting
+from inferlap.sweep.checking.settings import Setting
+from inferlap.sweep.composing.catalog import SHIPPED, Catalog
+from inferlap.sweep.expanding.passes import counter_sets
+from inferlap.sweep.syntax.documents import Origin
 from inferlap.target.machine import sensors, topology
 from inferlap.target.machine.locks import cores_held
 from inferlap.target.machine.reference import Reference

@@ -18,7 +18,7 @@ from inferlap.report.progress import ProgressDisplay
 from inferlap.store.encoding import encode
 from inferlap.store.tables import CounterRow, HostRow, SummaryRow
 from inferlap.store.writing import Writer
-from inferlap.sweep.cohorts import split
+from inferlap.sweep.expanding.cohorts import split
 
 MODEL = Model("m", "tflite", Bundle(Path(), "m", ("m",), "0", 0))
 CYCLES = CounterSet("cycles", (("CYCLES",),))

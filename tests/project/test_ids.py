@@ -9,7 +9,7 @@ import inferlap
 from inferlap import plugins
 from inferlap.backend import Option
 from inferlap.job import Protocol
-from inferlap.sweep.identity import identified
+from inferlap.sweep.expanding.identity import identified
 
 IDS_IN_0_2_0 = {
     "model=m.tflite": "ec0740f2bccc188e",

@@ -13,7 +13,7 @@ from inferlap import plan
 from inferlap.errors import ConfigError
 from inferlap.graph import InputSetting
 from inferlap.job import COHORT_SIZE, Execution, Gate, MemoryLevel, Placement, Protocol
-from inferlap.sweep import keys
+from inferlap.sweep.checking import keys
 
 pytestmark = pytest.mark.usefixtures("write")
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inferlap import ConfigError, plan
-from inferlap.sweep import grammar
-from inferlap.sweep.words import command_line
+from inferlap.sweep.composing.words import command_line
+from inferlap.sweep.syntax import grammar
 
 pytestmark = pytest.mark.usefixtures("write")
 

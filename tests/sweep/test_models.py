@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from inferlap import ConfigError
-from inferlap.sweep.models import resolve
+from inferlap.sweep.finding.models import resolve
 
 pytestmark = pytest.mark.usefixtures("write")
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from inferlap import plan
-from inferlap.sweep import keys
+from inferlap.sweep.checking import keys
 from inferlap.sweep.schema import json_schema
 
 pytestmark = pytest.mark.usefixtures("write")

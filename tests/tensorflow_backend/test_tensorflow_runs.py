@@ -7,7 +7,7 @@ import wave
 import pytest
 import yaml
 
-from inferlap.sweep.models import resolve
+from inferlap.sweep.finding.models import resolve
 from support import warning
 
 pytestmark = pytest.mark.slow

@@ -12,8 +12,8 @@ from inferlap.benchmark_model.flags import values
 from inferlap.errors import ConfigError
 from inferlap.graph import Graph, InputSetting, InputSpec
 from inferlap.job import ALL_THREADS, Case, Plan
-from inferlap.sweep.interpolation import escape
-from inferlap.sweep.models import format_named
+from inferlap.sweep.composing.interpolation import escape
+from inferlap.sweep.finding.models import format_named
 from inferlap.sweep.planning import plan
 
 MAX_RUNS = 10_000_000

@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> int:
     args, overrides = parser.parse_known_args(argv)
 
     from inferlap.analysis.inspection import inspect
-    from inferlap.sweep.models import format_named
+    from inferlap.sweep.finding.models import format_named
     from inferlap.target.machine.topology import memory_levels
 
     model, request, target = _subject(args.model, overrides)
@@ -48,8 +48,8 @@ def _subject(text: str, overrides: Sequence[str]) -> tuple["Model", "InputReques
     """Returns the one model that the words name, with its input shapes and the memory to fit it to."""
     from inferlap.graph import InputRequest
     from inferlap.job import MemoryTarget
-    from inferlap.sweep import documents
-    from inferlap.sweep.models import resolve
+    from inferlap.sweep.finding.models import resolve
+    from inferlap.sweep.syntax import documents
 
     if overrides or text.startswith("model=") or text.lower().endswith(documents.SUFFIXES):
         # Hydra and pydantic take longer to import than most models take to read.

@@ -41,14 +41,14 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str]) -> int:
     args = _parse(argv)
 
-    from inferlap.executors.ray.serving import Traits, serve_head, serve_worker
+    from inferlap.executors.ray.serving import RayNodeOptions, serve_head, serve_worker
 
-    traits = Traits(args.name, dict(args.label), args.ip, measures=not args.no_measure)
+    options = RayNodeOptions(args.name, dict(args.label), args.ip, measures=not args.no_measure)
     say = partial(print, flush=True)
     # Being told to stop is this command's normal end.
     with suppress(KeyboardInterrupt):
         if args.head:
-            serve_head(traits, args.port or _RAY_PORT, args.dashboard, say)
+            serve_head(options, args.port or _RAY_PORT, args.dashboard, say)
         else:
-            serve_worker(traits, args.address, say)
+            serve_worker(options, args.address, say)
     return OK

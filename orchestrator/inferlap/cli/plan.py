@@ -92,7 +92,7 @@ def _table(plan: "Plan", expected_secs: float) -> "TextTable":
 
 
 def _cells(case: "Case", names: Sequence[str]) -> list[str]:
-    from inferlap.sweep.keys import spelt
+    from inferlap.sweep.checking.keys import spelt
 
     threads = str(spelt("threads", case.threads))
     values = {"model": case.model.name, "device": case.device, "threads": threads, **case.axes}

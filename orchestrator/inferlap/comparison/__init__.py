@@ -4,7 +4,7 @@ import warnings
 
 from inferlap.comparison.outcome import Comparison, OperatorChange
 from inferlap.comparison.sources import judge_words
-from inferlap.sweep.words import Word
+from inferlap.sweep.composing.words import Word
 
 __all__ = ["Comparison", "OperatorChange", "compare"]
 

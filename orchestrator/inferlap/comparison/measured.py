@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from inferlap.comparison.outcome import CompareOutcome
 from inferlap.driver import execute
 from inferlap.job import Case
+from inferlap.sweep.composing.words import Word
 from inferlap.sweep.pairing import pair
-from inferlap.sweep.words import Word
 
 
 def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str]) -> CompareOutcome:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from inferlap.comparison.outcome import CompareOutcome
 from inferlap.errors import ConfigError
 from inferlap.store.folder import is_sweep
-from inferlap.sweep import keys, validation
-from inferlap.sweep.composition import compose
-from inferlap.sweep.words import Word, command_line, read
+from inferlap.sweep.checking import keys, validation
+from inferlap.sweep.composing.composition import compose
+from inferlap.sweep.composing.words import Word, command_line, read
 
 
 def judge_words(

@@ -12,7 +12,7 @@ from inferlap.report.reading.cases import StoredCase, read_cases
 from inferlap.report.reading.rows import by_case, grouped
 from inferlap.store.reading import load
 from inferlap.store.tables import OpRow
-from inferlap.sweep.cases import PASS_SETTINGS
+from inferlap.sweep.expanding.cases import PASS_SETTINGS
 
 _INCIDENTAL = ("model.sha256", "protocol.timeout_secs", "protocol.build_timeout_secs", *PASS_SETTINGS)
 

@@ -25,7 +25,7 @@ class Destination(NamedTuple):
         return self == Destination.of(worker, self.by)
 
 
-class Fit(NamedTuple):
+class WorkerFit(NamedTuple):
     """How much of a job a worker can do. Higher is better, and each field counts before the next."""
 
     cases: int
@@ -34,7 +34,7 @@ class Fit(NamedTuple):
     trust: int
 
 
-class Demands(NamedTuple):
+class JobDemands(NamedTuple):
     """All that decides which worker suits a job best. Most jobs of a sweep share theirs."""
 
     destination: Destination
@@ -43,8 +43,8 @@ class Demands(NamedTuple):
     events: tuple[tuple[str, ...], ...]
     lost_on: tuple[str, ...]
 
-    def fit(self, worker: Worker) -> Fit:
-        return Fit(
+    def fit(self, worker: Worker) -> WorkerFit:
+        return WorkerFit(
             cases=sum(each not in worker.refusals for each in self.cases),
             baseline=self.baseline not in worker.refusals,
             events=sum(not worker.countable.isdisjoint(choices) for choices in self.events),
@@ -53,7 +53,7 @@ class Demands(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class CohortJob:
     cohort: Cohort
     destination: Destination
     retried: tuple[Attempt, ...] = ()
@@ -68,9 +68,9 @@ class Job:
         return tuple(case for case in self.cohort.cases if any((case.case_id, p) not in stored for p in case.passes))
 
     @cached_property
-    def demands(self) -> Demands:
+    def demands(self) -> JobDemands:
         events = tuple(choices for case in self.cases for each in case.counters for choices in each.events)
-        return Demands(
+        return JobDemands(
             self.destination, tuple(map(needs, self.cases)), needs(self.cohort.cases[0]), events, self.lost_on
         )
 
@@ -96,13 +96,13 @@ def remaining(
     attempts: Callable[[str], Sequence[Attempt]],
     hosts: Collection[str],
     retry_failed: bool,
-) -> Iterator[Job]:
+) -> Iterator[CohortJob]:
     """The jobs that complete a cohort. `attempts` gives those of a case that count for the destination.
 
     A new pass of a timed case goes to the host that timed it, so that its rows join. If that is none of `hosts`, the
     case is measured whole on another.
     """
-    whole = Job(cohort, destination)
+    whole = CohortJob(cohort, destination)
     untimed: list[Case] = []
     retried: list[Attempt] = []
     additions: dict[str, list[Case]] = defaultdict(list)
@@ -123,7 +123,7 @@ def remaining(
     if untimed:
         yield replace(whole, retried=tuple(retried)).only(untimed)
     for host, cases in additions.items():
-        yield Job(Cohort(tuple(cases), frozenset(stored)), Destination("host", host))
+        yield CohortJob(Cohort(tuple(cases), frozenset(stored)), Destination("host", host))
 
 
 def _passes_by_host(attempts: Sequence[Attempt], retry_failed: bool) -> dict[str, set[str]]:

@@ -5,26 +5,26 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from inferlap.executors.base import Worker, needs
-from inferlap.executors.jobs import Demands, Destination, Fit, Job
+from inferlap.executors.jobs import CohortJob, Destination, JobDemands, WorkerFit
 
 RETURN_SECS = 60.0
 """How long the work that only a lost node can do waits for it. A restarted Ray node is back well within this."""
 
 
-class Queue:
+class JobQueue:
     def __init__(self) -> None:
         self.workers: list[Worker] = []
         self._awaited: dict[Worker, float] = {}
-        self._jobs: dict[Destination, deque[Job]] = defaultdict(deque)
-        self._best: dict[Demands, Fit] = {}
+        self._jobs: dict[Destination, deque[CohortJob]] = defaultdict(deque)
+        self._best: dict[JobDemands, WorkerFit] = {}
 
     def __bool__(self) -> bool:
         return any(self._jobs.values())
 
-    def add(self, job: Job) -> None:
+    def add(self, job: CohortJob) -> None:
         self._jobs[job.destination].append(job)
 
-    def put_back(self, job: Job) -> None:
+    def put_back(self, job: CohortJob) -> None:
         self._jobs[job.destination].appendleft(job)
 
     def join(self, worker: Worker) -> None:
@@ -43,7 +43,7 @@ class Queue:
             del self._awaited[worker]
         return overdue
 
-    def take(self, worker: Worker) -> Job | None:
+    def take(self, worker: Worker) -> CohortJob | None:
         """The first job that no other worker suits better."""
         for destination in (Destination.of(worker, "host"), Destination.of(worker, "kind"), Destination()):
             jobs = self._jobs[destination]
@@ -54,7 +54,7 @@ class Queue:
                     return job
         return None
 
-    def take_unplaceable(self) -> Iterator[Job]:
+    def take_unplaceable(self) -> Iterator[CohortJob]:
         """The parts of jobs that no worker can run, present or awaited."""
         for destination, jobs in self._jobs.items():
             workers = [worker for worker in (*self.workers, *self._awaited) if destination.includes(worker)]
@@ -67,7 +67,7 @@ class Queue:
                 if len(possible) < len(job.cases):
                     yield job.only([case for case in job.cases if needs(case) in unmet])
 
-    def best_fit(self, demands: Demands) -> Fit:
+    def best_fit(self, demands: JobDemands) -> WorkerFit:
         if demands not in self._best:
             self._best[demands] = max(demands.fit(each) for each in self.workers if demands.destination.includes(each))
         return self._best[demands]

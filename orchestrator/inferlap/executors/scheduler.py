@@ -17,8 +17,8 @@ from inferlap.executors.base import (
     WorkerNews,
     needs,
 )
-from inferlap.executors.jobs import Destination, Job, remaining
-from inferlap.executors.placement import Queue
+from inferlap.executors.jobs import CohortJob, Destination, remaining
+from inferlap.executors.placement import JobQueue
 from inferlap.job import Case, Plan
 from inferlap.measuring.events import CaseFailed, Progress
 from inferlap.node.summary import unmeasured
@@ -35,8 +35,8 @@ _REASONS_SHOWN = 3
 
 
 @dataclass
-class _Running:
-    job: Job
+class _RunningJob:
+    job: CohortJob
     share: float = 0.0
     failures: list[CaseFailed] = field(default_factory=list)
 
@@ -47,8 +47,8 @@ class Scheduler:
     ) -> None:
         self._plan, self._executor, self._writer, self._display = plan, executor, writer, display
         self._retry_failed = retry_failed
-        self._queue = Queue()
-        self._running: dict[Worker, _Running] = {}
+        self._queue = JobQueue()
+        self._running: dict[Worker, _RunningJob] = {}
         self._destinations: set[Destination] = set()
 
     def run(self) -> None:
@@ -136,7 +136,7 @@ class Scheduler:
                 continue
             refused = [case for case in job.cases if needs(case) in worker.refusals]
             taken = job.only([case for case in job.cases if case not in refused]) if refused else job
-            self._running[worker] = _Running(taken)
+            self._running[worker] = _RunningJob(taken)
             self._executor.start(Assignment(worker, taken.cohort, self._writer.sweep_id))
             if refused:
                 self._queue.put_back(job.only(refused))
@@ -150,7 +150,7 @@ class Scheduler:
         self._commit(ran.job, commit, f"{_title(ran.job)} on {worker.name}")
         self._dispatch([worker])
 
-    def _may_be_the_nodes_fault(self, ran: _Running, worker: Worker) -> bool:
+    def _may_be_the_nodes_fault(self, ran: _RunningJob, worker: Worker) -> bool:
         """A hang is mostly the model's own, and costly, so it is tried again only on a host that has not shown it."""
         demands = ran.job.demands._replace(lost_on=(*ran.job.lost_on, worker.name))
         elsewhere = self._queue.best_fit(demands).trust == 0
@@ -163,7 +163,7 @@ class Scheduler:
             self._fail(ran.job, worker.host, f"{fault} The cohort was tried {tries}.")
         self._dispatch(self._queue.workers)
 
-    def _retry(self, job: Job, worker: Worker) -> bool:
+    def _retry(self, job: CohortJob, worker: Worker) -> bool:
         if len(job.lost_on) >= self._executor.retries:
             return False
         self._display.say(f"Trying {_title(job)} again.")
@@ -186,10 +186,10 @@ class Scheduler:
             return f"No node has the labels asked for. Start one with `inferlap node {labels}`, and use executor=ray."
         return "The cluster has no node that can measure. Start one with `inferlap node`."
 
-    def _fail(self, job: Job, host: HostRow, error: str) -> None:
+    def _fail(self, job: CohortJob, host: HostRow, error: str) -> None:
         self._settle(job, host, "failed", {case.case_id: error for case in job.cases})
 
-    def _settle(self, job: Job, host: HostRow, status: str, errors: Mapping[str, str]) -> None:
+    def _settle(self, job: CohortJob, host: HostRow, status: str, errors: Mapping[str, str]) -> None:
         """Gives its cases rows without a measurement. One that is timed already keeps its row, and lacks a pass."""
         sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
         for case in job.cases:
@@ -203,7 +203,7 @@ class Scheduler:
             job, encode([*rows, replace(host, sweep_id=sweep_id)]), f"{counted(len(job.cases), 'case')} {status}"
         )
 
-    def _commit(self, job: Job, commit: Commit, what: str) -> None:
+    def _commit(self, job: CohortJob, commit: Commit, what: str) -> None:
         self._writer.commit(commit, job.retried)
         self._display.done += len(job.cases)
         self._show(what, milestone=True)
@@ -213,6 +213,6 @@ class Scheduler:
         self._display.show(under_way, doing, milestone=milestone)
 
 
-def _title(job: Job) -> str:
+def _title(job: CohortJob) -> str:
     first, *others = job.cases
     return f"{first.label} and {len(others)} more" if others else first.label

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from inferlap.errors import ConfigError, nearest
 from inferlap.job import Case, Cohort, Plan
-from inferlap.sweep import cohorts
+from inferlap.sweep.composing.words import Word
+from inferlap.sweep.expanding import cohorts
 from inferlap.sweep.planning import expand
-from inferlap.sweep.words import Word
 
 _Axes = Mapping[str, str]
 _FILE = "file"
@@ -17,7 +17,7 @@ _FILE = "file"
 
 
 @dataclass(frozen=True)
-class Pair:
+class CasePair:
     baseline: Case
     candidate: Case
 
@@ -29,14 +29,14 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Pairing:
+class PairedSweep:
     plan: Plan
     """Only the cases that have a counterpart, in gated cohorts."""
-    pairs: Sequence[Pair]
+    pairs: Sequence[CasePair]
     unmatched: Sequence[Case]
 
 
-def pair(words: Sequence[Word]) -> Pairing:
+def pair(words: Sequence[Word]) -> PairedSweep:
     expansion = expand(words, keep_copies=True)
     plan = expansion.plan
     axes = _with_folders(plan.cases, expansion.sources)
@@ -51,7 +51,7 @@ def pair(words: Sequence[Word]) -> Pairing:
     gated = replace(
         plan, cases=tuple(case for case in plan.cases if case.case_id in used), cohorts=_cohorts(plan, pairs)
     )
-    return Pairing(gated, pairs, [case for case in plan.cases if case.case_id not in used])
+    return PairedSweep(gated, pairs, [case for case in plan.cases if case.case_id not in used])
 
 
 def _with_folders(cases: Sequence[Case], sources: Mapping[str, str]) -> list[_Axes]:
@@ -98,7 +98,7 @@ def _follows(name: str, cause: str, axes: Sequence[_Axes]) -> bool:
     return len({(each.get(cause), each.get(name)) for each in axes}) == len({each.get(cause) for each in axes})
 
 
-def _pairs(cases: Sequence[Case], axes: Sequence[_Axes], by: str) -> list[Pair]:
+def _pairs(cases: Sequence[Case], axes: Sequence[_Axes], by: str) -> list[CasePair]:
     along = [(case, each) for case, each in zip(cases, axes, strict=True) if by in each]
     values = [each for _, each in along]
     names = dict.fromkeys(name for each in values for name in each)
@@ -117,11 +117,11 @@ def _pairs(cases: Sequence[Case], axes: Sequence[_Axes], by: str) -> list[Pair]:
             one for one, its in alike if all(its[name] == each[name] for name in others if name in its and name in each)
         )
         if baseline := next(agreeing, None):
-            pairs.append(Pair(baseline, case))
+            pairs.append(CasePair(baseline, case))
     return pairs
 
 
-def _cohorts(plan: Plan, pairs: Sequence[Pair]) -> tuple[Cohort, ...]:
+def _cohorts(plan: Plan, pairs: Sequence[CasePair]) -> tuple[Cohort, ...]:
     groups: dict[str, list[Case]] = {}
     for each in pairs:
         group = groups.setdefault(each.baseline.case_id, [each.baseline])

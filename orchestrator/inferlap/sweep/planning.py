@@ -8,20 +8,21 @@ from typing import Any
 
 from inferlap.errors import ConfigError
 from inferlap.job import Case, Execution, Gate, Placement, Plan, Skipped
-from inferlap.sweep import cases, cohorts, keys, points, resolved, validation
-from inferlap.sweep.blocks import Expander
-from inferlap.sweep.composition import COMMAND_LINE, Composed, compose
-from inferlap.sweep.exclusion import Exclusion
-from inferlap.sweep.interpolation import mentioned
-from inferlap.sweep.limits import MAX_CONFIGS
-from inferlap.sweep.points import Grid, Point
-from inferlap.sweep.settings import Settings, is_variable, under, unknown_key
-from inferlap.sweep.words import Word
-from inferlap.sweep.words import read as read_words
+from inferlap.sweep.checking import keys, validation
+from inferlap.sweep.checking.settings import Settings, is_variable, under, unknown_key
+from inferlap.sweep.composing.blocks import GroupExpander
+from inferlap.sweep.composing.composition import COMMAND_LINE, ComposedSweep, compose
+from inferlap.sweep.composing.interpolation import mentioned
+from inferlap.sweep.composing.words import Word
+from inferlap.sweep.composing.words import read as read_words
+from inferlap.sweep.expanding import cases, cohorts, points, resolved
+from inferlap.sweep.expanding.exclusion import ExclusionRules
+from inferlap.sweep.expanding.points import CaseGrid, GridPoint
+from inferlap.sweep.syntax.limits import MAX_CONFIGS
 
 
 @dataclass(frozen=True)
-class Expansion:
+class ExpandedSweep:
     plan: Plan
     sources: dict[str, str]
     """The file, folder or glob that gave each case its model, by case id."""
@@ -36,11 +37,11 @@ def plan(*words: Word) -> Plan:
     return expand(words).plan
 
 
-def expand(words: Sequence[Word], keep_copies: bool = False) -> Expansion:
+def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     """With `keep_copies`, models of one name are named apart, so that identical files stay separate cases."""
     request = read_words(words)
     composed = compose(request)
-    expander = Expander(composed.catalog)
+    expander = GroupExpander(composed.catalog)
     blocks = chain.from_iterable(map(expander.blocks, composed.variants))
     try:
         shared, grids = _shared(composed, expander), points.grids(blocks)
@@ -48,7 +49,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> Expansion:
         # Only now are all the entries read that may use a variable. A misspelt key outranks the errors it leads to.
         _check_variables(composed, [request.sweep, request.overrides])
     _check_options_apply(grids)
-    exclusion = Exclusion(shared.get("exclude"), composed.catalog, [(grid.block, grid.model) for grid in grids])
+    exclusion = ExclusionRules(shared.get("exclude"), composed.catalog, [(grid.block, grid.model) for grid in grids])
     sweep = {name: validation.single(shared, name) for name in shared if name != "exclude"}
     found, skipped = points.expand(grids, exclusion)
     if not found:
@@ -73,10 +74,10 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> Expansion:
         gate=Gate(**{name: value for name, value in under("compare", sweep).items() if name != "by"}),
         compare_by=sweep.get("compare.by") and keys.canonical(sweep["compare.by"]),
     )
-    return Expansion(result, {case.case_id: point.grid.source for point, case in kept})
+    return ExpandedSweep(result, {case.case_id: point.grid.source for point, case in kept})
 
 
-def _shared(composed: Composed, expander: Expander) -> Settings:
+def _shared(composed: ComposedSweep, expander: GroupExpander) -> Settings:
     first, *others = islice(chain.from_iterable(map(expander.sweep_settings, composed.variants)), MAX_CONFIGS)
     for other in others:
         for name, setting in {**other, **first}.items():
@@ -85,7 +86,7 @@ def _shared(composed: Composed, expander: Expander) -> Settings:
     return first
 
 
-def _check_variables(composed: Composed, given: Sequence[Any]) -> None:
+def _check_variables(composed: ComposedSweep, given: Sequence[Any]) -> None:
     """A key that inferlap does not know is a mistake, unless something interpolates it or it only holds anchors."""
     used = mentioned([*given, *composed.catalog.documents.values()])
     for settings in composed.variants:
@@ -94,7 +95,7 @@ def _check_variables(composed: Composed, given: Sequence[Any]) -> None:
                 raise unknown_key(name, setting.origin)
 
 
-def _check_options_apply(grids: Sequence[Grid]) -> None:
+def _check_options_apply(grids: Sequence[CaseGrid]) -> None:
     """An option that no backend of the sweep has would do nothing, unless the command line narrowed a wider sweep."""
     applied = {name for grid in grids for name in grid.axes}
     for block in (grid.block for grid in grids):
@@ -106,9 +107,9 @@ def _check_options_apply(grids: Sequence[Grid]) -> None:
 
 
 def _distinct(
-    found: Sequence[Point], maker: cases.CaseMaker, keep_copies: bool
-) -> tuple[list[tuple[Point, Case]], list[Skipped]]:
-    kept: dict[str, tuple[Point, Case]] = {}
+    found: Sequence[GridPoint], maker: cases.CaseMaker, keep_copies: bool
+) -> tuple[list[tuple[GridPoint, Case]], list[Skipped]]:
+    kept: dict[str, tuple[GridPoint, Case]] = {}
     copies = {}
     for point in found:
         point, case = _named_apart(point, kept, maker) if keep_copies else (point, maker.case(point))
@@ -119,7 +120,9 @@ def _distinct(
     return list(kept.values()), list(copies.values())
 
 
-def _named_apart(point: Point, kept: Mapping[str, tuple[Point, Case]], maker: cases.CaseMaker) -> tuple[Point, Case]:
+def _named_apart(
+    point: GridPoint, kept: Mapping[str, tuple[GridPoint, Case]], maker: cases.CaseMaker
+) -> tuple[GridPoint, Case]:
     """Under its title, with a number after it if another mention of the model has taken that."""
     name, copy = point.title, 1
     while True:

@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from inferlap import plugins
-from inferlap.sweep import keys
-from inferlap.sweep.catalog import FOLDERS, Catalog
-from inferlap.sweep.keys import Key
+from inferlap.sweep.checking import keys
+from inferlap.sweep.checking.keys import SweepKey
+from inferlap.sweep.composing.catalog import FOLDERS, Catalog
 
 Schema = dict[str, Any]
 
@@ -40,8 +40,8 @@ def _ref(name: str) -> Schema:
     return {"$ref": f"#/$defs/{name}"}
 
 
-def _options() -> list[Key]:
-    found: dict[str, list[Key]] = {}
+def _options() -> list[SweepKey]:
+    found: dict[str, list[SweepKey]] = {}
     for backend, described in plugins.backends().items():
         for name in described.options:
             if key := keys.option(backend, f"backend.{name}"):
@@ -49,16 +49,16 @@ def _options() -> list[Key]:
     return [_either(alike) for alike in found.values()]
 
 
-def _either(alike: list[Key]) -> Key:
+def _either(alike: list[SweepKey]) -> SweepKey:
     """One option name may mean a different thing to each backend."""
     first, *others = alike
     kind = first.type
     for other in others:
         kind |= other.type
-    return Key(first.name, kind, " ".join(dict.fromkeys(each.help for each in alike)))
+    return SweepKey(first.name, kind, " ".join(dict.fromkeys(each.help for each in alike)))
 
 
-def _fields(declared: list[Key], prefix: str) -> Schema:
+def _fields(declared: list[SweepKey], prefix: str) -> Schema:
     """The mapping under a prefix, where a key may be written nested or with dots."""
     schema = _closed({})
     within = {key.name.removeprefix(prefix): key for key in declared if key.name.startswith(prefix)}
@@ -77,7 +77,7 @@ def _fields(declared: list[Key], prefix: str) -> Schema:
     return schema
 
 
-def _entry(group: str, declared: list[Key], case_keys: Schema) -> Schema:
+def _entry(group: str, declared: list[SweepKey], case_keys: Schema) -> Schema:
     own = _fields(declared, f"{group}.")
     own["properties"][keys.GROUPS[group]] = {"type": "string"}
     if group == "model":
@@ -87,7 +87,7 @@ def _entry(group: str, declared: list[Key], case_keys: Schema) -> Schema:
     return own | {"patternProperties": others}
 
 
-def _value(key: Key) -> Schema:
+def _value(key: SweepKey) -> Schema:
     if key.name in FOLDERS:
         names = {"type": "string", "examples": Catalog([]).entries(key.name)}
         forms = [names, _ref(f"{key.name}-mapping") if key.name in keys.GROUPS else {"type": "object"}]

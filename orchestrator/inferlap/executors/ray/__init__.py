@@ -11,7 +11,7 @@ from inferlap.job import Plan
 @contextmanager
 def connect(plan: Plan) -> Iterator[Executor]:
     with session(plan.executor.address) as remote:
-        from inferlap.executors.ray.cluster import Cluster
+        from inferlap.executors.ray.cluster import RayExecutor
 
-        with Cluster(plan, ships=remote) as cluster:
+        with RayExecutor(plan, ships=remote) as cluster:
             yield cluster

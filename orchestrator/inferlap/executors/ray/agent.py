@@ -14,7 +14,7 @@ from inferlap.cache import cache_folder
 from inferlap.counters.probe import probe
 from inferlap.executors.base import Worker, refusals
 from inferlap.executors.ray import settings
-from inferlap.executors.ray.shipping import Depot, rehomed
+from inferlap.executors.ray.shipping import BundleCache, rehomed
 from inferlap.job import Bundle, Case, Cohort
 from inferlap.measuring.events import CaseFailed, Progress
 from inferlap.node.node import Node
@@ -36,7 +36,7 @@ class Agent:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._news: queue.SimpleQueue[Progress | CaseFailed | Future[Commit]] = queue.SimpleQueue()
         self._held = ExitStack()
-        self._depot = Depot()
+        self._bundles = BundleCache()
         self._told_at = 0.0
 
     def version(self) -> str:
@@ -52,13 +52,13 @@ class Agent:
         return Worker(self._node.host, labels, refusals(self._node, cases), _countable(events))
 
     def lacks(self, bundles: Sequence[Bundle]) -> list[Bundle]:
-        return [each for each in bundles if not self._depot.has(each)]
+        return [each for each in bundles if not self._bundles.has(each)]
 
     def receive(self, bundle: Bundle, file: str, offset: int, piece: bytes) -> None:
-        self._depot.receive(bundle, file, offset, piece)
+        self._bundles.receive(bundle, file, offset, piece)
 
     def keep(self, bundle: Bundle) -> None:
-        self._depot.keep(bundle)
+        self._bundles.keep(bundle)
 
     def start(self, cohort: Cohort, sweep_id: str, shipped: bool) -> None:
         here = rehomed(cohort) if shipped else cohort

@@ -11,7 +11,7 @@ import ray
 
 from inferlap.errors import InferlapError
 from inferlap.executors.base import Assignment, CohortFinished, ExecutorEvent, Notice, one_per_need
-from inferlap.executors.ray.link import Link, SweepBriefing
+from inferlap.executors.ray.link import NodeLink, SweepBriefing
 from inferlap.job import Plan
 
 _LOOK_EVERY_SECS = 3.0
@@ -21,14 +21,14 @@ _GATHER_SECS = 120.0
 _CLOSE_SECS = 5.0
 
 
-class Cluster:
+class RayExecutor:
     def __init__(self, plan: Plan, ships: bool) -> None:
         self.retries = plan.executor.retries
         events = {event for case in plan.cases for each in case.counters for group in each.events for event in group}
         self._briefing = SweepBriefing(one_per_need(plan.cases), sorted(events), ships)
         self._labels = plan.placement.labels
         self._events: queue.SimpleQueue[ExecutorEvent] = queue.SimpleQueue()
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, NodeLink] = {}
         self._address_of: dict[str, str] = {}
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -88,7 +88,7 @@ class Cluster:
         for node in sorted(usable, key=lambda each: each["NodeManagerAddress"]):
             wanted = self._labels.items() <= node["Labels"].items()
             if wanted and node["NodeID"] not in self._links and not self._closing.is_set():
-                link = Link(node["NodeID"], self._host_name(node), node["Labels"], self._briefing, self._events.put)
+                link = NodeLink(node["NodeID"], self._host_name(node), node["Labels"], self._briefing, self._events.put)
                 self._links[node["NodeID"]] = link
                 link.start()
 

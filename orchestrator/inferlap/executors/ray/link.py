@@ -46,7 +46,7 @@ class SweepBriefing:
     ships: bool
 
 
-class Link(threading.Thread):
+class NodeLink(threading.Thread):
     def __init__(
         self,
         node_id: str,

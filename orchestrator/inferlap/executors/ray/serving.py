@@ -28,21 +28,21 @@ _OUTPUT_LINES = 40
 
 
 @dataclass(frozen=True)
-class Traits:
+class RayNodeOptions:
     name: str | None
     labels: Mapping[str, str]
     ip: str | None
     measures: bool
 
 
-def serve_head(traits: Traits, port: int, dashboard: bool, say: Callable[[str], None]) -> None:
-    ip = traits.ip or _own_address()
+def serve_head(options: RayNodeOptions, port: int, dashboard: bool, say: Callable[[str], None]) -> None:
+    ip = options.ip or _own_address()
     _check_free(ip, port)
     token, export = tokens.for_head()
     words = ["--head", f"--port={port}", f"--include-dashboard={dashboard}", "--no-monitor"]
     with scratch_folder() as home:
         variables = tokens.variables(token) | settings.own_home(Path(home))
-        with _ray_node(ip, [*words, *_ray_words(traits)], variables) as ended:
+        with _ray_node(ip, [*words, *_ray_words(options)], variables) as ended:
             say(
                 f"The head is up at {ip}:{port}. Ctrl-C or SIGTERM stops it.\n"
                 f"Nodes and sweeps need its token:  {export}\n"
@@ -52,14 +52,14 @@ def serve_head(traits: Traits, port: int, dashboard: bool, say: Callable[[str], 
             raise InferlapError(f"The head has died:\n{ended()}")
 
 
-def serve_worker(traits: Traits, address: str, say: Callable[[str], None]) -> None:
+def serve_worker(options: RayNodeOptions, address: str, say: Callable[[str], None]) -> None:
     """Joins again whenever Ray gives the node up, as it does after a partition."""
     if not (token := tokens.given()):
         raise ConfigError(
             "A node needs its cluster's token. Copy the file that the head names, and set RAY_AUTH_TOKEN_PATH to it."
         )
     variables = tokens.variables(token)
-    words = [f"--address={address}", *_ray_words(traits)]
+    words = [f"--address={address}", *_ray_words(options)]
     joined = False
     while True:
         try:
@@ -67,7 +67,7 @@ def serve_worker(traits: Traits, address: str, say: Callable[[str], None]) -> No
             # In the head's temporary folder, two nodes of one machine could choose the same socket.
             with (
                 scratch_folder() as temp,
-                _ray_node(traits.ip or ip, [*words, f"--temp-dir={temp}"], variables) as ended,
+                _ray_node(options.ip or ip, [*words, f"--temp-dir={temp}"], variables) as ended,
             ):
                 joined = True
                 say(f"This node has joined {address}. Ctrl-C or SIGTERM stops it.")
@@ -79,14 +79,14 @@ def serve_worker(traits: Traits, address: str, say: Callable[[str], None]) -> No
             time.sleep(_REJOIN_SECS)
 
 
-def _ray_words(traits: Traits) -> list[str]:
+def _ray_words(options: RayNodeOptions) -> list[str]:
     return [
-        f"--num-cpus={int(traits.measures)}",
+        f"--num-cpus={int(options.measures)}",
         "--num-gpus=0",
         f"--object-store-memory={settings.OBJECT_STORE_BYTES}",
         "--include-log-monitor=false",
-        "--labels=" + ",".join(f"{key}={value}" for key, value in traits.labels.items()),
-        *([f"--node-name={traits.name}"] if traits.name else []),
+        "--labels=" + ",".join(f"{key}={value}" for key, value in options.labels.items()),
+        *([f"--node-name={options.name}"] if options.name else []),
     ]
 
 

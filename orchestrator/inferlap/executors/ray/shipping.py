@@ -34,7 +34,7 @@ def pieces(bundle: Bundle) -> Iterator[tuple[str, int, bytes]]:
             raise InferlapError(f"{bundle.root / file} can no longer be read: {error.strerror}.") from error
 
 
-class Depot:
+class BundleCache:
     """The node's side. A bundle's folder appears only once it is whole and has the right hash."""
 
     def __init__(self) -> None:

@@ -9,11 +9,12 @@ from typing import get_args
 
 from inferlap import plugins
 from inferlap.errors import Unsupported, nearest
-from inferlap.sweep import grammar, keys, validation
-from inferlap.sweep.catalog import Catalog
-from inferlap.sweep.interpolation import interpolate, is_pending
-from inferlap.sweep.limits import MAX_DEPTH, check_cases
-from inferlap.sweep.settings import Setting, Settings, flatten_entry, is_variable, overlay
+from inferlap.sweep.checking import keys, validation
+from inferlap.sweep.checking.settings import Setting, Settings, flatten_entry, is_variable, overlay
+from inferlap.sweep.composing.catalog import Catalog
+from inferlap.sweep.composing.interpolation import interpolate, is_pending
+from inferlap.sweep.syntax import grammar
+from inferlap.sweep.syntax.limits import MAX_DEPTH, check_cases
 
 Block = Settings
 """The settings of a case's keys. Each group has one value, and nothing is left to interpolate."""
@@ -22,7 +23,7 @@ _CASE_GROUPS = ("model", "backend", "device", "protocol")
 _SWEEP_ROOTS = {key.name.partition(".")[0] for key in keys.KEYS if key.role == "sweep"}
 
 
-class Expander:
+class GroupExpander:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._now = datetime.now()

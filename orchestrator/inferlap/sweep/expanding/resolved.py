@@ -7,20 +7,21 @@ from typing import Any
 
 import yaml
 
-from inferlap.sweep import keys, passes
-from inferlap.sweep.catalog import SHIPPED, Catalog
-from inferlap.sweep.documents import read
-from inferlap.sweep.grammar import is_call
-from inferlap.sweep.interpolation import escape
-from inferlap.sweep.keys import Key
-from inferlap.sweep.points import Grid, group_value
-from inferlap.sweep.validation import takes_lists
+from inferlap.sweep.checking import keys
+from inferlap.sweep.checking.keys import SweepKey
+from inferlap.sweep.checking.validation import takes_lists
+from inferlap.sweep.composing.catalog import SHIPPED, Catalog
+from inferlap.sweep.composing.interpolation import escape
+from inferlap.sweep.expanding import passes
+from inferlap.sweep.expanding.points import CaseGrid, group_value
+from inferlap.sweep.syntax.documents import read
+from inferlap.sweep.syntax.grammar import is_call
 
-_Part = dict[str, Any]
+_BlockKeys = dict[str, Any]
 
 
-def write(grids: Sequence[Grid], sweep: Mapping[str, Any], catalog: Catalog) -> str:
-    by_block: dict[int, list[Grid]] = {}
+def write(grids: Sequence[CaseGrid], sweep: Mapping[str, Any], catalog: Catalog) -> str:
+    by_block: dict[int, list[CaseGrid]] = {}
     for grid in grids:
         by_block.setdefault(id(grid.block), []).append(grid)
     parts = [_part(each, catalog) for each in by_block.values()]
@@ -45,10 +46,10 @@ def write(grids: Sequence[Grid], sweep: Mapping[str, Any], catalog: Catalog) -> 
     return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
 
 
-def _part(grids: Sequence[Grid], catalog: Catalog) -> _Part:
+def _part(grids: Sequence[CaseGrid], catalog: Catalog) -> _BlockKeys:
     """The settings of the block that these grids share."""
     block = grids[0].block
-    part: _Part = {"model": grids[0].source}
+    part: _BlockKeys = {"model": grids[0].source}
     part |= {group: [group_value(block, group)] for group in ("backend", "device", "protocol")}
     part |= {
         name: _axis(keys.for_backend(grid.backend, name), values)
@@ -70,7 +71,7 @@ def _preset_keys(protocol: str) -> list[str]:
     return [f"protocol.{name}" for name in read(SHIPPED / "protocol" / f"{protocol}.yaml") if name != "name"]
 
 
-def _axis(key: Key | None, values: Sequence[Any]) -> Any:
+def _axis(key: SweepKey | None, values: Sequence[Any]) -> Any:
     """A list would be one value to a key that takes lists, and a text such as `range(2)` an axis."""
     assert key
     plain = json.loads(json.dumps(values, default=str))
@@ -83,9 +84,9 @@ def _axis(key: Key | None, values: Sequence[Any]) -> Any:
     return plain
 
 
-def _joined(parts: Sequence[_Part], group: str) -> list[_Part]:
+def _joined(parts: Sequence[_BlockKeys], group: str) -> list[_BlockKeys]:
     """Neighbours that differ only in this group become one part."""
-    joined: list[_Part] = []
+    joined: list[_BlockKeys] = []
     for part in parts:
         if joined and joined[-1] | {group: None} == part | {group: None}:
             joined[-1] = joined[-1] | {group: [*joined[-1][group], *part[group]]}

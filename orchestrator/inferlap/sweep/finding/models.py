@@ -11,9 +11,9 @@ from inferlap.cache import cache_folder
 from inferlap.errors import ConfigError, ModelError, Unsupported, nearest
 from inferlap.graph import ONNX, TFLITE, Format
 from inferlap.job import Model
-from inferlap.sweep import hub
-from inferlap.sweep.bundles import bundle
-from inferlap.sweep.documents import Origin
+from inferlap.sweep.finding import hub
+from inferlap.sweep.finding.bundles import bundle
+from inferlap.sweep.syntax.documents import Origin
 
 BUILTINS = ("mlp", "mobilenet_v1")
 

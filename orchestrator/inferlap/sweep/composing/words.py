@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.errors import ConfigError, nearest
-from inferlap.sweep import documents, keys, models
+from inferlap.sweep.checking import keys
+from inferlap.sweep.finding import models
+from inferlap.sweep.syntax import documents
 
 Word = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -18,7 +20,7 @@ _NAME_FLAGS = ("--config-name", "-cn")
 
 
 @dataclass
-class Request:
+class SweepRequest:
     sweep: Path | Mapping[str, Any] | None = None
     config_name: str | None = None
     folders: list[Path] = field(default_factory=list)
@@ -28,8 +30,8 @@ class Request:
     """Those given as bare words."""
 
 
-def read(words: Sequence[Word]) -> Request:
-    request, rest = Request(), list(reversed(words))
+def read(words: Sequence[Word]) -> SweepRequest:
+    request, rest = SweepRequest(), list(reversed(words))
     while rest:
         word = rest.pop()
         if isinstance(word, Mapping):
@@ -49,7 +51,7 @@ def read(words: Sequence[Word]) -> Request:
     return request
 
 
-def _add_flag(request: Request, word: str, rest: list[Word]) -> None:
+def _add_flag(request: SweepRequest, word: str, rest: list[Word]) -> None:
     flag, equals, value = word.partition("=")
     if flag in ("-m", "--multirun", "--resolve"):
         return
@@ -68,7 +70,7 @@ def _add_flag(request: Request, word: str, rest: list[Word]) -> None:
         raise ConfigError(f"{flag}: there is no folder {value}.")
 
 
-def _add_path(request: Request, text: str) -> None:
+def _add_path(request: SweepRequest, text: str) -> None:
     path = command_line().path(text)
     # A pipe, such as the shell's <(...), has no suffix.
     is_unnamed = not path.suffix and os.path.lexists(path) and not path.is_dir() and not models.looks_like_model(path)
@@ -78,7 +80,7 @@ def _add_path(request: Request, text: str) -> None:
         request.models.append(text)
 
 
-def _set_sweep(request: Request, sweep: Path | Mapping[str, Any]) -> None:
+def _set_sweep(request: SweepRequest, sweep: Path | Mapping[str, Any]) -> None:
     if request.sweep is not None:
         raise ConfigError("Give one sweep file. To build on another, name that in its `defaults` list.")
     request.sweep = sweep

@@ -13,12 +13,13 @@ from pydantic import ByteSize, Field
 from inferlap import plugins
 from inferlap.errors import ConfigError, nearest
 from inferlap.job import CounterSet, MemoryLevel, MemoryTarget
-from inferlap.sweep import grammar, keys
-from inferlap.sweep.catalog import SHIPPED, Catalog
-from inferlap.sweep.documents import Origin, as_list
-from inferlap.sweep.keys import Key, Name
-from inferlap.sweep.settings import Setting, Settings, under
-from inferlap.sweep.validation import checked, single, values
+from inferlap.sweep.checking import keys
+from inferlap.sweep.checking.keys import Name, SweepKey
+from inferlap.sweep.checking.settings import Setting, Settings, under
+from inferlap.sweep.checking.validation import checked, single, values
+from inferlap.sweep.composing.catalog import SHIPPED, Catalog
+from inferlap.sweep.syntax import grammar
+from inferlap.sweep.syntax.documents import Origin, as_list
 
 _Events = Annotated[tuple[Name, ...], Field(min_length=1)]
 _Size = Annotated[ByteSize, Field(gt=0)] | None
@@ -42,7 +43,7 @@ def labels(block: Settings, catalog: Catalog) -> PassesAndLabels:
     return PassesAndLabels(planned, settings, under("tags", given), under("budget", given))
 
 
-def _value(key: Key, block: Settings, catalog: Catalog) -> Any:
+def _value(key: SweepKey, block: Settings, catalog: Catalog) -> Any:
     """The keys that name entries of a config folder have readers of their own."""
     setting = block.get(key.name)
     if key.name == "counters":

@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.errors import ConfigError, nearest
-from inferlap.sweep import grammar, keys
-from inferlap.sweep.catalog import FOLDERS, SHIPPED, Catalog, Layer
-from inferlap.sweep.documents import Origin, as_list
-from inferlap.sweep.grammar import Choice
-from inferlap.sweep.limits import MAX_CONFIGS
-from inferlap.sweep.settings import SWEEPER_PARAMS, Setting, Settings, flatten, is_variable, overlay
-from inferlap.sweep.words import Request, command_line
+from inferlap.sweep.checking import keys
+from inferlap.sweep.checking.settings import SWEEPER_PARAMS, Setting, Settings, flatten, is_variable, overlay
+from inferlap.sweep.composing.catalog import FOLDERS, SHIPPED, Catalog, ConfigLayer
+from inferlap.sweep.composing.words import SweepRequest, command_line
+from inferlap.sweep.syntax import grammar
+from inferlap.sweep.syntax.documents import Origin, as_list
+from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.limits import MAX_CONFIGS
 
 _DEMO, _ENTRY, _FILE, _SWEEPER, COMMAND_LINE = range(5)
 
 
 @dataclass(frozen=True)
-class Composed:
+class ComposedSweep:
     variants: Sequence[Settings]
     """One, unless a config group of the user's own is swept."""
     catalog: Catalog
@@ -40,7 +41,7 @@ class _Override:
         return self.key.lstrip("+~")
 
 
-def compose(request: Request) -> Composed:
+def compose(request: SweepRequest) -> ComposedSweep:
     beside = [request.sweep.absolute().parent] if isinstance(request.sweep, Path) else []
     catalog = Catalog([*request.folders, *beside, *(folder / "conf" for folder in (*beside, Path.cwd()))])
     primary, origin, name = _primary(request, catalog)
@@ -62,10 +63,10 @@ def compose(request: Request) -> Composed:
     plain = [setting for each in overrides if not _selects_config(each, catalog) for setting in _settings(each)]
     combinations = product(*([replace(each, value=value) for value in _choices(each)] for each in swept))
     composed = [overlay(build(chosen) if chosen else base, plain) for chosen in combinations]
-    return Composed([variant for each in composed for variant in _with_sweep_entry(each, catalog)], catalog, name)
+    return ComposedSweep([variant for each in composed for variant in _with_sweep_entry(each, catalog)], catalog, name)
 
 
-def _primary(request: Request, catalog: Catalog) -> tuple[Mapping[str, Any], Origin, str | None]:
+def _primary(request: SweepRequest, catalog: Catalog) -> tuple[Mapping[str, Any], Origin, str | None]:
     path = request.sweep
     if request.config_name:
         if path is not None:
@@ -80,7 +81,7 @@ def _primary(request: Request, catalog: Catalog) -> tuple[Mapping[str, Any], Ori
     return document, Origin.file(path), path.stem
 
 
-def _layered(layers: Iterable[Layer], layer: int) -> dict[str, Setting]:
+def _layered(layers: Iterable[ConfigLayer], layer: int) -> dict[str, Setting]:
     settings: dict[str, Setting] = {}
     for place, each in enumerate(layers):
         config = {each.package: each.config} if each.package else each.config

@@ -11,17 +11,18 @@ from inferlap import plugins
 from inferlap.errors import ConfigError
 from inferlap.graph import TFLITE, Format
 from inferlap.job import Model, Skipped
-from inferlap.sweep import hub, keys, models, validation
-from inferlap.sweep.blocks import Block
-from inferlap.sweep.exclusion import Exclusion
-from inferlap.sweep.limits import check_cases
-from inferlap.sweep.settings import Setting
+from inferlap.sweep.checking import keys, validation
+from inferlap.sweep.checking.settings import Setting
+from inferlap.sweep.composing.blocks import Block
+from inferlap.sweep.expanding.exclusion import ExclusionRules
+from inferlap.sweep.finding import hub, models
+from inferlap.sweep.syntax.limits import check_cases
 
 _PYTHON = "backend.python"
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class CaseGrid:
     """One model of a block, on its backend."""
 
     block: Block
@@ -36,10 +37,10 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Point:
+class GridPoint:
     """One combination, before it is a case."""
 
-    grid: Grid
+    grid: CaseGrid
     model: Model
     """Under the name that it was given."""
     values: Mapping[str, Any]
@@ -72,7 +73,7 @@ def _axes(block: Block, backend: str) -> dict[str, tuple[Any, ...]]:
     return found
 
 
-def grids(blocks: Iterable[Block]) -> list[Grid]:
+def grids(blocks: Iterable[Block]) -> list[CaseGrid]:
     found, cases = [], 0
     resolved: dict[tuple[str, str], list[Model]] = {}
     for block in blocks:
@@ -83,7 +84,7 @@ def grids(blocks: Iterable[Block]) -> list[Grid]:
     return _with_own_environments(found)
 
 
-def expand(grids: Sequence[Grid], exclusion: Exclusion) -> tuple[list[Point], list[Skipped]]:
+def expand(grids: Sequence[CaseGrid], exclusion: ExclusionRules) -> tuple[list[GridPoint], list[Skipped]]:
     """Each model's points are next to each other."""
     points, skipped = [], {}
     for grid in grids:
@@ -95,8 +96,8 @@ def expand(grids: Sequence[Grid], exclusion: Exclusion) -> tuple[list[Point], li
             if grid.mismatch:
                 skipped[grid.mismatch] = Skipped({"model": model.name, "backend": grid.backend}, grid.mismatch)
             else:
-                points.append(Point(grid, model, values, model.name))
-    by_title: dict[str, list[Point]] = {}
+                points.append(GridPoint(grid, model, values, model.name))
+    by_title: dict[str, list[GridPoint]] = {}
     for point in _with_titles(points):
         by_title.setdefault(point.title, []).append(point)
     return [point for each in by_title.values() for point in each], list(skipped.values())
@@ -114,14 +115,14 @@ def _models(block: Block, text: str, resolved: dict[tuple[str, str], list[Model]
     return resolved[key]
 
 
-def _grid(block: Block, source: str, model: Model) -> Grid:
+def _grid(block: Block, source: str, model: Model) -> CaseGrid:
     backend, readers = group_value(block, "backend"), _readers(model.format)
     if backend == keys.AUTO:
         if not readers:
             raise block["model"].error(f"no backend that loads here reads {model.name}. Run `inferlap doctor`.")
         backend = readers[0]
     mismatch = None if backend in readers else _mismatch(model, backend, readers)
-    return Grid(block, source, model, backend, _axes(block, backend), mismatch)
+    return CaseGrid(block, source, model, backend, _axes(block, backend), mismatch)
 
 
 def _builtin_format(backend: str) -> Format:
@@ -141,7 +142,7 @@ def _mismatch(model: Model, backend: str, readers: Sequence[str]) -> str:
     return f"{model.name} is {models.format_named(model.format).title}; {backend} reads {reads}.{way_out}"
 
 
-def _with_own_environments(grids: list[Grid]) -> list[Grid]:
+def _with_own_environments(grids: list[CaseGrid]) -> list[CaseGrid]:
     """Beside a backend that cannot share inferlap's environment, a sweep-wide interpreter is meant for that one."""
     apart = {name for name, each in plugins.backends().items() if each.own_environment}
     if not any(grid.backend in apart and _has_shared_python(grid) for grid in grids):
@@ -154,12 +155,12 @@ def _with_own_environments(grids: list[Grid]) -> list[Grid]:
     ]
 
 
-def _has_shared_python(grid: Grid) -> bool:
+def _has_shared_python(grid: CaseGrid) -> bool:
     python, backend = grid.block.get(_PYTHON), grid.block.get("backend")
     return python is not None and not (backend and backend.holds(python))
 
 
-def _with_titles(points: list[Point]) -> list[Point]:
+def _with_titles(points: list[GridPoint]) -> list[GridPoint]:
     paths: dict[str, set[Path]] = {}
     for name, grid in {(each.model.name, each.grid) for each in points if each.grid.source not in models.BUILTINS}:
         paths.setdefault(name, set()).add(grid.model.bundle.path)

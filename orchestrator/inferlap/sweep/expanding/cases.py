@@ -8,13 +8,14 @@ from typing import Any
 from inferlap import plugins
 from inferlap.graph import InputRequest, InputSetting
 from inferlap.job import Bundle, Case, Protocol
-from inferlap.sweep import keys, passes, validation
-from inferlap.sweep.blocks import Block
-from inferlap.sweep.bundles import bundle
-from inferlap.sweep.catalog import Catalog
-from inferlap.sweep.identity import identified
-from inferlap.sweep.points import Grid, Point, group_value
-from inferlap.sweep.settings import under
+from inferlap.sweep.checking import keys, validation
+from inferlap.sweep.checking.settings import under
+from inferlap.sweep.composing.blocks import Block
+from inferlap.sweep.composing.catalog import Catalog
+from inferlap.sweep.expanding import passes
+from inferlap.sweep.expanding.identity import identified
+from inferlap.sweep.expanding.points import CaseGrid, GridPoint, group_value
+from inferlap.sweep.finding.bundles import bundle
 
 PASS_SETTINGS = tuple(key.name for key in keys.PASS_KEYS)
 """The keys of a case's `settings` that are no part of its id."""
@@ -26,9 +27,9 @@ class CaseMaker:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._bundles: dict[Path, Bundle] = {}
-        self._labels: dict[Grid, tuple[passes.PassesAndLabels, dict[str, Any]]] = {}
+        self._labels: dict[CaseGrid, tuple[passes.PassesAndLabels, dict[str, Any]]] = {}
 
-    def case(self, point: Point) -> Case:
+    def case(self, point: GridPoint) -> Case:
         """The point's case, still without its axes, which depend on the other cases."""
         block, backend, values = point.grid.block, point.grid.backend, point.values
         request = _request(under("model", values), values.get("batch"))
@@ -64,7 +65,7 @@ class CaseMaker:
         return self._bundles[path]
 
 
-def axes(points: Sequence[Point]) -> list[dict[str, str]]:
+def axes(points: Sequence[GridPoint]) -> list[dict[str, str]]:
     """Each point's value on each key that the sweep varies."""
     representatives = {(each.grid, each.title): each for each in points}
     named = {key: _groups(point) for key, point in representatives.items()}
@@ -79,7 +80,7 @@ def axes(points: Sequence[Point]) -> list[dict[str, str]]:
     return [{name: text for name, text in each.items() if text is not None} for each in texts]
 
 
-def _groups(point: Point) -> dict[str, str]:
+def _groups(point: GridPoint) -> dict[str, str]:
     block = point.grid.block
     found = {
         name: (name in block and block[name].entry) or group_value(block, name)
@@ -101,7 +102,7 @@ def _distinguishing(grids: Sequence[Mapping[str, Any]], known: Sequence[str]) ->
     return found
 
 
-def _value_text(point: Point, name: str) -> str | None:
+def _value_text(point: GridPoint, name: str) -> str | None:
     key = keys.for_backend(point.grid.backend, name)
     if key is None:
         return None

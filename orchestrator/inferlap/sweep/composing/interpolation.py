@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.errors import ConfigError, nearest
-from inferlap.sweep import keys, validation
-from inferlap.sweep.grammar import Choice
-from inferlap.sweep.limits import MAX_DEPTH, MAX_FILE_BYTES, check_cases
-from inferlap.sweep.settings import Setting, Settings, flatten, overlay
+from inferlap.sweep.checking import keys, validation
+from inferlap.sweep.checking.settings import Setting, Settings, flatten, overlay
+from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.limits import MAX_DEPTH, MAX_FILE_BYTES, check_cases
 
 _INNERMOST = re.compile(r"(?<!\\)((?:\\\\)*)\$\{\s*([^${}]*?)\s*\}")
 _OTHER_CALL = re.compile(r"(?<!\\)(?:\\\\)*\$\{(?!\s*oc\.env\s*:|_\d+\})([^:]*)")
@@ -45,7 +45,7 @@ def interpolate(settings: Settings, names: Iterable[str], now: datetime, splits:
     resolver = _Resolver(settings, now)
     try:
         resolved = [(settings[name], resolver.setting(settings[name])) for name in pending]
-    except _Swept as axis:
+    except _RefersToAxis as axis:
         check_cases(splits := splits * len(axis.values))
         for value in axis.values:
             pinned = axis.setting.with_value(Choice([value]))
@@ -59,7 +59,7 @@ def interpolate(settings: Settings, names: Iterable[str], now: datetime, splits:
     yield settings
 
 
-class _Swept(Exception):
+class _RefersToAxis(Exception):
     def __init__(self, setting: Setting, values: Sequence[Any]) -> None:
         self.setting, self.values = setting, values
 
@@ -152,14 +152,14 @@ class _Resolver:
 
 
 def _only_value(setting: Setting) -> Any:
-    """Raises `_Swept` for an axis."""
+    """Raises `_RefersToAxis` for an axis."""
     key, choices = keys.declared(setting.key), setting.value
     if key and key.role == "axis" and setting.key not in keys.GROUPS:
         choices = [keys.spelt(key.name, each) for each in validation.values(setting, key)]
     elif not isinstance(choices, list if setting.key in keys.GROUPS else Choice):
         return setting.entry or choices
     if len(choices) != 1:
-        raise _Swept(setting, choices)
+        raise _RefersToAxis(setting, choices)
     return choices[0]
 
 

@@ -7,8 +7,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from inferlap.sweep import documents, keys
-from inferlap.sweep.documents import Document, Origin, as_list
+from inferlap.sweep.checking import keys
+from inferlap.sweep.syntax import documents
+from inferlap.sweep.syntax.documents import Origin, YamlMapping, as_list
 
 SHIPPED = Path(str(files("inferlap.conf")))
 FOLDERS = (*keys.GROUPS, "counters", "memory")
@@ -19,7 +20,7 @@ _LAYOUT_ONLY = {"hydra/sweeper": "basic", "hydra/launcher": "basic"}
 
 
 @dataclass(frozen=True)
-class Layer:
+class ConfigLayer:
     config: Mapping[str, Any]
     origin: Origin
     package: str = ""
@@ -30,7 +31,7 @@ class Catalog:
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = [*folders, SHIPPED]
         self._listings: dict[str, dict[str, Path]] = {}
-        self.documents: dict[Path, Document] = {}
+        self.documents: dict[Path, YamlMapping] = {}
         """All that were read."""
 
     def entries(self, group: str) -> list[str]:
@@ -42,14 +43,14 @@ class Catalog:
             listing.get(Path(name).stem.casefold()) if _is_file_name(name) else None
         )
 
-    def read(self, path: Path) -> Document:
+    def read(self, path: Path) -> YamlMapping:
         if path not in self.documents:
             self.documents[path] = documents.read(path)
         return self.documents[path]
 
-    def entry(self, group: str, path: Path) -> Document:
+    def entry(self, group: str, path: Path) -> YamlMapping:
         """A group's entry as one mapping, on top of the entries that its own defaults list names."""
-        merged = Document()
+        merged = YamlMapping()
         for layer in self.layers(self.read(path), Origin.file(path), within=group):
             for name, value in layer.config.items():
                 merged[name], merged.origins[name] = value, layer.origin.of(layer.config, name)
@@ -57,18 +58,18 @@ class Catalog:
 
     def layers(
         self, primary: Mapping[str, Any], origin: Origin, overrides: Sequence[str] = (), within: str = ""
-    ) -> Iterator[Layer]:
+    ) -> Iterator[ConfigLayer]:
         """The configs that Hydra's defaults list makes of one, each overriding those before it."""
         if not primary.get("defaults") and not overrides:
-            yield Layer(_content(primary), origin)
+            yield ConfigLayer(_content(primary), origin)
             return
-        from inferlap.sweep.hydra_internals import expand_defaults
+        from inferlap.sweep.syntax.hydra_internals import expand_defaults
 
         def path_of(name: str) -> Path | None:
             group, _, option = f"{within}/{name}".strip("/").rpartition("/")
             return self.find(group, option)
 
-        def load(name: str) -> Document | None:
+        def load(name: str) -> YamlMapping | None:
             if name == _PRIMARY:
                 return _outline(primary, origin, None)
             path, group = path_of(name), name.partition("/")[0]
@@ -77,7 +78,7 @@ class Catalog:
                 and group in FOLDERS
                 and not (path and self.read(path).package not in (None, "_group_", group))
             ):
-                return Document()
+                return YamlMapping()
             if path is None:
                 return None
             package = self.read(path).package or ("_global_" if group == "sweep" else None)
@@ -92,14 +93,14 @@ class Catalog:
         for each in included:
             group, _, option = each.name.partition("/")
             if each.name == _PRIMARY:
-                yield Layer(_content(primary), origin)
+                yield ConfigLayer(_content(primary), origin)
             elif not within and group in FOLDERS and each.package == group:
                 # Several entries of one group are an axis. They are read once the axis is expanded.
                 options = chosen.setdefault((group, each.parent), [])
                 options.append(option)
-                yield Layer({group: list(options)}, origin)
+                yield ConfigLayer({group: list(options)}, origin)
             elif path := path_of(each.name):
-                yield Layer(_content(self.read(path)), Origin.file(path), each.package)
+                yield ConfigLayer(_content(self.read(path)), Origin.file(path), each.package)
 
     def _listing(self, group: str) -> dict[str, Path]:
         if group not in self._listings:
@@ -113,14 +114,14 @@ def _is_file_name(name: str) -> bool:
 
 
 def _content(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    content = copy(config) if isinstance(config, Document) else dict(config)
+    content = copy(config) if isinstance(config, YamlMapping) else dict(config)
     content.pop("defaults", None)
     return content
 
 
-def _outline(config: Mapping[str, Any], origin: Origin, package: str | None) -> Document:
+def _outline(config: Mapping[str, Any], origin: Origin, package: str | None) -> YamlMapping:
     """What Hydra needs of a config: its package and its defaults list, less the choices that are inferlap's anyway."""
-    outline = Document()
+    outline = YamlMapping()
     outline["defaults"], outline.package = [], package
     for item in as_list(config.get("defaults") or []):
         where = origin.of(config, "defaults")

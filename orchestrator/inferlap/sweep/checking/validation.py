@@ -10,10 +10,11 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from inferlap.errors import ConfigError, nearest
-from inferlap.sweep import grammar, keys
-from inferlap.sweep.grammar import Choice
-from inferlap.sweep.keys import Key
-from inferlap.sweep.settings import Setting
+from inferlap.sweep.checking import keys
+from inferlap.sweep.checking.keys import SweepKey
+from inferlap.sweep.checking.settings import Setting
+from inferlap.sweep.syntax import grammar
+from inferlap.sweep.syntax.grammar import Choice
 
 _MISSING = "???"
 _GROUPED_DIGITS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+,\d+")
@@ -22,7 +23,7 @@ _SPLIT_THOUSANDS = re.compile(r"(?<![^,])[1-9]\d{0,2}(,\d{3})*,0\d\d(?!\d)")
 
 
 @lru_cache(maxsize=1024)
-def values(setting: Setting, key: Key) -> tuple[Any, ...]:
+def values(setting: Setting, key: SweepKey) -> tuple[Any, ...]:
     """One value, or an axis's several, without repeats."""
     value = setting.value
     if value == _MISSING:
@@ -59,7 +60,7 @@ def as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | Path) else json.dumps(value, default=str, separators=(",", ":"))
 
 
-def _values(value: Any, setting: Setting, key: Key) -> list[Any]:
+def _values(value: Any, setting: Setting, key: SweepKey) -> list[Any]:
     """A list is one value if the key takes lists, and an axis if not. `1, 2` is a list unless the key takes text."""
     if value == []:
         return [_first_fit([value, None], setting, key)]
@@ -76,13 +77,13 @@ def _values(value: Any, setting: Setting, key: Key) -> list[Any]:
     return _values(parsed, setting, key)
 
 
-def _may_be_one_number(text: str, key: Key) -> bool:
+def _may_be_one_number(text: str, key: SweepKey) -> bool:
     if takes_lists(key.type):
         return False
     return bool(_GROUPED_DIGITS.fullmatch(text) or (_DECIMAL_COMMA.fullmatch(text) and _takes(key.type, 0.5)))
 
 
-def _list_values(given: list[Any], setting: Setting, key: Key) -> list[Any]:
+def _list_values(given: list[Any], setting: Setting, key: SweepKey) -> list[Any]:
     split = _SPLIT_THOUSANDS.search(",".join(map(str, given)))
     if split and not _takes(key.type, "000"):
         raise setting.error(f"{setting.key}: {split[0]} is ambiguous. Write a number without a comma.")
@@ -96,7 +97,7 @@ def _list_values(given: list[Any], setting: Setting, key: Key) -> list[Any]:
     raise errors["whole" if takes_lists(key.type) and not isinstance(given[0], list) else "axis"]
 
 
-def _first_fit(readings: list[Any], setting: Setting, key: Key) -> Any:
+def _first_fit(readings: list[Any], setting: Setting, key: SweepKey) -> Any:
     try:
         return _one(readings[0], setting, key)
     except ConfigError:
@@ -105,7 +106,7 @@ def _first_fit(readings: list[Any], setting: Setting, key: Key) -> Any:
     return _first_fit(readings[1:], setting, key)
 
 
-def _one(value: Any, setting: Setting, key: Key) -> Any:
+def _one(value: Any, setting: Setting, key: SweepKey) -> Any:
     if value is None:
         return key.default
     words = _words(key.type)

@@ -9,15 +9,16 @@ from typing import Any
 from inferlap import plugins
 from inferlap.errors import nearest
 from inferlap.job import Model
-from inferlap.sweep import grammar, keys, validation
-from inferlap.sweep.blocks import Block
-from inferlap.sweep.catalog import Catalog
-from inferlap.sweep.composition import COMMAND_LINE
-from inferlap.sweep.documents import as_list
-from inferlap.sweep.settings import Setting, flatten, unknown_key
+from inferlap.sweep.checking import keys, validation
+from inferlap.sweep.checking.settings import Setting, flatten, unknown_key
+from inferlap.sweep.composing.blocks import Block
+from inferlap.sweep.composing.catalog import Catalog
+from inferlap.sweep.composing.composition import COMMAND_LINE
+from inferlap.sweep.syntax import grammar
+from inferlap.sweep.syntax.documents import as_list
 
 
-class Exclusion:
+class ExclusionRules:
     """A combination is left out if it matches every key of one rule, in any of that key's values."""
 
     def __init__(self, setting: Setting | None, catalog: Catalog, models: Sequence[tuple[Block, Model]]) -> None:

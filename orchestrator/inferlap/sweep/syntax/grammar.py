@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from inferlap.sweep.documents import Origin, scalar
-from inferlap.sweep.limits import MAX_DEPTH, TOO_DEEP
+from inferlap.sweep.syntax.documents import Origin, scalar
+from inferlap.sweep.syntax.limits import MAX_DEPTH, TOO_DEEP
 
 _CALL = re.compile(r"(choice|range|glob|interval|sort|shuffle|tag|int|float|str|bool)\(.*\)", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -55,7 +55,7 @@ def _element(text: str, origin: Origin, options: Sequence[str]) -> Any:
     bracketed = text[:1] + text[-1:] in ("[]", "{}")
     if not (bracketed or is_quoted(text) or is_call(text)) or origin.holds(text):
         return scalar(re.sub(r"\\([\s,=:()\[\]{}])", r"\1", text))
-    from inferlap.sweep import hydra_internals
+    from inferlap.sweep.syntax import hydra_internals
 
     try:
         value, swept = hydra_internals.parse_value(_ELEMENT.sub(_keep_digits, text) if bracketed else text, options)

@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from inferlap.errors import ConfigError, nearest
-from inferlap.sweep import keys
-from inferlap.sweep.documents import Origin
-from inferlap.sweep.grammar import Choice
+from inferlap.sweep.checking import keys
+from inferlap.sweep.syntax.documents import Origin
+from inferlap.sweep.syntax.grammar import Choice
 
 SWEEPER_PARAMS = "hydra.sweeper.params"
 _WITHOUT_EFFECT = ("hydra.mode", "hydra.job.chdir", "hydra.output_subdir", "hydra.sweep.subdir", "hydra.verbose")

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from inferlap.errors import ConfigError
-from inferlap.sweep.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, TOO_DEEP
+from inferlap.sweep.syntax.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, TOO_DEEP
 
 SUFFIXES = (".yaml", ".yml")
 
@@ -46,7 +46,7 @@ class Origin:
         return ConfigError(f"{self}: {message}")
 
     def of(self, mapping: Mapping[str, Any], key: str) -> "Origin":
-        return mapping.origins[key] if isinstance(mapping, Document) else self
+        return mapping.origins[key] if isinstance(mapping, YamlMapping) else self
 
     def path(self, text: str | Path) -> Path:
         """Absolute, with `~` and variables expanded unless a file has that very name. Links are kept."""
@@ -58,7 +58,7 @@ class Origin:
         return bool(text) and os.path.lexists(self.path(text))
 
 
-class Document(dict[str, Any]):
+class YamlMapping(dict[str, Any]):
     """A mapping from a file."""
 
     def __init__(self) -> None:
@@ -81,11 +81,11 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def read(path: Path) -> Document:
+def read(path: Path) -> YamlMapping:
     origin = Origin.file(path)
     text = _LAYOUT.sub(lambda spaces: spaces[0].replace("\xa0", " "), _text(path, origin))
     try:
-        document = _Builder(_quote_paths(text, origin), origin).document()
+        document = _MappingBuilder(_quote_paths(text, origin), origin).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, origin) from None
     if header := _PACKAGE.match(text[:1000]):
@@ -152,7 +152,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: Origin) -> Con
     )
 
 
-class _Builder:
+class _MappingBuilder:
     """Works from the parser's events, so the limits apply before anything large or deep exists."""
 
     def __init__(self, text: str, origin: Origin) -> None:
@@ -162,16 +162,16 @@ class _Builder:
         self._values = 0
         self._deepest = 0
 
-    def document(self) -> Document:
+    def document(self) -> YamlMapping:
         found = None
         for event in self._events:
             if isinstance(event, yaml.NodeEvent) and (value := self._node(event, 0)) is not None:
                 if found is not None:
                     raise self._at(event).error("a second YAML document starts here. Keep one sweep to a file.")
-                if not isinstance(value, Document):
+                if not isinstance(value, YamlMapping):
                     raise self._at(event).error("expected keys and values, such as `model: a.tflite`.")
                 found = value
-        return found or Document()
+        return found or YamlMapping()
 
     def _at(self, event: Any) -> Origin:
         return self._origin.at(event.start_mark.line + 1)
@@ -218,8 +218,8 @@ class _Builder:
         while not isinstance(event := next(self._events), end):
             yield event
 
-    def _mapping(self, depth: int) -> Document:
-        mapping, merged = Document(), []
+    def _mapping(self, depth: int) -> YamlMapping:
+        mapping, merged = YamlMapping(), []
         for event in self._until(yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._at(event).error("a key must be plain text. Quote a value that starts with { or [.")
@@ -239,7 +239,7 @@ class _Builder:
             else:
                 mapping[key], mapping.origins[key] = value, self._at(event)
         for other, event in merged:
-            if not isinstance(other, Document):
+            if not isinstance(other, YamlMapping):
                 raise self._at(event).error("<< merges mappings only.")
             for key in other:
                 if key not in mapping:

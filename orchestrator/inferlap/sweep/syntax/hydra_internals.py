@@ -20,8 +20,8 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from inferlap.sweep.documents import Document, from_python
-from inferlap.sweep.limits import MAX_CASES, MAX_CONFIGS
+from inferlap.sweep.syntax.documents import YamlMapping, from_python
+from inferlap.sweep.syntax.limits import MAX_CASES, MAX_CONFIGS
 
 
 def parse_value(text: str, options: Sequence[str]) -> tuple[Any, bool]:
@@ -48,7 +48,7 @@ def parse_value(text: str, options: Sequence[str]) -> tuple[Any, bool]:
 
 
 @dataclass(frozen=True)
-class Included:
+class IncludedConfig:
     """One config of an expanded defaults list."""
 
     name: str
@@ -59,9 +59,9 @@ class Included:
 def expand_defaults(
     primary: str,
     overrides: Sequence[str],
-    load: Callable[[str], Document | None],
+    load: Callable[[str], YamlMapping | None],
     entries: Callable[[str], Sequence[str]],
-) -> list[Included]:
+) -> list[IncludedConfig]:
     """The configs that make up `primary`, each overriding those before it. Raises ValueError."""
     if not version.base_at_least("1.2"):
         version.setbase("1.3")
@@ -74,13 +74,15 @@ def expand_defaults(
         raise ValueError(" ".join(str(error).partition("Config search path")[0].split())) from None
     except RecursionError:
         raise ValueError("its defaults lists include each other without end.") from None
-    return [Included(each.config_path, each.package or "", each.parent) for each in found.defaults if each.config_path]
+    return [
+        IncludedConfig(each.config_path, each.package or "", each.parent) for each in found.defaults if each.config_path
+    ]
 
 
 class _Repository(ConfigRepository):
     """Shows Hydra only the defaults lists and package headers of files that inferlap has read."""
 
-    def __init__(self, load: Callable[[str], Document | None], entries: Callable[[str], Sequence[str]]) -> None:
+    def __init__(self, load: Callable[[str], YamlMapping | None], entries: Callable[[str], Sequence[str]]) -> None:
         self.sources = []
         self._load, self._entries, self._loads = load, entries, 0
 

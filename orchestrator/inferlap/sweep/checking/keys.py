@@ -25,7 +25,7 @@ PROTOCOLS = ("default", "quick", "sustained", "tflite", "tensorflow")
 
 
 @dataclass(frozen=True, eq=False)
-class Key:
+class SweepKey:
     """One key of a sweep, with the type of its values."""
 
     name: str
@@ -94,10 +94,10 @@ def _one_of(names: Iterable[str]) -> Any:
     return Literal[tuple(dict.fromkeys(names))]
 
 
-def _of_plugins(prefix: str, owners: Iterable["Loop | Pass"], role: Literal["axis", "label"]) -> list[Key]:
+def _of_plugins(prefix: str, owners: Iterable["Loop | Pass"], role: Literal["axis", "label"]) -> list[SweepKey]:
     """The keys that loops or passes declare for themselves."""
     options = {name: option for owner in owners for name, option in owner.options.items()}
-    return [Key(prefix + name, each.type, each.help, each.default, role) for name, each in options.items()]
+    return [SweepKey(prefix + name, each.type, each.help, each.default, role) for name, each in options.items()]
 
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -137,40 +137,50 @@ BUDGET_COLUMNS = tuple(each.name for each in fields(SummaryRow) if get_args(each
 PASS_KEYS = _of_plugins("", plugins.passes().values(), "label")
 
 KEYS = (
-    Key("model", Name, "A file, folder, glob, `hf://owner/repo/file`, built-in, `conf/model` entry or mapping."),
-    Key("model.name", Name, "The model's name in the results. By default, its file's name."),
-    Key("model.signature", Name, "The signature or function to run."),
-    Key("model.outputs", tuple[Name, ...], "The tensors to compute."),
-    Key("model.dims.*", Natural, "The size of a named free dimension."),
-    Key("model.inputs.*.shape", tuple[Natural, ...], "An input's shape."),
-    Key("model.inputs.*.range", _Range, "The low and high end of its random values."),
-    Key("model.inputs.*.value", Annotated[Any, BeforeValidator(_tensor)], "Its value: a number, text or nested lists."),
-    Key("model.inputs.*.file", Path, "A file that holds its value."),
-    Key("backend", Name, "A backend, a `conf/backend` entry or a mapping. `auto` chooses by format.", AUTO),
-    Key("backend.python", Path | str, "The interpreter, or virtual environment, that runs the trials."),
-    Key("device", _Device, "Where the model runs. A backend may name devices of its own.", "cpu"),
-    Key("threads", _Threads, "The runtime's thread count. `all` or -1 is every usable core.", 1),
-    Key("cores", Annotated[str, AfterValidator(_cores)], '`auto`, `big`, `little` or a list such as `"0,4-7"`.', AUTO),
-    Key("batch", Count, "The batch size. By default, the model's own."),
-    Key("seed", Natural, "Seeds the inputs.", 0),
-    Key("env.*", str, "An environment variable of the trials."),
-    Key("protocol", Literal[PROTOCOLS], "How a case is timed: a name, `conf/protocol` entry or mapping.", "default"),
-    *(Key(f"protocol.{name}", *declared, getattr(Protocol, name)) for name, declared in _PROTOCOL.items()),
+    SweepKey("model", Name, "A file, folder, glob, `hf://owner/repo/file`, built-in, `conf/model` entry or mapping."),
+    SweepKey("model.name", Name, "The model's name in the results. By default, its file's name."),
+    SweepKey("model.signature", Name, "The signature or function to run."),
+    SweepKey("model.outputs", tuple[Name, ...], "The tensors to compute."),
+    SweepKey("model.dims.*", Natural, "The size of a named free dimension."),
+    SweepKey("model.inputs.*.shape", tuple[Natural, ...], "An input's shape."),
+    SweepKey("model.inputs.*.range", _Range, "The low and high end of its random values."),
+    SweepKey(
+        "model.inputs.*.value", Annotated[Any, BeforeValidator(_tensor)], "Its value: a number, text or nested lists."
+    ),
+    SweepKey("model.inputs.*.file", Path, "A file that holds its value."),
+    SweepKey("backend", Name, "A backend, a `conf/backend` entry or a mapping. `auto` chooses by format.", AUTO),
+    SweepKey("backend.python", Path | str, "The interpreter, or virtual environment, that runs the trials."),
+    SweepKey("device", _Device, "Where the model runs. A backend may name devices of its own.", "cpu"),
+    SweepKey("threads", _Threads, "The runtime's thread count. `all` or -1 is every usable core.", 1),
+    SweepKey(
+        "cores", Annotated[str, AfterValidator(_cores)], '`auto`, `big`, `little` or a list such as `"0,4-7"`.', AUTO
+    ),
+    SweepKey("batch", Count, "The batch size. By default, the model's own."),
+    SweepKey("seed", Natural, "Seeds the inputs.", 0),
+    SweepKey("env.*", str, "An environment variable of the trials."),
+    SweepKey(
+        "protocol", Literal[PROTOCOLS], "How a case is timed: a name, `conf/protocol` entry or mapping.", "default"
+    ),
+    *(SweepKey(f"protocol.{name}", *declared, getattr(Protocol, name)) for name, declared in _PROTOCOL.items()),
     *_of_plugins("protocol.", plugins.loops().values(), "axis"),
     *PASS_KEYS,
-    Key("tags.*", str, "Text that is stored with every case.", None, "label", verbatim=True),
-    Key("budget.*", Amount, "An upper limit on a numeric column of `summary`.", None, "label"),
-    Key("name", Name, "The sweep's name. By default, its file's.", None, "sweep", verbatim=True),
-    Key("out", Annotated[Path, BeforeValidator(_local)], "The results folder.", None, "sweep", verbatim=True),
-    Key("exclude", Any, "Combinations to leave out: a list of mappings from an axis to its values.", None, "sweep"),
-    Key("executor", Literal["local", "ray"], "What carries the cases to the nodes.", Execution.name, "sweep"),
-    Key("executor.address", Name, "An existing Ray cluster. It implies `ray`.", None, "sweep", verbatim=True),
-    Key("executor.retries", Natural, "Further tries of a cohort whose node is lost.", Execution.retries, "sweep"),
-    Key("placement.each", Literal["host", "kind"], "Measure once on each host, or each kind of host.", None, "sweep"),
-    Key("placement.labels.*", str, "A label that a node must have.", None, "sweep"),
-    Key("compare.by", Name, "The axis that `compare` judges.", None, "sweep"),
-    Key("compare.margin", _Share, "The slowdown that still passes: `0.02` or `2%`.", Gate.margin, "sweep"),
-    Key("compare.max_secs", Positive, "How long a cohort may add rounds for a verdict.", Gate.max_secs, "sweep"),
+    SweepKey("tags.*", str, "Text that is stored with every case.", None, "label", verbatim=True),
+    SweepKey("budget.*", Amount, "An upper limit on a numeric column of `summary`.", None, "label"),
+    SweepKey("name", Name, "The sweep's name. By default, its file's.", None, "sweep", verbatim=True),
+    SweepKey("out", Annotated[Path, BeforeValidator(_local)], "The results folder.", None, "sweep", verbatim=True),
+    SweepKey(
+        "exclude", Any, "Combinations to leave out: a list of mappings from an axis to its values.", None, "sweep"
+    ),
+    SweepKey("executor", Literal["local", "ray"], "What carries the cases to the nodes.", Execution.name, "sweep"),
+    SweepKey("executor.address", Name, "An existing Ray cluster. It implies `ray`.", None, "sweep", verbatim=True),
+    SweepKey("executor.retries", Natural, "Further tries of a cohort whose node is lost.", Execution.retries, "sweep"),
+    SweepKey(
+        "placement.each", Literal["host", "kind"], "Measure once on each host, or each kind of host.", None, "sweep"
+    ),
+    SweepKey("placement.labels.*", str, "A label that a node must have.", None, "sweep"),
+    SweepKey("compare.by", Name, "The axis that `compare` judges.", None, "sweep"),
+    SweepKey("compare.margin", _Share, "The slowdown that still passes: `0.02` or `2%`.", Gate.margin, "sweep"),
+    SweepKey("compare.max_secs", Positive, "How long a cohort may add rounds for a verdict.", Gate.max_secs, "sweep"),
 )
 ROOTS = tuple(dict.fromkeys(key.name.partition(".")[0] for key in KEYS))
 SECTIONS = ("env", "tags", "budget", "placement", "placement.labels", "compare", "model.dims", "model.inputs")
@@ -183,7 +193,7 @@ _ALIASES = {f"{group}.{field}": group for group, field in GROUPS.items()} | {
 
 
 @cache
-def declared(name: str) -> Key | None:
+def declared(name: str) -> SweepKey | None:
     """The key of that name. For an option, that of any installed backend: `option` gives the type of a given one's."""
     for pattern, key in _PATTERNS:
         if pattern.fullmatch(name):
@@ -191,13 +201,13 @@ def declared(name: str) -> Key | None:
     return next(filter(None, (option(each, name) for each in plugins.backends())), None) if is_option(name) else None
 
 
-def key(name: str) -> Key:
+def key(name: str) -> SweepKey:
     found = declared(name)
     assert found, name
     return found
 
 
-def for_backend(backend: str, name: str) -> Key | None:
+def for_backend(backend: str, name: str) -> SweepKey | None:
     """None for an option that this backend lacks."""
     return option(backend, name) if is_option(name) else declared(name)
 
@@ -229,17 +239,17 @@ def is_option(name: str) -> bool:
 
 
 @cache
-def option(backend: str, name: str) -> Key | None:
+def option(backend: str, name: str) -> SweepKey | None:
     """`backend.NAME`, or `backend.NAME.ENTRY` for an option that is a mapping, if that backend declares it."""
     _, given, *entry = name.split(".", 2)
     found = plugins.backend(backend).options.get(given)
     if found is None:
         return None
     if not entry:
-        return Key(name, found.type, found.help, found.default)
+        return SweepKey(name, found.type, found.help, found.default)
     for kind in (found.type, *get_args(found.type)):
         if getattr(kind, "__origin__", None) in (dict, Mapping):
-            return Key(name, get_args(kind)[1], found.help)
+            return SweepKey(name, get_args(kind)[1], found.help)
     return None
 
 

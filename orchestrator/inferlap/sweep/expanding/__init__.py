@@ -1,0 +1,1 @@
+"""Turns composed settings into cases, gives each its id, and groups them into cohorts."""

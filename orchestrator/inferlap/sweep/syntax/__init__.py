@@ -1,0 +1,1 @@
+"""Parses YAML files and the values of overrides into plain data. It knows nothing of a sweep's keys."""
