@@ -19,9 +19,9 @@ from inferlap.measuring import witness
 from inferlap.node.node import Node
 from inferlap.store.tables import HostRow
 from inferlap.sweep.checking.settings import Setting
-from inferlap.sweep.composing.catalog import SHIPPED, Catalog
+from inferlap.sweep.composing.catalog import Catalog
 from inferlap.sweep.expanding.passes import counter_sets
-from inferlap.sweep.syntax.documents import Origin
+from inferlap.sweep.syntax.documents import SHIPPED, Origin
 from inferlap.target.machine import sensors, topology
 from inferlap.target.machine.locks import cores_held
 from inferlap.target.machine.reference import Reference

@@ -9,7 +9,7 @@ import inferlap
 from inferlap import plugins
 from inferlap.backend import Option
 from inferlap.job import Protocol
-from inferlap.sweep.expanding.identity import identified
+from inferlap.sweep.expanding.identity import identify, protocol_fields
 
 IDS_IN_0_2_0 = {
     "model=m.tflite": "ec0740f2bccc188e",
@@ -48,6 +48,10 @@ def planned(*words):
     return inferlap.plan("model=m.tflite", *words).cases[0]
 
 
+def identified(case, given=()):
+    return identify(vars(case), protocol_fields(case.protocol, given), {})
+
+
 @pytest.mark.parametrize(("words", "case_id"), IDS_IN_0_2_0.items())
 def test_a_released_id_stays(words, case_id):
     assert inferlap.plan(*words.split()).cases[0].case_id == case_id
@@ -64,12 +68,12 @@ def test_so_does_an_option_that_a_backend_gains(monkeypatch):
     monkeypatch.setattr(litert, "options", {**litert.options, "turbo": Option(bool, False, "New.", added=True)})
     assert (planned().case_id, planned().settings) == (before.case_id, before.settings)
     assert planned().options["turbo"] is False
-    assert identified(replace(before, options={**before.options, "turbo": True}), (), {}).case_id != before.case_id
+    assert identified(replace(before, options={**before.options, "turbo": True})).case_id != before.case_id
 
 
 def test_an_id_stays_when_a_default_changes_beneath_it(monkeypatch):
     before, by_choice = planned(), planned("protocol.turns=24")
     monkeypatch.setattr(Protocol, "turns", 24)
-    after = identified(by_choice, (), {})
+    after = identified(by_choice)
     assert after.case_id == before.case_id and json.loads(after.settings)["protocol"]["turns"] == 24
-    assert identified(by_choice, ["turns"], {}).case_id == by_choice.case_id != before.case_id
+    assert identified(by_choice, ["turns"]).case_id == by_choice.case_id != before.case_id

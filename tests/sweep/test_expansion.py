@@ -176,7 +176,9 @@ def test_a_long_loop_is_not_cut_by_the_default_timeout():
 
 
 def test_every_field_of_a_protocol_is_a_key():
-    assert all(keys.declared(f"protocol.{each.name}") for each in fields(Protocol) if each.name != "name")
+    not_keys = {each.name for each in fields(Protocol) if not keys.declared(f"protocol.{each.name}")}
+    # `name` is the value of `protocol` itself, and `options` holds the keys that a loop declares.
+    assert not_keys == {"name", "options"}
 
 
 def test_a_format_that_the_backend_cannot_read_is_skipped_and_a_missing_device_is_not():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.errors import ConfigError
-from inferlap.job import Case, Execution, Gate, Placement, Plan, Skipped
+from inferlap.job import Execution, Gate, Placement, Plan, Skipped
 from inferlap.sweep.checking import keys, validation
 from inferlap.sweep.checking.settings import Settings, is_variable, under, unknown_key
 from inferlap.sweep.composing.blocks import GroupExpander
@@ -16,6 +16,7 @@ from inferlap.sweep.composing.interpolation import mentioned
 from inferlap.sweep.composing.words import Word
 from inferlap.sweep.composing.words import read as read_words
 from inferlap.sweep.expanding import cases, cohorts, points, resolved
+from inferlap.sweep.expanding.cases import CaseDraft, CaseMaker
 from inferlap.sweep.expanding.exclusion import ExclusionRules
 from inferlap.sweep.expanding.points import CaseGrid, GridPoint
 from inferlap.sweep.syntax.limits import MAX_CONFIGS
@@ -55,9 +56,9 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     if not found:
         reasons = " ".join(each.reason for each in skipped[:5]) or "Every combination is excluded."
         raise ConfigError(f"Nothing is left to measure. {reasons}")
-    kept, copies = _distinct(found, cases.CaseMaker(composed.catalog), keep_copies)
-    all_axes = cases.axes([point for point, _ in kept])
-    planned = tuple(replace(case, axes=axes) for (_, case), axes in zip(kept, all_axes, strict=True))
+    kept, copies = _distinct(found, CaseMaker(composed.catalog), keep_copies)
+    all_axes = cases.axes([draft.point for draft in kept])
+    planned = tuple(draft.case(axes) for draft, axes in zip(kept, all_axes, strict=True))
 
     sweep["name"] = sweep.get("name") or composed.name or Path(planned[0].model.name).stem
     executor = _execution(shared, sweep)
@@ -74,7 +75,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         gate=Gate(**{name: value for name, value in under("compare", sweep).items() if name != "by"}),
         compare_by=sweep.get("compare.by") and keys.canonical(sweep["compare.by"]),
     )
-    return ExpandedSweep(result, {case.case_id: point.grid.source for point, case in kept})
+    return ExpandedSweep(result, {draft.identity.case_id: draft.point.grid.source for draft in kept})
 
 
 def _shared(composed: ComposedSweep, expander: GroupExpander) -> Settings:
@@ -106,30 +107,27 @@ def _check_options_apply(grids: Sequence[CaseGrid]) -> None:
                 raise setting.error(f"{name} is no option of {backends}, so it would do nothing here.")
 
 
-def _distinct(
-    found: Sequence[GridPoint], maker: cases.CaseMaker, keep_copies: bool
-) -> tuple[list[tuple[GridPoint, Case]], list[Skipped]]:
-    kept: dict[str, tuple[GridPoint, Case]] = {}
+def _distinct(found: Sequence[GridPoint], maker: CaseMaker, keep_copies: bool) -> tuple[list[CaseDraft], list[Skipped]]:
+    """The first draft of each id, and a note on each model that was dropped as a copy of another."""
+    kept: dict[str, CaseDraft] = {}
     copies = {}
     for point in found:
-        point, case = _named_apart(point, kept, maker) if keep_copies else (point, maker.case(point))
-        first, _ = kept.setdefault(case.case_id, (point, case))
-        if first.title != point.title:
-            reason = f"{point.title} has the name and the content of {first.title}, so the two are one case."
-            copies[reason] = Skipped({"model": point.title}, reason)
+        draft = _named_apart(point, kept, maker) if keep_copies else maker.draft(point)
+        title, first = draft.point.title, kept.setdefault(draft.identity.case_id, draft).point.title
+        if first != title:
+            reason = f"{title} has the name and the content of {first}, so the two are one case."
+            copies[reason] = Skipped({"model": title}, reason)
     return list(kept.values()), list(copies.values())
 
 
-def _named_apart(
-    point: GridPoint, kept: Mapping[str, tuple[GridPoint, Case]], maker: cases.CaseMaker
-) -> tuple[GridPoint, Case]:
-    """Under its title, with a number after it if another mention of the model has taken that."""
+def _named_apart(point: GridPoint, kept: Mapping[str, CaseDraft], maker: CaseMaker) -> CaseDraft:
+    """Names the model by its title, with a number after it if another mention of the model has taken that."""
     name, copy = point.title, 1
     while True:
-        renamed = replace(point, model=replace(point.model, name=name), title=name)
-        case = maker.case(renamed)
-        if case.case_id not in kept or kept[case.case_id][0].grid.block["model"] is point.grid.block["model"]:
-            return renamed, case
+        draft = maker.draft(replace(point, model=replace(point.model, name=name), title=name))
+        taken = kept.get(draft.identity.case_id)
+        if taken is None or taken.point.grid.block["model"] is point.grid.block["model"]:
+            return draft
         copy += 1
         name = f"{point.title} ({copy})"
 

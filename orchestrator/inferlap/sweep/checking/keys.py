@@ -8,11 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
-
 from inferlap import plugins
 from inferlap.job import ALL_THREADS, DEVICES, Execution, Gate, Protocol
 from inferlap.store.tables import SummaryRow
+from inferlap.sweep.checking.rules import after, before, bounds, described_as
 
 if TYPE_CHECKING:
     from inferlap.measuring.loop import Loop
@@ -100,17 +99,17 @@ def _of_plugins(prefix: str, owners: Iterable["Loop | Pass"], role: Literal["axi
     return [SweepKey(prefix + name, each.type, each.help, each.default, role) for name, each in options.items()]
 
 
-Count = Annotated[int, Field(ge=1, lt=2**31)]
-Natural = Annotated[int, Field(ge=0, lt=2**32)]
-Positive = Annotated[float, Field(gt=0, le=1e9)]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Name = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, bounds(ge=1, lt=2**31)]
+Natural = Annotated[int, bounds(ge=0, lt=2**32)]
+Positive = Annotated[float, bounds(gt=0, le=1e9)]
+Amount = Annotated[float, bounds(ge=0, allow_inf_nan=False)]
+Name = Annotated[str, bounds(min_length=1)]
 _Threads = Annotated[
-    int, BeforeValidator(_threads), WithJsonSchema({"anyOf": [{"type": "integer", "minimum": -1}, {"const": "all"}]})
+    int, before(_threads), described_as({"anyOf": [{"type": "integer", "minimum": -1}, {"const": "all"}]})
 ]
-_Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({"type": ["number", "string"]})]
+_Share = Annotated[float, before(_share), described_as({"type": ["number", "string"]})]
 _Device = _one_of([*DEVICES, *(device for each in plugins.backends().values() for device in each.devices)])
-_Range = Annotated[tuple[int | float, int | float], AfterValidator(_ordered)]
+_Range = Annotated[tuple[int | float, int | float], after(_ordered)]
 
 _PROTOCOL = {
     "loop": (_one_of(plugins.loops()), "The timing loop. Only `turns` gives ratios."),
@@ -144,17 +143,13 @@ KEYS = (
     SweepKey("model.dims.*", Natural, "The size of a named free dimension."),
     SweepKey("model.inputs.*.shape", tuple[Natural, ...], "An input's shape."),
     SweepKey("model.inputs.*.range", _Range, "The low and high end of its random values."),
-    SweepKey(
-        "model.inputs.*.value", Annotated[Any, BeforeValidator(_tensor)], "Its value: a number, text or nested lists."
-    ),
+    SweepKey("model.inputs.*.value", Annotated[Any, before(_tensor)], "Its value: a number, text or nested lists."),
     SweepKey("model.inputs.*.file", Path, "A file that holds its value."),
     SweepKey("backend", Name, "A backend, a `conf/backend` entry or a mapping. `auto` chooses by format.", AUTO),
     SweepKey("backend.python", Path | str, "The interpreter, or virtual environment, that runs the trials."),
     SweepKey("device", _Device, "Where the model runs. A backend may name devices of its own.", "cpu"),
     SweepKey("threads", _Threads, "The runtime's thread count. `all` or -1 is every usable core.", 1),
-    SweepKey(
-        "cores", Annotated[str, AfterValidator(_cores)], '`auto`, `big`, `little` or a list such as `"0,4-7"`.', AUTO
-    ),
+    SweepKey("cores", Annotated[str, after(_cores)], '`auto`, `big`, `little` or a list such as `"0,4-7"`.', AUTO),
     SweepKey("batch", Count, "The batch size. By default, the model's own."),
     SweepKey("seed", Natural, "Seeds the inputs.", 0),
     SweepKey("env.*", str, "An environment variable of the trials."),
@@ -167,7 +162,7 @@ KEYS = (
     SweepKey("tags.*", str, "Text that is stored with every case.", None, "label", verbatim=True),
     SweepKey("budget.*", Amount, "An upper limit on a numeric column of `summary`.", None, "label"),
     SweepKey("name", Name, "The sweep's name. By default, its file's.", None, "sweep", verbatim=True),
-    SweepKey("out", Annotated[Path, BeforeValidator(_local)], "The results folder.", None, "sweep", verbatim=True),
+    SweepKey("out", Annotated[Path, before(_local)], "The results folder.", None, "sweep", verbatim=True),
     SweepKey(
         "exclude", Any, "Combinations to leave out: a list of mappings from an axis to its values.", None, "sweep"
     ),
@@ -185,19 +180,32 @@ KEYS = (
 ROOTS = tuple(dict.fromkeys(key.name.partition(".")[0] for key in KEYS))
 SECTIONS = ("env", "tags", "budget", "placement", "placement.labels", "compare", "model.dims", "model.inputs")
 
-_PATTERNS = [(re.compile(re.escape(key.name).replace(r"\*", "(.+)"), re.IGNORECASE), key) for key in KEYS]
 _ALIASES = {f"{group}.{field}": group for group, field in GROUPS.items()} | {
     "hydra.run.dir": "out",
     "hydra.sweep.dir": "out",
 }
 
 
+def _matching(name: str) -> tuple[SweepKey | None, str]:
+    """The key that a name matches in any letter case, and the part of the name that its `*` stands for."""
+    for key in KEYS:
+        head, star, tail = key.name.lower().partition("*")
+        if not star and name.lower() == head:
+            return key, ""
+        if (
+            star
+            and name.lower().startswith(head)
+            and (match := re.fullmatch(f"(?i)(.+){re.escape(tail)}", name[len(head) :]))
+        ):
+            return key, match[1]
+    return None, ""
+
+
 @cache
 def declared(name: str) -> SweepKey | None:
     """The key of that name. For an option, that of any installed backend: `option` gives the type of a given one's."""
-    for pattern, key in _PATTERNS:
-        if pattern.fullmatch(name):
-            return key if key.name != "budget.*" or name.removeprefix("budget.") in BUDGET_COLUMNS else None
+    if key := _matching(name)[0]:
+        return key if key.name != "budget.*" or name.removeprefix("budget.") in BUDGET_COLUMNS else None
     return next(filter(None, (option(each, name) for each in plugins.backends())), None) if is_option(name) else None
 
 
@@ -218,9 +226,9 @@ def canonical(name: str) -> str:
     name = re.sub(r"(?i)^matrix\.", "", name)
     if name.lower() in _ALIASES:
         return _ALIASES[name.lower()]
-    for pattern, key in _PATTERNS:
-        if match := pattern.fullmatch(name):
-            return key.name.replace("*", match[1]) if "*" in key.name and key.name != "budget.*" else name.lower()
+    key, starred = _matching(name)
+    if key:
+        return key.name.replace("*", starred) if starred and key.name != "budget.*" else name.lower()
     root, _, rest = name.partition(".")
     if root.lower() == "backend":
         given, dot, entry = rest.partition(".")

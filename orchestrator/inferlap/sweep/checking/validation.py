@@ -5,16 +5,18 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
-
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 from inferlap.errors import ConfigError, nearest
 from inferlap.sweep.checking import keys
 from inferlap.sweep.checking.keys import SweepKey
 from inferlap.sweep.checking.settings import Setting
 from inferlap.sweep.syntax import grammar
+from inferlap.sweep.syntax.documents import SHIPPED
 from inferlap.sweep.syntax.grammar import Choice
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 _MISSING = "???"
 _GROUPED_DIGITS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+,\d+")
@@ -47,6 +49,8 @@ def single(settings: Mapping[str, Setting], name: str) -> Any:
 
 def checked(value: Any, kind: Any, setting: Setting) -> Any:
     """For a value that has a structure of its own."""
+    from pydantic import ValidationError
+
     try:
         return _adapter(kind).validate_python(value)
     except ValidationError as error:
@@ -109,6 +113,10 @@ def _first_fit(readings: list[Any], setting: Setting, key: SweepKey) -> Any:
 def _one(value: Any, setting: Setting, key: SweepKey) -> Any:
     if value is None:
         return key.default
+    if (number := _shipped_number(value, setting, key)) is not None:
+        return number
+    from pydantic import ValidationError
+
     words = _words(key.type)
     if isinstance(value, str):
         value = next((word for word in words if word.casefold() == value.strip().casefold()), value)
@@ -123,6 +131,13 @@ def _one(value: Any, setting: Setting, key: SweepKey) -> Any:
         raise setting.error(f"{setting.key} cannot be {as_text(value)[:200] or 'empty'}. {advice}") from None
 
 
+def _shipped_number(value: Any, setting: Setting, key: SweepKey) -> float | None:
+    """The value in its key's type, if it is a number of a protocol that ships. A test checks those, not each run."""
+    kind = get_args(key.type)[0] if get_origin(key.type) is Annotated else None
+    shipped = setting.origin.folder == SHIPPED / "protocol"
+    return kind(value) if shipped and kind in (int, float) and type(value) in (int, kind) else None
+
+
 def _validate(value: Any, kind: Any) -> Any:
     """`true` is text to a key that takes text, and never the number 1."""
     is_text = isinstance(value, bool) and not _takes(kind, True)
@@ -130,6 +145,8 @@ def _validate(value: Any, kind: Any) -> Any:
 
 
 def _takes(kind: Any, value: Any) -> bool:
+    from pydantic import ValidationError
+
     try:
         return repr(_adapter(kind).validate_python(value)) == repr(value)
     except ValidationError:
@@ -137,7 +154,9 @@ def _takes(kind: Any, value: Any) -> bool:
 
 
 @cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
+def _adapter(kind: Any) -> "TypeAdapter[Any]":
+    from pydantic import ConfigDict, TypeAdapter
+
     return TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True))
 
 

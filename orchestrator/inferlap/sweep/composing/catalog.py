@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from inferlap.sweep.checking import keys
 from inferlap.sweep.syntax import documents
-from inferlap.sweep.syntax.documents import Origin, YamlMapping, as_list
+from inferlap.sweep.syntax.documents import SHIPPED, Origin, YamlMapping, as_list
 
-SHIPPED = Path(str(files("inferlap.conf")))
 FOLDERS = (*keys.GROUPS, "counters", "memory")
 """The config groups whose entries are a key's values."""
 

@@ -10,10 +10,10 @@ from typing import Any
 from inferlap.errors import ConfigError, nearest
 from inferlap.sweep.checking import keys
 from inferlap.sweep.checking.settings import SWEEPER_PARAMS, Setting, Settings, flatten, is_variable, overlay
-from inferlap.sweep.composing.catalog import FOLDERS, SHIPPED, Catalog, ConfigLayer
+from inferlap.sweep.composing.catalog import FOLDERS, Catalog, ConfigLayer
 from inferlap.sweep.composing.words import SweepRequest, command_line
 from inferlap.sweep.syntax import grammar
-from inferlap.sweep.syntax.documents import Origin, as_list
+from inferlap.sweep.syntax.documents import SHIPPED, Origin, as_list
 from inferlap.sweep.syntax.grammar import Choice
 from inferlap.sweep.syntax.limits import MAX_CONFIGS
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from inferlap import plugins
 from inferlap.graph import InputRequest, InputSetting
@@ -13,7 +13,7 @@ from inferlap.sweep.checking.settings import under
 from inferlap.sweep.composing.blocks import Block
 from inferlap.sweep.composing.catalog import Catalog
 from inferlap.sweep.expanding import passes
-from inferlap.sweep.expanding.identity import identified
+from inferlap.sweep.expanding.identity import CaseIdentity, ProtocolFields, identify, protocol_fields
 from inferlap.sweep.expanding.points import CaseGrid, GridPoint, group_value
 from inferlap.sweep.finding.bundles import bundle
 
@@ -21,41 +21,59 @@ PASS_SETTINGS = tuple(key.name for key in keys.PASS_KEYS)
 """The keys of a case's `settings` that are no part of its id."""
 
 
+class CaseDraft(NamedTuple):
+    """A case whose id is known, but not yet its axes, which depend on the sweep's other cases."""
+
+    point: GridPoint
+    identity: CaseIdentity
+    fields: Mapping[str, Any]
+
+    def case(self, axes: Mapping[str, str]) -> Case:
+        return Case(**self.fields, **self.identity._asdict(), axes=axes)
+
+
 class CaseMaker:
-    """Turns points into cases. It keeps what many of them share."""
+    """Turns points into drafts of cases. What many of them share is worked out once."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._bundles: dict[Path, Bundle] = {}
         self._labels: dict[CaseGrid, tuple[passes.PassesAndLabels, dict[str, Any]]] = {}
+        self._protocols: dict[tuple[CaseGrid, str], tuple[Protocol, ProtocolFields]] = {}
 
-    def case(self, point: GridPoint) -> Case:
-        """The point's case, still without its axes, which depend on the other cases."""
-        block, backend, values = point.grid.block, point.grid.backend, point.values
+    def draft(self, point: GridPoint) -> CaseDraft:
+        grid, values = point.grid, point.values
         request = _request(under("model", values), values.get("batch"))
-        files = {name: self._bundle(each.file, name, block) for name, each in request.inputs.items() if each.file}
+        files = {name: self._bundle(each.file, name, grid.block) for name, each in request.inputs.items() if each.file}
         python = values.get("backend.python")
-        if point.grid not in self._labels:
-            labels = passes.labels(block, self._catalog)
-            self._labels[point.grid] = labels, passes.written(labels.pass_settings, by_name=True)
-        labels, of_passes = self._labels[point.grid]
-        given = under("protocol", values)
-        case = Case(
-            case_id="",
-            settings="",
-            model=point.model,
-            backend=backend,
-            device=group_value(block, "device"),
-            options=_options(backend, under("backend", values)),
-            python=python and str(python),
-            env=under("env", values),
-            request=request,
-            input_files=files,
-            protocol=_protocol(block, given),
-            **{name: values[name] for name in ("threads", "cores", "seed") if name in values},
+        labels, of_passes = self._passes_and_labels(grid)
+        protocol, of_protocol = self._protocol(grid, under("protocol", values))
+        fields = {
+            "model": point.model,
+            "backend": grid.backend,
+            "device": group_value(grid.block, "device"),
+            "options": _options(grid.backend, under("backend", values)),
+            "python": python and str(python),
+            "env": under("env", values),
+            "request": request,
+            "input_files": files,
+            "protocol": protocol,
+            **{name: values.get(name, getattr(Case, name)) for name in ("threads", "cores", "seed")},
             **vars(labels),
-        )
-        return identified(case, given, of_passes)
+        }
+        return CaseDraft(point, identify(fields, of_protocol, of_passes), fields)
+
+    def _passes_and_labels(self, grid: CaseGrid) -> tuple[passes.PassesAndLabels, dict[str, Any]]:
+        if grid not in self._labels:
+            labels = passes.labels(grid.block, self._catalog)
+            self._labels[grid] = labels, passes.written(labels.pass_settings, by_name=True)
+        return self._labels[grid]
+
+    def _protocol(self, grid: CaseGrid, given: dict[str, Any]) -> tuple[Protocol, ProtocolFields]:
+        if (key := (grid, repr(given))) not in self._protocols:
+            protocol = _protocol(grid.block, given)
+            self._protocols[key] = protocol, protocol_fields(protocol, given)
+        return self._protocols[key]
 
     def _bundle(self, path: Path, name: str, block: Block) -> Bundle:
         if path not in self._bundles:

@@ -3,11 +3,10 @@
 import hashlib
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from inferlap import plugins
-from inferlap.job import Case, Protocol
+from inferlap.job import Protocol
 
 _FIRST_PROTOCOL = {
     "name": "default",
@@ -32,38 +31,60 @@ _FIRST_PROTOCOL = {
 }
 """The protocol's keys and defaults in version 0.2.0. Every id holds these, so this table never changes."""
 
-_encode = json.JSONEncoder(sort_keys=True, default=str).encode
+_encode = json.JSONEncoder(sort_keys=True, default=str, check_circular=False).encode
 
 
-def identified(case: Case, given: Collection[str], of_passes: Mapping[str, Any]) -> Case:
-    """The case with the id and the `settings` that its other fields imply.
+class ProtocolFields(NamedTuple):
+    """What a protocol adds to the id and to the `settings` of each case that has it."""
 
-    `given` names the protocol's keys that the sweep set. `of_passes` joins the settings, but not the id. A setting that
-    0.2.0 did not have enters either only where it differs from its default.
+    in_id: Mapping[str, Any]
+    in_settings: Mapping[str, Any]
+
+
+class CaseIdentity(NamedTuple):
+    """The two fields of a `Case` that its other fields imply."""
+
+    case_id: str
+    settings: str
+
+
+def protocol_fields(protocol: Protocol, given: Collection[str]) -> ProtocolFields:
+    """Works out a protocol's part of an identity. `given` names the protocol's keys that the sweep set."""
+    fields = {**vars(protocol)}
+    of_loop = dict(fields.pop("options"))
+    changed = {name: value for name, value in fields.items() if value != getattr(Protocol, name)} | of_loop
+    released = {name: fields[name] for name in _FIRST_PROTOCOL}
+    # Where the sweep left a key alone, the id has its first default, whatever the default is today.
+    in_id = _FIRST_PROTOCOL | {name: released[name] for name in given if name in released} | changed
+    return ProtocolFields(in_id, released | changed)
+
+
+def identify(case: Mapping[str, Any], protocol: ProtocolFields, of_passes: Mapping[str, Any]) -> CaseIdentity:
+    """Computes a case's id and its `settings` from its other fields, which `case` holds by name.
+
+    `of_passes` joins the settings, but not the id. A setting that 0.2.0 did not have enters either only where it
+    differs from its default.
     """
-    request, declared = case.request, plugins.backend(case.backend).options
+    request, declared = case["request"], plugins.backend(case["backend"]).options
     inputs = {
-        name: {**vars(each), "file": case.input_files[name].sha256 if each.file else None}
+        name: {**vars(each), "file": case["input_files"][name].sha256 if each.file else None}
         for name, each in request.inputs.items()
     }
-    model = {"name": case.model.name, "sha256": case.model.bundle.sha256, "format": case.model.format}
-    options = {name: v for name, v in case.options.items() if not declared[name].added or v != declared[name].default}
-    protocol = {**vars(case.protocol)}
-    of_loop = dict(protocol.pop("options"))
-    changed = {name: value for name, value in protocol.items() if value != getattr(Protocol, name)} | of_loop
-    released = {name: protocol[name] for name in _FIRST_PROTOCOL}
+    model = {"name": case["model"].name, "sha256": case["model"].bundle.sha256, "format": case["model"].format}
+    options = {
+        name: v for name, v in case["options"].items() if not declared[name].added or v != declared[name].default
+    }
     identity = {
         "model": model
         | {"inputs": inputs, "dims": request.dims, "signature": request.signature, "outputs": request.outputs},
-        "backend": {"name": case.backend, "python": case.python, **options},
-        "device": case.device,
-        "threads": case.threads,
-        "cores": case.cores,
+        "backend": {"name": case["backend"], "python": case["python"], **options},
+        "device": case["device"],
+        "threads": case["threads"],
+        "cores": case["cores"],
         "batch": request.batch,
-        "seed": case.seed,
-        "env": case.env,
-        # Where the sweep left a key alone, the id has its first default, whatever the default is today.
-        "protocol": _FIRST_PROTOCOL | {name: released[name] for name in given if name in released} | changed,
+        "seed": case["seed"],
+        "env": case["env"],
+        "protocol": protocol.in_id,
     }
     case_id = hashlib.sha256(_encode(identity).encode()).hexdigest()[:16]
-    return replace(case, case_id=case_id, settings=_encode({**identity, "protocol": released | changed, **of_passes}))
+    return CaseIdentity(case_id, _encode({**identity, "protocol": protocol.in_settings, **of_passes}))

@@ -8,21 +8,21 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import ByteSize, Field
-
 from inferlap import plugins
 from inferlap.errors import ConfigError, nearest
 from inferlap.job import CounterSet, MemoryLevel, MemoryTarget
 from inferlap.sweep.checking import keys
 from inferlap.sweep.checking.keys import Name, SweepKey
+from inferlap.sweep.checking.rules import bounds
 from inferlap.sweep.checking.settings import Setting, Settings, under
 from inferlap.sweep.checking.validation import checked, single, values
-from inferlap.sweep.composing.catalog import SHIPPED, Catalog
+from inferlap.sweep.composing.catalog import Catalog
 from inferlap.sweep.syntax import grammar
-from inferlap.sweep.syntax.documents import Origin, as_list
+from inferlap.sweep.syntax.documents import SHIPPED, Origin, as_list
 
-_Events = Annotated[tuple[Name, ...], Field(min_length=1)]
-_Size = Annotated[ByteSize, Field(gt=0)] | None
+_ABOVE_ZERO = bounds(gt=0)
+_Events = Annotated[tuple[Name, ...], bounds(min_length=1)]
+_Figures = Annotated[tuple[_Events, ...], bounds(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -102,14 +102,20 @@ def memory_target(setting: Setting, catalog: Catalog) -> MemoryTarget:
             raise setting.error(f"there is no memory target {value}. {nearest(str(value), catalog.entries('memory'))}")
         value, setting = {"name": path.stem, **catalog.entry("memory", path)}, _in(path, setting)
     value = _fields(value, ("name", "levels"), setting)
-    levels = []
-    for given in checked(as_list(value.get("levels") or []), tuple[dict[str, Any], ...], setting):
-        level = _fields(given, ("name", "size_bytes"), setting)
-        size = checked(level.get("size_bytes"), _Size, replace(setting, key="memory.levels.size_bytes"))
-        name = checked(level.get("name"), Name, replace(setting, key="memory.levels.name"))
-        levels.append(MemoryLevel(name, size and int(size)))
+    given = as_list(value.get("levels") or [])
+    levels = [_memory_level(each, setting) for each in given and checked(given, tuple[dict[str, Any], ...], setting)]
     levels.sort(key=lambda level: level.size_bytes or float("inf"))
     return MemoryTarget(str(value.get("name") or "custom"), tuple(levels))
+
+
+def _memory_level(given: Mapping[str, Any], setting: Setting) -> MemoryLevel:
+    from pydantic import ByteSize
+
+    level = _fields(given, ("name", "size_bytes"), setting)
+    kind = Annotated[ByteSize, _ABOVE_ZERO] | None
+    size = checked(level.get("size_bytes"), kind, replace(setting, key="memory.levels.size_bytes"))
+    name = checked(level.get("name"), Name, replace(setting, key="memory.levels.name"))
+    return MemoryLevel(name, size and int(size))
 
 
 def _whole(value: CounterSet | MemoryTarget, group: str) -> Any:
@@ -125,7 +131,7 @@ def _whole(value: CounterSet | MemoryTarget, group: str) -> Any:
 def _counter_set(fields: Mapping[str, Any], setting: Setting, shipped: bool = False) -> CounterSet:
     fields = _fields(fields, ("name", "events", "together"), setting)
     figures = [as_list(each) for each in as_list(fields.get("events"))]
-    events = checked(figures, Annotated[tuple[_Events, ...], Field(min_length=1)], setting)
+    events = checked(figures, _Figures, setting)
     together = checked(fields.get("together") or [], tuple[_Events, ...], setting)
     if not shipped:
         events, together = (

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import yaml
 from inferlap.errors import ConfigError
 from inferlap.sweep.syntax.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, TOO_DEEP
 
+SHIPPED = Path(str(files("inferlap.conf")))
+"""The config folder that is installed with inferlap."""
 SUFFIXES = (".yaml", ".yml")
 
 _WORDS = {"true": True, "false": False, "null": None}
