@@ -1,3 +1,5 @@
+"""Fixtures for the tests of the driver and its executors."""
+
 import sys
 from pathlib import Path
 

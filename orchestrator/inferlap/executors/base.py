@@ -1,4 +1,4 @@
-"""What the scheduler and an executor say to each other."""
+"""Defines what an executor must do, and the messages that pass between it and the scheduler."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,24 +14,25 @@ if TYPE_CHECKING:
 
 
 def needs(case: Case) -> str:
-    """Equal for cases that ask the same of a node. Thousands of cases have few of these."""
+    """Sums up what a case asks of a node, as a text. Thousands of cases have only a few different ones."""
     return repr((case.backend, case.device, case.threads, case.cores, case.python, case.options, case.env))
 
 
 def one_per_need(cases: Iterable[Case]) -> list[Case]:
+    """Picks one case for each distinct `needs`, so that a node has few to check."""
     return list({needs(case): case for case in cases}.values())
 
 
 @dataclass(frozen=True, eq=False)
 class Worker:
-    """A node's measuring slot. One that is lost and comes back is a new worker."""
+    """A node's measuring slot, as the scheduler sees it. A node that is lost and comes back is a new worker."""
 
     host: HostRow
     labels: Mapping[str, str]
     refusals: Mapping[str, str]
-    """Why it cannot run a case, by the case's `needs`."""
+    """The reason for each kind of case that it cannot run, by the case's `needs`."""
     countable: frozenset[str] = frozenset()
-    """Those of the sweep's events that it can count."""
+    """The sweep's counter events that this worker can count."""
 
     @property
     def name(self) -> str:
@@ -39,6 +40,7 @@ class Worker:
 
 
 def refusals(node: "Node", cases: Iterable[Case]) -> dict[str, str]:
+    """Asks a node which of these cases it cannot run, and returns its reasons by the cases' `needs`."""
     return {needs(case): reason for case in cases if (reason := node.cannot_run(case))}
 
 
@@ -53,12 +55,14 @@ class Assignment:
 
 @dataclass(frozen=True)
 class WorkerJoined:
+    """A worker is ready for its first assignment."""
+
     worker: Worker
 
 
 @dataclass(frozen=True)
 class WorkerLost:
-    """The worker is gone, with the cohort that it had."""
+    """A worker is gone, and so is any cohort that it was measuring."""
 
     worker: Worker
     reason: str
@@ -66,7 +70,7 @@ class WorkerLost:
 
 @dataclass(frozen=True)
 class CohortAborted:
-    """Its cohort ended without rows, and the worker can take another."""
+    """A worker's cohort ended without rows. The worker can take another."""
 
     worker: Worker
     reason: str
@@ -74,12 +78,16 @@ class CohortAborted:
 
 @dataclass(frozen=True)
 class WorkerNews:
+    """A worker tells how far its cohort has come, or that one of its cases has failed."""
+
     worker: Worker
     news: Progress | CaseFailed
 
 
 @dataclass(frozen=True)
 class CohortFinished:
+    """A worker has measured its cohort, and hands over the rows to store."""
+
     worker: Worker
     commit: "Commit"
 
@@ -95,14 +103,16 @@ ExecutorEvent = WorkerJoined | WorkerLost | CohortAborted | WorkerNews | CohortF
 
 
 class Executor(Protocol):
+    """Carries assignments to workers, and their events back to the scheduler."""
+
     retries: int
     """How often a cohort is tried again after a fault that may be its node's."""
 
     def gather(self) -> list[ExecutorEvent]:
-        """What has happened by the time that each node which is there now has joined, or been refused."""
+        """Waits until each node that is there now has joined or been refused, and returns the events so far."""
 
     def start(self, assignment: Assignment) -> None:
-        """Returns at once. `CohortFinished`, `CohortAborted` or `WorkerLost` tells how it ended."""
+        """Hands over an assignment without waiting. `CohortFinished`, `CohortAborted` or `WorkerLost` ends it."""
 
     def wait(self, handle: Callable[[ExecutorEvent], None]) -> None:
-        """Passes on what happens next, in the caller's thread. It may return with nothing."""
+        """Waits for events and passes them to `handle`, in the caller's thread. It may return without any."""

@@ -1,4 +1,4 @@
-"""What is left to do of a cohort, given what the results folder holds."""
+"""Works out what is left to measure of a cohort, given what the results folder holds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -26,7 +26,11 @@ class Destination(NamedTuple):
 
 
 class WorkerFit(NamedTuple):
-    """How much of a job a worker can do. Higher is better, and each field counts before the next."""
+    """How well a worker suits a job. Higher is better, and each field outweighs those after it.
+
+    The fields are how many of the cases it can run, whether it can run the baseline, how many of the events it can
+    count, and minus the number of the job's tries that ended in a fault on its host.
+    """
 
     cases: int
     baseline: bool
@@ -35,7 +39,7 @@ class WorkerFit(NamedTuple):
 
 
 class JobDemands(NamedTuple):
-    """All that decides which worker suits a job best. Most jobs of a sweep share theirs."""
+    """All that decides which worker suits a job best. Most jobs of a sweep have equal demands."""
 
     destination: Destination
     cases: tuple[str, ...]
@@ -54,16 +58,18 @@ class JobDemands(NamedTuple):
 
 @dataclass(frozen=True)
 class CohortJob:
+    """A cohort that is still to be measured, with the nodes that it may go to."""
+
     cohort: Cohort
     destination: Destination
     retried: tuple[Attempt, ...] = ()
-    """The failed attempts that its rows replace."""
+    """The stored, failed attempts that this job's rows replace."""
     lost_on: tuple[str, ...] = ()
     """The host of each try that ended in a fault."""
 
     @cached_property
     def cases(self) -> tuple[Case, ...]:
-        """Those that get rows from it: not a baseline that is there for the ratios only."""
+        """The cases that get rows from this job. A baseline that is there only for the ratios is left out."""
         stored = self.cohort.stored
         return tuple(case for case in self.cohort.cases if any((case.case_id, p) not in stored for p in case.passes))
 
@@ -75,10 +81,11 @@ class CohortJob:
         )
 
     def times(self, case: Case) -> bool:
+        """Whether the case gets its timing from this job, and not only further passes."""
         return (case.case_id, TIMING) not in self.cohort.stored
 
     def only(self, cases: Collection[Case]) -> Self:
-        """The part of it for some of its cases. The baseline stays, so that a ratio never changes its meaning."""
+        """Narrows the job to some of its cases. The baseline stays, so that a ratio never changes its meaning."""
         kept = {case.case_id for case in cases}
         baseline, *others = self.cohort.cases
         for_ratios = [] if baseline.case_id in kept else [(baseline.case_id, name) for name in baseline.passes]

@@ -1,4 +1,4 @@
-"""The default executor: the node is this process."""
+"""The default executor, which measures on this machine and uses this process as the node."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +19,8 @@ from inferlap.node.node import Node
 
 
 class LocalExecutor:
+    """Has one worker, and measures its assignment within `wait`."""
+
     retries = 0
 
     def __init__(self, node: Node, cases: list[Case]) -> None:
@@ -41,6 +43,7 @@ class LocalExecutor:
 
 @contextmanager
 def connect(plan: Plan) -> Iterator[Executor]:
+    """Opens this machine's node for the length of a sweep."""
     with Node() as node:
         node.warm(plan.cohorts[0].cases if plan.cohorts else ())
         yield LocalExecutor(node, one_per_need(plan.cases))

@@ -1,4 +1,4 @@
-"""The jobs that wait, and which worker gets which."""
+"""Holds the jobs that wait, and decides which worker gets which."""
 
 import time
 from collections import defaultdict, deque
@@ -12,6 +12,8 @@ RETURN_SECS = 60.0
 
 
 class JobQueue:
+    """The waiting jobs, with the workers that are present and the lost ones that may still return."""
+
     def __init__(self) -> None:
         self.workers: list[Worker] = []
         self._awaited: dict[Worker, float] = {}
@@ -37,14 +39,14 @@ class JobQueue:
         self._best.clear()
 
     def give_up(self) -> list[Worker]:
-        """The lost workers that have had their time to return."""
+        """Stops waiting for the lost workers that have had their time to return, and returns them."""
         overdue = [worker for worker, deadline in self._awaited.items() if deadline <= time.monotonic()]
         for worker in overdue:
             del self._awaited[worker]
         return overdue
 
     def take(self, worker: Worker) -> CohortJob | None:
-        """The first job that no other worker suits better."""
+        """Removes and returns the first job that this worker can run and no other suits better."""
         for destination in (Destination.of(worker, "host"), Destination.of(worker, "kind"), Destination()):
             jobs = self._jobs[destination]
             for place, job in enumerate(jobs):
@@ -55,7 +57,7 @@ class JobQueue:
         return None
 
     def take_unplaceable(self) -> Iterator[CohortJob]:
-        """The parts of jobs that no worker can run, present or awaited."""
+        """Removes and yields the parts of jobs that no worker can run, whether present or awaited."""
         for destination, jobs in self._jobs.items():
             workers = [worker for worker in (*self.workers, *self._awaited) if destination.includes(worker)]
             wanted = {each for job in jobs for each in job.demands.cases}
@@ -68,6 +70,7 @@ class JobQueue:
                     yield job.only([case for case in job.cases if needs(case) in unmet])
 
     def best_fit(self, demands: JobDemands) -> WorkerFit:
+        """How well the most suitable of the present workers meets these demands."""
         if demands not in self._best:
             self._best[demands] = max(demands.fit(each) for each in self.workers if demands.destination.includes(each))
         return self._best[demands]

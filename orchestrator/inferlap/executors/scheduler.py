@@ -36,12 +36,16 @@ _REASONS_SHOWN = 3
 
 @dataclass
 class _RunningJob:
+    """A job that a worker is measuring, with the share that is done and the failures so far."""
+
     job: CohortJob
     share: float = 0.0
     failures: list[CaseFailed] = field(default_factory=list)
 
 
 class Scheduler:
+    """Hands a plan's cohorts to an executor's workers, stores their rows, and tries again after a node's fault."""
+
     def __init__(
         self, plan: Plan, executor: Executor, writer: Writer, display: ProgressDisplay, retry_failed: bool
     ) -> None:
@@ -52,6 +56,7 @@ class Scheduler:
         self._destinations: set[Destination] = set()
 
     def run(self) -> None:
+        """Returns once every case has its rows, which may say that it failed or is unsupported."""
         self._tell_what_is_stored()
         # The first nodes are admitted together: a case is unsupported only if none of them can take it.
         events = self._executor.gather()
@@ -131,6 +136,7 @@ class Scheduler:
         return {row["host"] for row in hosts if row["host_kind"] == destination.name}
 
     def _dispatch(self, workers: Sequence[Worker]) -> None:
+        """Gives each idle worker a job. The cases that it cannot run go back into the queue for another."""
         for worker in workers:
             if worker in self._running or not (job := self._queue.take(worker)):
                 continue
@@ -151,7 +157,10 @@ class Scheduler:
         self._dispatch([worker])
 
     def _may_be_the_nodes_fault(self, ran: _RunningJob, worker: Worker) -> bool:
-        """A hang is mostly the model's own, and costly, so it is tried again only on a host that has not shown it."""
+        """Whether a job's failures are worth another try.
+
+        A hang is mostly the model's own, and costly, so it is tried again only on a host that has not shown it.
+        """
         demands = ran.job.demands._replace(lost_on=(*ran.job.lost_on, worker.name))
         elsewhere = self._queue.best_fit(demands).trust == 0
         return any(each.killed or (each.status == "timeout" and elsewhere) for each in ran.failures)
@@ -190,7 +199,7 @@ class Scheduler:
         self._settle(job, host, "failed", {case.case_id: error for case in job.cases})
 
     def _settle(self, job: CohortJob, host: HostRow, status: str, errors: Mapping[str, str]) -> None:
-        """Gives its cases rows without a measurement. One that is timed already keeps its row, and lacks a pass."""
+        """Gives a job's cases rows without a measurement. One that is timed already keeps its row."""
         sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
         for case in job.cases:
             self._display.say(f"{case.label}: {status}: {errors[case.case_id]}")

@@ -1,4 +1,4 @@
-"""How long a plan should take on one node."""
+"""Estimates how long a plan takes on one node."""
 
 from inferlap import plugins
 from inferlap.job import TIMING, Case, Plan

@@ -18,11 +18,14 @@ _FILE = "file"
 
 @dataclass(frozen=True)
 class CasePair:
+    """Two cases that differ in the compared axis, and get one verdict."""
+
     baseline: Case
     candidate: Case
 
     @property
     def why_unpaired(self) -> str | None:
+        """Why the two cannot take turns in one cohort, or None if they can."""
         if self.baseline.protocol != self.candidate.protocol:
             return "the two have different protocols"
         return cohorts.why_unpaired(self.baseline) or cohorts.why_unpaired(self.candidate)
@@ -30,6 +33,8 @@ class CasePair:
 
 @dataclass(frozen=True)
 class PairedSweep:
+    """A sweep as `compare` measures it, with its pairs and the cases that have no counterpart."""
+
     plan: Plan
     """Only the cases that have a counterpart, in gated cohorts."""
     pairs: Sequence[CasePair]
@@ -37,6 +42,7 @@ class PairedSweep:
 
 
 def pair(words: Sequence[Word]) -> PairedSweep:
+    """Expands a sweep, and pairs its cases along the compared axis. Raises `ConfigError` if none can be paired."""
     expansion = expand(words, keep_copies=True)
     plan = expansion.plan
     axes = _with_folders(plan.cases, expansion.sources)
@@ -55,6 +61,7 @@ def pair(words: Sequence[Word]) -> PairedSweep:
 
 
 def _with_folders(cases: Sequence[Case], sources: Mapping[str, str]) -> list[_Axes]:
+    """Each case's axes. Where folders of models are compared, `model` is the folder and `file` the model in it."""
     folders = [sources[case.case_id] for case in cases]
     listed = (
         Path(folder).is_absolute() and not Path(folder).is_relative_to(case.model.bundle.path)
@@ -75,6 +82,7 @@ def _with_folders(cases: Sequence[Case], sources: Mapping[str, str]) -> list[_Ax
 
 
 def _compared_axis(plan: Plan, axes: Sequence[_Axes]) -> str:
+    """The axis that `compare.by` names, or else the one that all the other swept axes follow."""
     names = [name for name in dict.fromkeys(name for each in axes for name in each) if name != _FILE]
     swept = [name for name in names if len({each[name] for each in axes if name in each}) > 1]
     if not swept:

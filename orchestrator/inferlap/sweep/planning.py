@@ -1,4 +1,4 @@
-"""The words of a command line, to a plan. Everything is checked here, before anything is measured."""
+"""Turns the words of a command line into a plan. Everything is checked here, before anything is measured."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ from inferlap.sweep.syntax.limits import MAX_CONFIGS
 
 @dataclass(frozen=True)
 class ExpandedSweep:
+    """A plan, with what `compare` needs to know beyond it."""
+
     plan: Plan
     sources: dict[str, str]
     """The file, folder or glob that gave each case its model, by case id."""
@@ -39,7 +41,10 @@ def plan(*words: Word) -> Plan:
 
 
 def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
-    """With `keep_copies`, models of one name are named apart, so that identical files stay separate cases."""
+    """Composes, checks and expands a sweep.
+
+    With `keep_copies`, models of one name are named apart, so that identical files stay separate cases.
+    """
     request = read_words(words)
     composed = compose(request)
     expander = GroupExpander(composed.catalog)
@@ -79,6 +84,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
 
 
 def _shared(composed: ComposedSweep, expander: GroupExpander) -> Settings:
+    """The settings that belong to the whole sweep. Raises if one of them would differ between cases."""
     first, *others = islice(chain.from_iterable(map(expander.sweep_settings, composed.variants)), MAX_CONFIGS)
     for other in others:
         for name, setting in {**other, **first}.items():
@@ -88,7 +94,7 @@ def _shared(composed: ComposedSweep, expander: GroupExpander) -> Settings:
 
 
 def _check_variables(composed: ComposedSweep, given: Sequence[Any]) -> None:
-    """A key that inferlap does not know is a mistake, unless something interpolates it or it only holds anchors."""
+    """Refuses a key that inferlap does not know, unless something interpolates it or it only holds anchors."""
     used = mentioned([*given, *composed.catalog.documents.values()])
     for settings in composed.variants:
         for name, setting in settings.items():
@@ -97,7 +103,7 @@ def _check_variables(composed: ComposedSweep, given: Sequence[Any]) -> None:
 
 
 def _check_options_apply(grids: Sequence[CaseGrid]) -> None:
-    """An option that no backend of the sweep has would do nothing, unless the command line narrowed a wider sweep."""
+    """Refuses an option that no backend of the sweep has, unless the command line narrowed a wider sweep."""
     applied = {name for grid in grids for name in grid.axes}
     for block in (grid.block for grid in grids):
         narrowed = any(name in block and block[name].rank[0] == COMMAND_LINE for name in ("model", "backend"))
@@ -133,7 +139,7 @@ def _named_apart(point: GridPoint, kept: Mapping[str, CaseDraft], maker: CaseMak
 
 
 def _execution(shared: Settings, sweep: dict[str, Any]) -> Execution:
-    """An address implies Ray. Against `executor=local`, the one that was given later wins."""
+    """Chooses the executor. An address implies Ray; against `executor=local`, the one that was given later wins."""
     execution = Execution(
         sweep.get("executor", "ray" if "executor.address" in sweep else "local"), **under("executor", sweep)
     )

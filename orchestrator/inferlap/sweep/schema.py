@@ -16,7 +16,7 @@ _FREE_NAMES = {"^(_|x-)": {"description": "A value of your own, for anchors and 
 
 
 def json_schema() -> Schema:
-    """With the options of the installed backends."""
+    """Builds the schema, with the options of the installed backends."""
     declared = [*keys.KEYS, *_options()]
     case_keys = _fields([key for key in declared if key.role != "sweep"], "")
     hydra = {
@@ -50,7 +50,7 @@ def _options() -> list[SweepKey]:
 
 
 def _either(alike: list[SweepKey]) -> SweepKey:
-    """One option name may mean a different thing to each backend."""
+    """Merges the options of one name into one key, since the name may mean a different thing to each backend."""
     first, *others = alike
     kind = first.type
     for other in others:

@@ -10,6 +10,7 @@ from inferlap.job import Plan
 
 @contextmanager
 def connect(plan: Plan) -> Iterator[Executor]:
+    """Starts or joins Ray for the length of a sweep, and yields its executor."""
     with session(plan.executor.address) as remote:
         from inferlap.executors.ray.cluster import RayExecutor
 

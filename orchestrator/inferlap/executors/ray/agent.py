@@ -25,7 +25,10 @@ _PROGRESS_EVERY_SECS = 2.0
 
 
 class Agent:
-    """It measures in a thread of its own, so that it can answer the driver meanwhile. Silence means that it hangs."""
+    """Measures cohorts on one Ray node for the driver.
+
+    It measures in a thread of its own, so that it can answer the driver meanwhile. Silence means that it hangs.
+    """
 
     def __init__(self) -> None:
         if home := os.environ.pop(settings.USER_HOME, None):
@@ -40,13 +43,17 @@ class Agent:
         self._told_at = 0.0
 
     def version(self) -> str:
-        """Every release must keep this and the constructor as they are, to be refused by name."""
+        """The node's version of inferlap.
+
+        Every release must keep this and the constructor as they are, so that a mismatch can be told to the user.
+        """
         return inferlap.__version__
 
     def nice(self) -> int:
         return os.nice(0)
 
     def open(self, name: str, labels: dict[str, str], cases: list[Case], events: list[str]) -> Worker:
+        """Opens the node, and describes it as a worker for a sweep with these cases and counter events."""
         own = {key: value for key, value in labels.items() if not key.startswith("ray.io/")}
         self._node = self._thread.submit(lambda: self._held.enter_context(Node(own, name))).result()
         return Worker(self._node.host, labels, refusals(self._node, cases), _countable(events))
@@ -65,6 +72,7 @@ class Agent:
         self._thread.submit(self._measure, here, sweep_id).add_done_callback(self._news.put)
 
     def news(self) -> Progress | CaseFailed | Commit | None:
+        """The next news of the running cohort, its rows once it has ended, or None after `POLL_SECS` without either."""
         try:
             news = self._news.get(timeout=POLL_SECS)
         except queue.Empty:
@@ -72,14 +80,14 @@ class Agent:
         return news.result() if isinstance(news, Future) else news
 
     def _measure(self, cohort: Cohort, sweep_id: str) -> Commit:
-        """A node has one slot: sweeps that share it take turns by cohort, even on different cores."""
+        """Measures once the node's one slot is free. Sweeps that share a node take turns, even on different cores."""
         # The nodes of a cluster often share a home folder, and so this cache.
         with (cache_folder("slots") / socket.gethostname()).open("a") as slot:
             fcntl.flock(slot, fcntl.LOCK_EX)
             return self._node.measure(cohort, sweep_id, self._tell)
 
     def _tell(self, news: Progress | CaseFailed) -> None:
-        """Each message costs the driver a call, and it may have hundreds of nodes."""
+        """Queues news for the driver. Progress is thinned out, since the driver may be polling hundreds of nodes."""
         if isinstance(news, Progress):
             if time.monotonic() - self._told_at < _PROGRESS_EVERY_SECS:
                 return

@@ -1,4 +1,4 @@
-"""The Ray executor: a link to each node that is there, or that joins later."""
+"""The driver's side of the Ray executor."""
 
 import queue
 import threading
@@ -22,6 +22,8 @@ _CLOSE_SECS = 5.0
 
 
 class RayExecutor:
+    """Keeps a link to each node of the cluster, also to those that join later, and collects their events."""
+
     def __init__(self, plan: Plan, ships: bool) -> None:
         self.retries = plan.executor.retries
         events = {event for case in plan.cases for each in case.counters for group in each.events for event in group}
@@ -93,7 +95,7 @@ class RayExecutor:
                 link.start()
 
     def _host_name(self, node: Mapping[str, Any]) -> str:
-        """Boards flashed from one image share a host name, and their rows must stay apart."""
+        """A name that no other node has. Boards flashed from one image share a host name, but not their rows."""
         address = node["NodeManagerAddress"]
         name: str = node["NodeManagerHostname"] if node["NodeName"] in ("", address) else node["NodeName"]
         return name if self._address_of.setdefault(name, address) == address else f"{name}@{address}"

@@ -1,4 +1,4 @@
-"""The driver's thread for one Ray node. It blocks on that node, so that no other waits for it."""
+"""Connects the driver to one Ray node."""
 
 import queue
 import threading
@@ -47,6 +47,11 @@ class SweepBriefing:
 
 
 class NodeLink(threading.Thread):
+    """A thread that starts a node's agent, sends it assignments, and posts what comes of them.
+
+    Each node has its own thread, so that a slow one holds up no other. An agent that is lost is started again.
+    """
+
     def __init__(
         self,
         node_id: str,
@@ -70,7 +75,7 @@ class NodeLink(threading.Thread):
         self._inbox.put(assignment)
 
     def close(self) -> None:
-        """Has the thread end. Killing the actor ends its trials, and any call that waits for it."""
+        """Tells the thread to end. Killing the actor ends its trials, and any call that waits for it."""
         self._closing = True
         self._inbox.put(None)
         if self._busy or not self.worker:

@@ -29,6 +29,8 @@ _OUTPUT_LINES = 40
 
 @dataclass(frozen=True)
 class RayNodeOptions:
+    """The flags of `inferlap node` that apply to a head and to a joining node alike."""
+
     name: str | None
     labels: Mapping[str, str]
     ip: str | None
@@ -36,6 +38,7 @@ class RayNodeOptions:
 
 
 def serve_head(options: RayNodeOptions, port: int, dashboard: bool, say: Callable[[str], None]) -> None:
+    """Runs a cluster's head until this process is stopped, and tells the user how to join it."""
     ip = options.ip or _own_address()
     _check_free(ip, port)
     token, export = tokens.for_head()
@@ -53,7 +56,7 @@ def serve_head(options: RayNodeOptions, port: int, dashboard: bool, say: Callabl
 
 
 def serve_worker(options: RayNodeOptions, address: str, say: Callable[[str], None]) -> None:
-    """Joins again whenever Ray gives the node up, as it does after a partition."""
+    """Runs a node of the cluster at `address`. It joins again whenever Ray gives it up, as after a partition."""
     if not (token := tokens.given()):
         raise ConfigError(
             "A node needs its cluster's token. Copy the file that the head names, and set RAY_AUTH_TOKEN_PATH to it."
@@ -150,7 +153,7 @@ def _stop(ray: subprocess.Popen[str]) -> None:
 
 
 def _own_address() -> str:
-    """Ray would look for a route to a public DNS server."""
+    """Picks this machine's address from its interfaces. Ray would look for a route to a public DNS server."""
     up = {name for name, state in psutil.net_if_stats().items() if state.isup}
     addresses = (each for name, found in psutil.net_if_addrs().items() if name in up for each in found)
     usable = (each.address for each in addresses if each.family == socket.AF_INET)

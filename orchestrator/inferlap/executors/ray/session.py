@@ -1,4 +1,4 @@
-"""This process as a Ray driver: of a new local instance, or of a cluster that is there."""
+"""Makes this process a Ray driver, either of a new local instance or of an existing cluster."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ _LONGEST_TEMP_DIR = 20
 
 @contextmanager
 def session(address: str | None) -> Iterator[bool]:
-    """Yields whether the nodes may be other machines."""
+    """Connects to Ray for the length of the block, and yields whether the nodes may be other machines."""
     if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
         address = os.environ.get("RAY_ADDRESS", "auto")  # Under `ray job submit`.
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -38,6 +38,7 @@ def session(address: str | None) -> Iterator[bool]:
 
 
 def scratch_folder() -> AbstractContextManager[str]:
+    """A temporary folder whose path is short enough for Ray's sockets."""
     short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
     return tempfile.TemporaryDirectory(prefix="inferlap-", dir=None if short else "/tmp", ignore_cleanup_errors=True)
 
@@ -53,7 +54,10 @@ def _endpoint(address: str) -> tuple[str, int]:
 
 
 def reach(address: str) -> str:
-    """This machine's address on the way to a head. Ray itself would try a wrong address for minutes."""
+    """Checks that a head answers, and returns this machine's address on the way to it.
+
+    Ray itself would try a wrong address for minutes.
+    """
     try:
         with socket.create_connection(_endpoint(address), timeout=_ANSWER_SECS) as connection:
             return str(connection.getsockname()[0])

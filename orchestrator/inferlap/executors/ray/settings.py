@@ -55,7 +55,10 @@ OBJECT_STORE_BYTES = 256 << 20
 
 
 def own_home(folder: Path) -> dict[str, str]:
-    """Even with usage statistics off, a head asks the cloud metadata addresses unless this file is in its home."""
+    """Prepares a home folder for Ray, and returns the variables that select it.
+
+    Even with usage statistics off, a head asks the cloud metadata addresses unless this file is in its home.
+    """
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {"HOME": str(folder), USER_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
 

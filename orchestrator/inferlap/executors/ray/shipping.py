@@ -19,12 +19,13 @@ _FILES, _NAMES = "files", "names.json"
 
 
 def bundles(cohort: Cohort) -> list[Bundle]:
+    """The models and input files that a cohort needs, each once."""
     found = (bundle for case in cohort.cases for bundle in case.files)
     return list({_key(bundle): bundle for bundle in found}.values())
 
 
 def pieces(bundle: Bundle) -> Iterator[tuple[str, int, bytes]]:
-    """Each with its file and its offset. An empty file has one too."""
+    """Reads a bundle in pieces, and yields each with its file and its offset. An empty file has one piece too."""
     for file in bundle.files:
         try:
             with (bundle.root / file).open("rb") as source:
@@ -35,7 +36,7 @@ def pieces(bundle: Bundle) -> Iterator[tuple[str, int, bytes]]:
 
 
 class BundleCache:
-    """The node's side. A bundle's folder appears only once it is whole and has the right hash."""
+    """Receives bundles on a node. A bundle's folder appears only once it is whole and has the right hash."""
 
     def __init__(self) -> None:
         self._arriving: Path | None = None
@@ -55,6 +56,7 @@ class BundleCache:
             os.fsync(target.fileno())
 
     def keep(self, bundle: Bundle) -> None:
+        """Checks the hash of the bundle that has just arrived, and moves it into the cache."""
         assert self._arriving is not None
         try:
             if digest(self._arriving / _FILES, bundle.files) != bundle.sha256:
@@ -80,7 +82,7 @@ def rehomed(cohort: Cohort) -> Cohort:
 
 
 def _copy(bundle: Bundle) -> Bundle:
-    """A lone file's hash leaves out its name, so the copy may have come under another."""
+    """The node's copy of a bundle. A lone file's hash leaves out its name, so the copy may have another."""
     entry, files = json.loads((_home(bundle) / _NAMES).read_bytes())
     return replace(bundle, root=_home(bundle) / _FILES, entry=entry, files=tuple(files))
 
@@ -90,5 +92,5 @@ def _home(bundle: Bundle) -> Path:
 
 
 def _key(bundle: Bundle) -> str:
-    """The suffix can decide how a file is read."""
+    """The name of a bundle's folder. It includes the suffix, which can decide how a file is read."""
     return bundle.sha256 + Path(bundle.entry).suffix

@@ -1,4 +1,4 @@
-"""The secret that a cluster asks of its nodes and drivers."""
+"""Finds or makes the token, which is the secret that a cluster asks of its nodes and drivers."""
 
 import os
 import secrets
@@ -11,11 +11,12 @@ from inferlap.errors import ConfigError
 
 
 def variables(token: str) -> dict[str, str]:
+    """The environment variables that make Ray use a token."""
     return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
 
 
 def given() -> str | None:
-    """The one that the environment holds or names."""
+    """The token that the environment holds, or whose file it names."""
     if token := os.environ.get("RAY_AUTH_TOKEN"):
         return token
     if not (path := os.environ.get("RAY_AUTH_TOKEN_PATH")):
@@ -30,7 +31,7 @@ def given() -> str | None:
 
 
 def for_head() -> tuple[str, str]:
-    """With how to hand it on. It lasts over restarts, so that nodes can join again."""
+    """Returns a head's token, and how to hand it on. It lasts over restarts, so that nodes can join again."""
     if token := given():
         return token, "the one in this command's environment"
     path = user_config_path("inferlap", ensure_exists=True) / "token"
@@ -42,5 +43,5 @@ def for_head() -> tuple[str, str]:
 
 @cache
 def for_local_instance() -> str:
-    """One for the process, because Ray keeps the first that it reads."""
+    """The token of a local instance. A process has only one, because Ray keeps the first that it reads."""
     return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)

@@ -1,4 +1,4 @@
-"""Every key of a sweep, declared once. Validation, the JSON Schema and the manual's table come from here."""
+"""Declares every key of a sweep once. Validation, the JSON Schema and the manual's table come from here."""
 
 import math
 import re
@@ -28,14 +28,14 @@ class SweepKey:
     """One key of a sweep, with the type of its values."""
 
     name: str
-    """A `*` stands for a name of the user's."""
+    """The dotted name. A `*` in it stands for a name that the user chooses."""
     type: Any
     help: str
     default: Any = None
     role: Literal["axis", "label", "sweep"] = "axis"
     """An axis multiplies the cases. A label has one value per case, and is no part of its id."""
     verbatim: bool = False
-    """On the command line, its commas and brackets are text."""
+    """Whether commas and brackets in its value on the command line are plain text."""
 
 
 def _threads(value: Any) -> Any:
@@ -203,26 +203,27 @@ def _matching(name: str) -> tuple[SweepKey | None, str]:
 
 @cache
 def declared(name: str) -> SweepKey | None:
-    """The key of that name. For an option, that of any installed backend: `option` gives the type of a given one's."""
+    """Looks up a key by name. A backend's option is taken from the first backend that has it; see `for_backend`."""
     if key := _matching(name)[0]:
         return key if key.name != "budget.*" or name.removeprefix("budget.") in BUDGET_COLUMNS else None
     return next(filter(None, (option(each, name) for each in plugins.backends())), None) if is_option(name) else None
 
 
 def key(name: str) -> SweepKey:
+    """Looks up a key that is known to exist."""
     found = declared(name)
     assert found, name
     return found
 
 
 def for_backend(backend: str, name: str) -> SweepKey | None:
-    """None for an option that this backend lacks."""
+    """Looks up a key as one backend sees it. The result is None for an option that this backend lacks."""
     return option(backend, name) if is_option(name) else declared(name)
 
 
 @cache
 def canonical(name: str) -> str:
-    """In the declared letter case, and without the optional `matrix.`."""
+    """Spells a key's name as it is declared: in that letter case, with no alias and no leading `matrix.`."""
     name = re.sub(r"(?i)^matrix\.", "", name)
     if name.lower() in _ALIASES:
         return _ALIASES[name.lower()]
@@ -243,12 +244,13 @@ def spelt(name: str, value: Any) -> Any:
 
 
 def is_option(name: str) -> bool:
+    """Whether a key is one that backends declare for themselves."""
     return name.startswith("backend.") and name != "backend.python"
 
 
 @cache
 def option(backend: str, name: str) -> SweepKey | None:
-    """`backend.NAME`, or `backend.NAME.ENTRY` for an option that is a mapping, if that backend declares it."""
+    """Looks up one backend's `backend.NAME`, or `backend.NAME.ENTRY` for an option that is a mapping."""
     _, given, *entry = name.split(".", 2)
     found = plugins.backend(backend).options.get(given)
     if found is None:
@@ -262,5 +264,6 @@ def option(backend: str, name: str) -> SweepKey | None:
 
 
 def known_names() -> list[str]:
+    """The names of all keys and options, from which a misspelt one gets its suggestion."""
     options = (f"backend.{name}" for backend in plugins.backends().values() for name in backend.options)
     return [*(key.name for key in KEYS), *dict.fromkeys(options), *(f"budget.{name}" for name in BUDGET_COLUMNS)]

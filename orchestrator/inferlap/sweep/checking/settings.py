@@ -1,4 +1,4 @@
-"""A config as flat settings, such as `protocol.rounds`, each of which knows where it was written."""
+"""Flattens a config into settings, such as `protocol.rounds`, each of which knows where it was written."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,19 +17,21 @@ _WITHOUT_EFFECT = ("hydra.mode", "hydra.job.chdir", "hydra.output_subdir", "hydr
 
 @dataclass(frozen=True, eq=False)
 class Setting:
+    """One key with the value that a file or an override gave it, not yet checked."""
+
     key: str
     value: Any
-    """As it was written. None stands for the default."""
+    """The value as it was written. None stands for the default."""
     origin: Origin
     rank: tuple[int, ...] = (0,)
     """Of two settings of one key, the higher rank wins."""
     interpolated: bool = False
     whole: bool = False
-    """Its text was split at its commas already."""
+    """Whether its text was split at its commas already."""
     entry: str | None = None
     """The config entry that gave a group its value, such as `tidl`."""
     removes: bool = False
-    """It takes away the keys under this one that rank lower, also those of mappings and entries that are read later."""
+    """Whether it takes away the lower-ranked keys under this one, even those of entries that are read later."""
 
     def error(self, message: str) -> ConfigError:
         return self.origin.error(message)
@@ -38,15 +40,15 @@ class Setting:
         return replace(self, value=value)
 
     def rank_below(self, depth: int) -> tuple[int, ...]:
-        """For a config entry that this names, or at a greater depth one which that builds on.
+        """The rank of a config entry that this setting names, or at a greater depth of one which that builds on.
 
-        It yields to the settings beside this one, but to no earlier file.
+        Such an entry yields to the settings beside this one, but to no earlier file.
         """
         return (*self.rank[:-1], -depth, 0)
 
     @property
     def rank_above(self) -> tuple[int, ...]:
-        """For a mapping that this holds: it overrides the settings beside this one, but no later file."""
+        """The rank of a mapping that this setting holds, which overrides the settings beside it but no later file."""
         return (*self.rank[:-1], 1, 0)
 
     def holds(self, other: "Setting") -> bool:
@@ -58,6 +60,7 @@ Settings = Mapping[str, Setting]
 
 
 def overlay(settings: Settings, others: Iterable[Setting]) -> dict[str, Setting]:
+    """Merges other settings into these. For each key the higher rank wins, and of equal ranks the later."""
     merged = dict(settings)
     for other in others:
         if other.value is None and other.key in keys.SECTIONS and not other.removes:
@@ -78,11 +81,12 @@ def _emptied(settings: Settings, section: Setting) -> dict[str, Setting]:
 
 
 def flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], prefix: str = "") -> list[Setting]:
+    """Turns nested mappings into settings with dotted keys. Raises for an unknown or a duplicate key."""
     return _once(_flatten(mapping, origin, rank, prefix))
 
 
 def flatten_entry(group: str, mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...]) -> list[Setting]:
-    """A group's mapping holds the group's own fields, and any other key of a case."""
+    """Flattens a group's mapping or entry, which may hold the group's own fields and any other key of a case."""
     found: list[Setting] = []
     for name, value in mapping.items():
         root = name.partition(".")[0].lower()
@@ -108,11 +112,12 @@ def under(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_variable(name: str) -> bool:
-    """A key of the user's own, which is of use only to an interpolation."""
+    """Whether a key is the user's own, and so of use only to an interpolation."""
     return name.partition(".")[0].lower() not in (*keys.ROOTS, "hydra", "matrix")
 
 
 def unknown_key(name: str, origin: Origin) -> ConfigError:
+    """The error for a key that does not exist, with advice on what may have been meant."""
     if name.startswith(("hydra.", "hydra/")) and name != SWEEPER_PARAMS:
         return origin.error(
             f"{name} is not supported. Of Hydra's own keys, a sweep takes {SWEEPER_PARAMS} and hydra.sweep.dir. "

@@ -1,4 +1,4 @@
-"""A setting's values, checked against its key's type."""
+"""Checks a setting's values against its key's type, and converts them to it."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _SPLIT_THOUSANDS = re.compile(r"(?<![^,])[1-9]\d{0,2}(,\d{3})*,0\d\d(?!\d)")
 
 @lru_cache(maxsize=1024)
 def values(setting: Setting, key: SweepKey) -> tuple[Any, ...]:
-    """One value, or an axis's several, without repeats."""
+    """Returns a setting's checked values without repeats: one, or several for an axis. Raises `ConfigError`."""
     value = setting.value
     if value == _MISSING:
         raise setting.error(f"{setting.key} needs a value. Add {setting.key}=... to the command. {key.help}")
@@ -48,7 +48,7 @@ def single(settings: Mapping[str, Setting], name: str) -> Any:
 
 
 def checked(value: Any, kind: Any, setting: Setting) -> Any:
-    """For a value that has a structure of its own."""
+    """Checks a part of a structured value, such as a counter set's events, against a type."""
     from pydantic import ValidationError
 
     try:
@@ -60,8 +60,9 @@ def checked(value: Any, kind: Any, setting: Setting) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """As it would be typed in an override."""
-    return str(value) if isinstance(value, str | Path) else json.dumps(value, default=str, separators=(",", ":"))
+    """Writes a value as it would be typed in an override."""
+    plain = isinstance(value, str | Path) or type(value) is int
+    return str(value) if plain else json.dumps(value, default=str, separators=(",", ":"))
 
 
 def _values(value: Any, setting: Setting, key: SweepKey) -> list[Any]:
@@ -102,6 +103,7 @@ def _list_values(given: list[Any], setting: Setting, key: SweepKey) -> list[Any]
 
 
 def _first_fit(readings: list[Any], setting: Setting, key: SweepKey) -> Any:
+    """The first of several readings of a value that the key accepts."""
     try:
         return _one(readings[0], setting, key)
     except ConfigError:
@@ -145,6 +147,7 @@ def _validate(value: Any, kind: Any) -> Any:
 
 
 def _takes(kind: Any, value: Any) -> bool:
+    """Whether a type accepts a value without converting it."""
     from pydantic import ValidationError
 
     try:
@@ -171,10 +174,12 @@ def _takes_path_or_name(kind: Any) -> bool:
 
 
 def takes_lists(kind: Any) -> bool:
+    """Whether a list can be one value of a type, and so need not be an axis."""
     return kind is Any or get_origin(kind) in (list, tuple, Sequence) or any(map(takes_lists, get_args(kind)))
 
 
 def _absolute(value: Any, setting: Setting) -> Any:
+    """Makes every path in a value absolute, starting from the folder where the setting was written."""
     if isinstance(value, Path):
         return setting.origin.path(value)
     if isinstance(value, list | tuple):

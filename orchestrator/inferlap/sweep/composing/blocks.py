@@ -1,4 +1,4 @@
-"""Expands the config groups. What is left of a sweep then is a list of plain grids."""
+"""Expands the config groups, such as `model` and `backend`, into blocks in which each group has one value."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,12 +24,15 @@ _SWEEP_ROOTS = {key.name.partition(".")[0] for key in keys.KEYS if key.role == "
 
 
 class GroupExpander:
+    """Replaces each group's lists, mappings and config entries by the settings that they stand for."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._now = datetime.now()
         self._entries: dict[tuple[Path, Setting], list[Setting]] = {}
 
     def blocks(self, settings: Settings) -> Iterator[Block]:
+        """Yields one block for each combination of a model, a backend, a device and a protocol."""
         given = (settings[group].value for group in _CASE_GROUPS if group in settings)
         check_cases(prod(len(each) for each in given if isinstance(each, list)))
         return self._expand(settings, _CASE_GROUPS, whole_sweep=False)
@@ -90,6 +93,7 @@ class GroupExpander:
         return listed and not setting.whole and not setting.origin.holds(text)
 
     def _own(self, path: Path, setting: Setting, depth: int) -> list[Setting]:
+        """The settings that a config entry holds, ranked below the setting that names the entry."""
         group = setting.key
         if (path, setting) not in self._entries:
             own = flatten_entry(group, self._catalog.entry(group, path), setting.origin, setting.rank_below(depth))
@@ -99,6 +103,7 @@ class GroupExpander:
         return self._entries[path, setting]
 
     def _checked(self, setting: Setting) -> str:
+        """The model's path, or the group's name in its declared letter case. Raises for an unknown name."""
         text = validation.as_text(setting.value).strip()
         if setting.key == "model":
             if not text:
@@ -122,7 +127,7 @@ def _choices(group: str) -> Sequence[str]:
 
 
 def _with_own(settings: Settings, setting: Setting, own: Sequence[Setting]) -> Settings:
-    """The group's value becomes what its mapping or entry says that it is, and the rest joins the settings."""
+    """Gives a group the value that its mapping or entry names, and adds the other keys to the settings."""
     group = setting.key
     base = next((each for each in own if each.key == group and each.value is not None), None)
     if base is None and group == "model":
@@ -133,6 +138,7 @@ def _with_own(settings: Settings, setting: Setting, own: Sequence[Setting]) -> S
 
 
 def _names(settings: Settings, whole_sweep: bool) -> list[str]:
+    """The keys with a value that belong to the whole sweep, or else those that belong to a case."""
     return [
         name
         for name, setting in settings.items()

@@ -1,4 +1,4 @@
-"""The config folders: the user's, then the one that ships. Each has a sub-folder per group."""
+"""Finds and reads the entries of the config folders, each of which has a sub-folder for each config group."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
@@ -19,23 +19,29 @@ _LAYOUT_ONLY = {"hydra/sweeper": "basic", "hydra/launcher": "basic"}
 
 @dataclass(frozen=True)
 class ConfigLayer:
+    """One of the configs that a defaults list stacks, with where it was written."""
+
     config: Mapping[str, Any]
     origin: Origin
     package: str = ""
-    """The key that it sits under."""
+    """The key that its content goes under, which Hydra calls its package."""
 
 
 class Catalog:
+    """The config folders of one sweep. An entry in the user's folders hides the one of that name that ships."""
+
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = [*folders, SHIPPED]
         self._listings: dict[str, dict[str, Path]] = {}
         self.documents: dict[Path, YamlMapping] = {}
-        """All that were read."""
+        """Every file that has been read, by its path."""
 
     def entries(self, group: str) -> list[str]:
+        """The names of a group's entries in all the folders."""
         return sorted(path.stem for path in self._listing(group).values())
 
     def find(self, group: str, name: str) -> Path | None:
+        """The file of a group's entry, named in any letter case and with or without its suffix."""
         listing = self._listing(group)
         return listing.get(name.casefold()) or (
             listing.get(Path(name).stem.casefold()) if _is_file_name(name) else None
@@ -57,7 +63,7 @@ class Catalog:
     def layers(
         self, primary: Mapping[str, Any], origin: Origin, overrides: Sequence[str] = (), within: str = ""
     ) -> Iterator[ConfigLayer]:
-        """The configs that Hydra's defaults list makes of one, each overriding those before it."""
+        """Expands a config's defaults list into layers, each of which overrides those before it."""
         if not primary.get("defaults") and not overrides:
             yield ConfigLayer(_content(primary), origin)
             return

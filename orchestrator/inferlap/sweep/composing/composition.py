@@ -1,4 +1,4 @@
-"""Layers a request's configs: the demo, a `conf/sweep` entry, the sweep file with its defaults, and the overrides."""
+"""Stacks a sweep's configs, lowest first: the demo, a `conf/sweep` entry, the sweep file and the overrides."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,15 +22,19 @@ _DEMO, _ENTRY, _FILE, _SWEEPER, COMMAND_LINE = range(5)
 
 @dataclass(frozen=True)
 class ComposedSweep:
+    """A sweep's settings once all its configs are stacked, before any axis is expanded."""
+
     variants: Sequence[Settings]
-    """One, unless a config group of the user's own is swept."""
+    """The settings. There are several only if one of the user's own config groups is swept."""
     catalog: Catalog
     name: str | None
-    """The sweep file's."""
+    """The sweep file's name without its suffix, if there is a file."""
 
 
 @dataclass(frozen=True)
 class _Override:
+    """A `KEY=VALUE` from the command line or from `hydra.sweeper.params`, with its value parsed."""
+
     key: str
     value: Any
     origin: Origin
@@ -42,6 +46,7 @@ class _Override:
 
 
 def compose(request: SweepRequest) -> ComposedSweep:
+    """Reads the configs that a request names, and applies its overrides to them."""
     beside = [request.sweep.absolute().parent] if isinstance(request.sweep, Path) else []
     catalog = Catalog([*request.folders, *beside, *(folder / "conf" for folder in (*beside, Path.cwd()))])
     primary, origin, name = _primary(request, catalog)
@@ -67,6 +72,7 @@ def compose(request: SweepRequest) -> ComposedSweep:
 
 
 def _primary(request: SweepRequest, catalog: Catalog) -> tuple[Mapping[str, Any], Origin, str | None]:
+    """The content of the sweep file, where it came from, and its name."""
     path = request.sweep
     if request.config_name:
         if path is not None:
@@ -90,6 +96,7 @@ def _layered(layers: Iterable[ConfigLayer], layer: int) -> dict[str, Setting]:
 
 
 def _with_sweep_entry(settings: dict[str, Setting], catalog: Catalog) -> list[Settings]:
+    """Puts the `conf/sweep` entry that the settings name beneath them, or the demo if they name no model."""
     settings.pop(SWEEPER_PARAMS, None)
     named = settings.pop("sweep", None)
     if named and named.value not in (None, []):
@@ -156,7 +163,7 @@ def _settings(override: _Override) -> list[Setting]:
 
 
 def _emptied_keys(name: str, value: Any) -> Iterator[str]:
-    """A mapping is merged into what the files gave, so an empty one would do nothing. It stands for `~KEY`."""
+    """The keys that an override sets to an empty mapping. Merging that would do nothing, so it stands for `~KEY`."""
     if value == {} or (name in keys.SECTIONS and value in (None, [])):
         yield name
     elif isinstance(value, Mapping):
@@ -165,6 +172,7 @@ def _emptied_keys(name: str, value: Any) -> Iterator[str]:
 
 
 def _selects_config(override: _Override, catalog: Catalog) -> bool:
+    """Whether an override chooses an entry of one of the user's own config groups, which Hydra must then load."""
     group = override.name.partition("@")[0]
     if group.startswith("hydra/"):
         raise override.origin.error(f"{group} is not supported. For a cluster, use executor=ray.")

@@ -22,16 +22,17 @@ _OTHER_CALL = re.compile(r"(?<!\\)(?:\\\\)*\$\{(?!\s*oc\.env\s*:|_\d+\})([^:]*)"
 
 
 def is_pending(setting: Setting) -> bool:
+    """Whether a setting holds a `${...}` that is still to be resolved."""
     return not setting.interpolated and "${" in str(setting.value)
 
 
 def mentioned(values: Iterable[Any]) -> set[str]:
-    """The first part of each key that these values refer to."""
+    """Finds the keys that these values interpolate, and returns the first part of each key's name."""
     return {name for value in values for name in re.findall(r"\$\{\s*\.*(?:matrix\.)?([\w-]+)", str(value))}
 
 
 def escape(value: Any) -> Any:
-    """The value that interpolates to this one."""
+    """Escapes every `${`, so that interpolating the result gives the value back."""
     if isinstance(value, dict):
         return {name: escape(each) for name, each in value.items()}
     if isinstance(value, list):
@@ -40,7 +41,7 @@ def escape(value: Any) -> Any:
 
 
 def interpolate(settings: Settings, names: Iterable[str], now: datetime, splits: int = 1) -> Iterator[Settings]:
-    """The settings with these keys interpolated: once for each combination of the axes that they refer to."""
+    """Yields the settings with these keys interpolated, once for each combination of the axes that they refer to."""
     pending = [name for name in names if is_pending(settings[name])]
     resolver = _Resolver(settings, now)
     try:
@@ -60,11 +61,15 @@ def interpolate(settings: Settings, names: Iterable[str], now: datetime, splits:
 
 
 class _RefersToAxis(Exception):
+    """Raised when a value refers to an axis, so that the caller splits the settings by that axis and tries again."""
+
     def __init__(self, setting: Setting, values: Sequence[Any]) -> None:
         self.setting, self.values = setting, values
 
 
 class _Resolver:
+    """Resolves the interpolations in one set of settings, and refuses circles and runaway growth."""
+
     def __init__(self, settings: Settings, now: datetime) -> None:
         self._settings, self._now = settings, now
         self._done: dict[str, Any] = {}
@@ -152,7 +157,7 @@ class _Resolver:
 
 
 def _only_value(setting: Setting) -> Any:
-    """Raises `_RefersToAxis` for an axis."""
+    """The single value that a reference to this setting stands for. Raises `_RefersToAxis` if it has several."""
     key, choices = keys.declared(setting.key), setting.value
     if key and key.role == "axis" and setting.key not in keys.GROUPS:
         choices = [keys.spelt(key.name, each) for each in validation.values(setting, key)]

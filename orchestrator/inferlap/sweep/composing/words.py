@@ -1,4 +1,4 @@
-"""The words of a command line, sorted into a sweep file, overrides and Hydra's flags."""
+"""Sorts the words of a command line into a sweep file, overrides, models and Hydra's flags."""
 
 import os
 import re
@@ -21,16 +21,19 @@ _NAME_FLAGS = ("--config-name", "-cn")
 
 @dataclass
 class SweepRequest:
+    """What a command line asks for, before any file is read."""
+
     sweep: Path | Mapping[str, Any] | None = None
     config_name: str | None = None
     folders: list[Path] = field(default_factory=list)
     overrides: list[tuple[str, str]] = field(default_factory=list)
     """Each key with its `+` or `~`, and its value as it was typed."""
     models: list[str] = field(default_factory=list)
-    """Those given as bare words."""
+    """The models that were given as bare words, without `model=`."""
 
 
 def read(words: Sequence[Word]) -> SweepRequest:
+    """Sorts the words by their kind. Raises `ConfigError` for an unknown flag or a second sweep file."""
     request, rest = SweepRequest(), list(reversed(words))
     while rest:
         word = rest.pop()
@@ -87,4 +90,5 @@ def _set_sweep(request: SweepRequest, sweep: Path | Mapping[str, Any]) -> None:
 
 
 def command_line() -> documents.Origin:
+    """The origin of a value that was typed. Its relative paths start from the current folder."""
     return documents.Origin("the command line", Path.cwd())

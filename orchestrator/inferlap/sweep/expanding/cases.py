@@ -1,4 +1,4 @@
-"""From points to cases, with their ids and axes."""
+"""Makes cases out of a grid's points, and works out the axes that tell them apart."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -84,7 +84,7 @@ class CaseMaker:
 
 
 def axes(points: Sequence[GridPoint]) -> list[dict[str, str]]:
-    """Each point's value on each key that the sweep varies."""
+    """For each point, returns its value on each key that the sweep varies."""
     representatives = {(each.grid, each.title): each for each in points}
     named = {key: _groups(point) for key, point in representatives.items()}
     varied = [name for name in _groups(points[0]) if len({each[name] for each in named.values()}) > 1]
@@ -146,6 +146,7 @@ def _options(backend: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _protocol(block: Block, given: dict[str, Any]) -> Protocol:
+    """Builds the protocol from the keys that were given, and adapts the defaults that depend on them."""
     loop = plugins.loop(given.get("loop", Protocol.loop))
     own = tuple(
         (name, given[name]) for name, each in loop.options.items() if given.get(name, each.default) != each.default

@@ -1,4 +1,4 @@
-"""Which cases are timed together."""
+"""Groups cases into cohorts, whose members take turns on one node so that their ratios are paired."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,7 +7,10 @@ from inferlap.job import COHORT_SIZE, Case, Cohort, Gate, Protocol
 
 
 def by_model(cases: Sequence[Case]) -> list[Cohort]:
-    """A case's baseline is its model's first case; where each model has one case, the sweep's first."""
+    """Makes each model's cases a cohort, with the first as the baseline.
+
+    Where each model has only one case, the models are compared with the sweep's first instead.
+    """
     groups: dict[str | None, list[Case]] = {}
     for case in cases:
         groups.setdefault(case.axes.get("model"), []).append(case)
@@ -16,7 +19,7 @@ def by_model(cases: Sequence[Case]) -> list[Cohort]:
 
 
 def split(cases: Sequence[Case], gate: Gate | None = None) -> list[Cohort]:
-    """Ratios never cross cohorts, so each part of a large group times the baseline again."""
+    """Splits a group into cohorts of the allowed size. Ratios never cross cohorts, so each has the baseline."""
     baseline, *others = cases
     again = frozenset((baseline.case_id, each) for each in baseline.passes)
     return [

@@ -1,4 +1,4 @@
-"""The rules of `exclude`."""
+"""Checks and applies the `exclude` key, which leaves combinations out of a sweep."""
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
@@ -19,7 +19,7 @@ from inferlap.sweep.syntax.documents import as_list
 
 
 class ExclusionRules:
-    """A combination is left out if it matches every key of one rule, in any of that key's values."""
+    """The rules of `exclude`. A combination is left out if, for every key of one rule, it has a listed value."""
 
     def __init__(self, setting: Setting | None, catalog: Catalog, models: Sequence[tuple[Block, Model]]) -> None:
         self._rules: list[list[Setting]] = []
@@ -36,6 +36,7 @@ class ExclusionRules:
         return any(all(_holds(each, block, model, backend, values) for each in rule) for rule in self._rules)
 
     def written(self) -> list[dict[str, Any]]:
+        """The rules as a sweep file gives them."""
         return [{each.key: each.value for each in rule} for rule in self._rules]
 
 
@@ -65,7 +66,7 @@ def _checked(condition: Setting, catalog: Catalog) -> Setting:
 
 
 def _in_sweep(condition: Setting, models: Sequence[tuple[Block, Model]]) -> Setting:
-    """A name that no model has is a mistake, unless the command line narrowed a wider sweep. Then it is dropped."""
+    """Refuses a name that no model has. If the command line narrowed a wider sweep, the name is dropped instead."""
     known = {text for block, model in models for text in _model_texts(block, model)}
     known |= {name for block, _ in models for name in _given_names(block)}
     unknown = [name for name in condition.value if name not in known and not has_magic(name)]

@@ -1,4 +1,4 @@
-"""A case's id, which must stay the same in every release so that stored results go on joining and resuming."""
+"""Computes a case's id, which must be the same in every release so that stored results go on joining and resuming."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The keys that add passes or labels to a case, and are no part of its id."""
+"""Reads the keys that add passes or labels to a case, and are no part of its id."""
 
 import hashlib
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ _Figures = Annotated[tuple[_Events, ...], bounds(min_length=1)]
 
 @dataclass(frozen=True)
 class PassesAndLabels:
-    """The fields of a `Case` that have these names."""
+    """The fields of a `Case` that are no part of its id, under the names that they have there."""
 
     passes: tuple[str, ...]
     pass_settings: Mapping[str, Any]
@@ -44,7 +44,7 @@ def labels(block: Settings, catalog: Catalog) -> PassesAndLabels:
 
 
 def _value(key: SweepKey, block: Settings, catalog: Catalog) -> Any:
-    """The keys that name entries of a config folder have readers of their own."""
+    """The value of a pass's key. `counters` and `memory` name config entries, and so have readers of their own."""
     setting = block.get(key.name)
     if key.name == "counters":
         return counter_sets(setting, catalog) if setting else ()
@@ -66,7 +66,7 @@ def written(settings: Mapping[str, Any], *, by_name: bool = False) -> dict[str, 
 
 @lru_cache(maxsize=64)
 def counter_sets(setting: Setting, catalog: Catalog) -> tuple[CounterSet, ...]:
-    """Each name of a set, mapping and inner list is a set. The bare events together are one more."""
+    """Reads `counters`. Each set's name, mapping and inner list gives a set, and the bare events give one more."""
     value = setting.value
     if isinstance(value, str):
         value = grammar.parse(value, setting.origin, catalog.entries("counters"))
@@ -92,6 +92,7 @@ def counter_sets(setting: Setting, catalog: Catalog) -> tuple[CounterSet, ...]:
 
 @lru_cache(maxsize=64)
 def memory_target(setting: Setting, catalog: Catalog) -> MemoryTarget:
+    """Reads `memory`, which is the name of a `conf/memory` entry or a mapping with levels."""
     value = setting.value
     if isinstance(value, list):
         if len(value) > 1:

@@ -23,7 +23,7 @@ _PYTHON = "backend.python"
 
 @dataclass(frozen=True, eq=False)
 class CaseGrid:
-    """One model of a block, on its backend."""
+    """One model of a block on its backend, with the axes whose combinations are its cases."""
 
     block: Block
     source: str
@@ -38,11 +38,11 @@ class CaseGrid:
 
 @dataclass(frozen=True)
 class GridPoint:
-    """One combination, before it is a case."""
+    """One combination of the values of a grid's axes, before it is a case."""
 
     grid: CaseGrid
     model: Model
-    """Under the name that it was given."""
+    """The grid's model, renamed if `model.name` is given."""
     values: Mapping[str, Any]
     title: str
     """The model's name, with as much of its path as sets it apart from others of that name."""
@@ -56,11 +56,12 @@ def _source(setting: Setting) -> str:
 
 
 def group_value(block: Block, group: str) -> str:
+    """The name that a block gives to a group such as `device`, or that group's default."""
     return str(block[group].value if group in block else keys.key(group).default)
 
 
 def _axes(block: Block, backend: str) -> dict[str, tuple[Any, ...]]:
-    """In one order, however the keys were written."""
+    """The checked values of a block's axes, in one order however the keys were written."""
     found = {}
     for name in sorted(block, key=lambda name: (keys.ROOTS.index(name.partition(".")[0]), name)):
         key = keys.for_backend(backend, name)
@@ -74,6 +75,7 @@ def _axes(block: Block, backend: str) -> dict[str, tuple[Any, ...]]:
 
 
 def grids(blocks: Iterable[Block]) -> list[CaseGrid]:
+    """Finds the models of each block, and makes a grid for each."""
     found, cases = [], 0
     resolved: dict[tuple[str, str], list[Model]] = {}
     for block in blocks:
@@ -85,7 +87,7 @@ def grids(blocks: Iterable[Block]) -> list[CaseGrid]:
 
 
 def expand(grids: Sequence[CaseGrid], exclusion: ExclusionRules) -> tuple[list[GridPoint], list[Skipped]]:
-    """Each model's points are next to each other."""
+    """Lists the grids' points, with each model's next to each other, and the combinations that cannot exist."""
     points, skipped = [], {}
     for grid in grids:
         for combination in product(*grid.axes.values()):
@@ -131,7 +133,7 @@ def _builtin_format(backend: str) -> Format:
 
 
 def _readers(format: str) -> list[str]:
-    """The backends that read it, the one that `auto` takes first."""
+    """The backends that read a format, starting with the one that `auto` chooses."""
     found = {name: each for name, each in plugins.backends().items() if format in [f.name for f in each.formats]}
     return sorted(found, key=lambda name: format not in [each.name for each in found[name].default_for])
 
@@ -143,7 +145,7 @@ def _mismatch(model: Model, backend: str, readers: Sequence[str]) -> str:
 
 
 def _with_own_environments(grids: list[CaseGrid]) -> list[CaseGrid]:
-    """Beside a backend that cannot share inferlap's environment, a sweep-wide interpreter is meant for that one."""
+    """Keeps a sweep-wide `backend.python` for the backends that need an environment of their own, if there are any."""
     apart = {name for name, each in plugins.backends().items() if each.own_environment}
     if not any(grid.backend in apart and _has_shared_python(grid) for grid in grids):
         return grids

@@ -1,4 +1,4 @@
-"""A sweep written out as one file, which needs no override, variable or config folder to give the same cases."""
+"""Writes a sweep as one file, which needs no override, variable or config folder to give the same cases."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,7 @@ _BlockKeys = dict[str, Any]
 
 
 def write(grids: Sequence[CaseGrid], sweep: Mapping[str, Any], catalog: Catalog) -> str:
+    """Returns the sweep as YAML. What all blocks share is at the top, and the rest is in each model's mapping."""
     by_block: dict[int, list[CaseGrid]] = {}
     for grid in grids:
         by_block.setdefault(id(grid.block), []).append(grid)
@@ -67,12 +68,15 @@ def _part(grids: Sequence[CaseGrid], catalog: Catalog) -> _BlockKeys:
 
 @cache
 def _preset_keys(protocol: str) -> list[str]:
-    """Those that its name would set again, though the sweep took them back."""
+    """The keys that a shipped protocol sets. Its name would set them again even if the sweep took them back."""
     return [f"protocol.{name}" for name in read(SHIPPED / "protocol" / f"{protocol}.yaml") if name != "name"]
 
 
 def _axis(key: SweepKey | None, values: Sequence[Any]) -> Any:
-    """A list would be one value to a key that takes lists, and a text such as `range(2)` an axis."""
+    """Writes an axis so that it is read back the same.
+
+    A plain list would be one value to a key that takes lists, and a lone text such as `range(2)` would be an axis.
+    """
     assert key
     plain = json.loads(json.dumps(values, default=str))
     if key.name == "threads":

@@ -1,4 +1,4 @@
-"""Files identified by their content."""
+"""Lists and hashes the files of a model or an input, so that they are identified by their content."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from inferlap.target.files import digest
 
 
 def bundle(path: Path, companions: Sequence[str] = ()) -> Bundle:
-    """A file with those beside it that it needs, or a folder with all but its hidden files."""
+    """Bundles a file with those beside it that it needs, or a folder with all but its hidden files."""
     root = path.parent
     if path.is_dir():
         within = (each.relative_to(path) for each in path.rglob("*") if each.is_file())

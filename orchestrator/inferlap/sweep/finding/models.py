@@ -1,4 +1,4 @@
-"""From what a user calls a model to its files, their format and their hash."""
+"""Resolves what a user calls a model to its files, their format and their hash."""
 
 import glob
 import os
@@ -21,6 +21,7 @@ _HEAD_BYTES = 256
 
 
 def formats() -> list[Format]:
+    """The model formats that inferlap or an installed backend knows."""
     found = (TFLITE, ONNX, *(each for backend in plugins.backends().values() for each in backend.formats))
     return list({each.name: each for each in found}.values())
 
@@ -49,6 +50,7 @@ def resolve(text: str) -> list[Model]:
 
 
 def builtin(name: str, format: Format) -> Model:
+    """Returns a built-in model in a format. It is written to the cache on first use."""
     assert format.write_builtin, format.name
     path = cache_folder("builtin", __version__, format.name) / (name + "".join(format.suffixes[:1]))
     if not path.exists():
@@ -59,6 +61,7 @@ def builtin(name: str, format: Format) -> Model:
 
 
 def looks_like_model(path: Path) -> bool:
+    """Whether a path seems to be a model, by its suffix, its first bytes, or a marker file in a folder."""
     if path.is_dir():
         return any(each.marker and (path / each.marker).is_file() for each in formats())
     return any(path.name.lower().endswith(each.suffixes) for each in formats()) or (

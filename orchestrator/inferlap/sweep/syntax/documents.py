@@ -1,4 +1,4 @@
-"""YAML as plain data that remembers its lines. No tag is honoured, so a file cannot make an object."""
+"""Reads YAML as plain data that remembers its lines. No tag is honoured, so a file cannot make an object."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class Origin:
 
     source: str
     folder: Path
-    """What its relative paths start from."""
+    """The folder that the value's relative paths start from."""
     line: int | None = None
 
     @classmethod
@@ -49,20 +49,22 @@ class Origin:
         return ConfigError(f"{self}: {message}")
 
     def of(self, mapping: Mapping[str, Any], key: str) -> "Origin":
+        """Where a key of a mapping was written. A mapping that came from no file has this origin for all its keys."""
         return mapping.origins[key] if isinstance(mapping, YamlMapping) else self
 
     def path(self, text: str | Path) -> Path:
-        """Absolute, with `~` and variables expanded unless a file has that very name. Links are kept."""
+        """Makes a path absolute. `~` and variables are expanded unless a file has that very name. Links are kept."""
         literal = self.folder / text
         expanded = os.path.expanduser(os.path.expandvars(text))  # noqa: PTH111 (Path's raises for an unknown user)
         return Path(os.path.normpath(literal if os.path.lexists(literal) else self.folder / expanded))
 
     def holds(self, text: str) -> bool:
+        """Whether a text is the path of something that exists, seen from this origin's folder."""
         return bool(text) and os.path.lexists(self.path(text))
 
 
 class YamlMapping(dict[str, Any]):
-    """A mapping from a file."""
+    """A mapping from a YAML file, which knows the line of each of its keys."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,7 +74,7 @@ class YamlMapping(dict[str, Any]):
 
 
 def scalar(text: str) -> Any:
-    """Typed only where nothing is lost: `1.10`, `007` and `off` stay text until their key says what they are."""
+    """Types a word only where nothing is lost: `1.10`, `007` and `off` stay text until their key gives a type."""
     if match := _NUMBER.fullmatch(text):
         number = float(text) if match[1] else int(text)
         return number if str(number) == text else text
@@ -80,11 +82,12 @@ def scalar(text: str) -> Any:
 
 
 def as_list(value: Any) -> list[Any]:
-    """One value may stand for a list."""
+    """Wraps a single value in a list, since a config may give one value where a list is expected."""
     return value if isinstance(value, list) else [value]
 
 
 def read(path: Path) -> YamlMapping:
+    """Reads a YAML file that holds one mapping. Raises `ConfigError` with the line of any mistake."""
     origin = Origin.file(path)
     text = _LAYOUT.sub(lambda spaces: spaces[0].replace("\xa0", " "), _text(path, origin))
     try:
@@ -114,7 +117,7 @@ def _text(path: Path, origin: Origin) -> str:
 
 
 def from_python(value: Any, depth: int = 0) -> Any:
-    """A caller's own objects, as a file would give them."""
+    """Converts a Python caller's objects to the plain data that a file would give."""
     if depth > MAX_DEPTH:
         raise ConfigError(f"the sweep: {TOO_DEEP}")
     if isinstance(value, Mapping):
@@ -125,7 +128,10 @@ def from_python(value: Any, depth: int = 0) -> Any:
 
 
 def _quote_paths(content: str, origin: Origin) -> str:
-    """YAML takes `*.onnx` for an alias, `[v2] a.onnx` for a list and `a #2.onnx` for a comment. People do not."""
+    """Quotes the paths that YAML would misread.
+
+    It takes `*.onnx` for an alias, `[v2] a.onnx` for a list and `a #2.onnx` for a name with a comment.
+    """
 
     def quote(line: re.Match[str]) -> str:
         whole = line[2].rstrip()
@@ -156,7 +162,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: Origin) -> Con
 
 
 class _MappingBuilder:
-    """Works from the parser's events, so the limits apply before anything large or deep exists."""
+    """Builds a file's mapping from the parser's events, so the limits apply before anything large or deep exists."""
 
     def __init__(self, text: str, origin: Origin) -> None:
         self._events: Iterator[Any] = yaml.parse(text, Loader=yaml.CSafeLoader)

@@ -1,5 +1,7 @@
-"""The value of an override. Hydra parses whatever has structure; plain words, which it would refuse or round, do not
-need it."""
+"""Parses the value of an override.
+
+Hydra parses whatever has structure. Plain words are read here, because Hydra would refuse or round some of them.
+"""
 
 import re
 from collections.abc import Sequence
@@ -19,6 +21,7 @@ class Choice(list[Any]):
 
 
 def is_call(text: str) -> bool:
+    """Whether a text calls a function of Hydra's grammar, such as `range(1,5)`."""
     return bool(_CALL.fullmatch(text))
 
 
@@ -27,7 +30,7 @@ def is_quoted(text: str) -> bool:
 
 
 def parse(text: str, origin: Origin, options: Sequence[str] = ()) -> Any:
-    """A value or a `Choice`. `options` are the entries of the key's config group, for `glob()`."""
+    """Parses a text into one value, or a `Choice` of several. `glob()` selects among `options`."""
     parts = [_element(part, origin, options) for part in _split(text, origin)]
     if len(parts) == 1:
         return parts[0]
@@ -35,7 +38,7 @@ def parse(text: str, origin: Origin, options: Sequence[str] = ()) -> Any:
 
 
 def _split(text: str, origin: Origin) -> list[str]:
-    """At the commas that no bracket, quote or backslash protects, and that are no part of a file's name."""
+    """Splits at the commas that no bracket, quote or backslash protects, and that are no part of a file's name."""
     parts, depth = [""], 0
     for piece in _PIECE.findall(text):
         depth = max(0, depth + (piece in "([{") - (piece in ")]}"))

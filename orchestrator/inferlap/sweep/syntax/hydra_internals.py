@@ -25,7 +25,7 @@ from inferlap.sweep.syntax.limits import MAX_CASES, MAX_CONFIGS
 
 
 def parse_value(text: str, options: Sequence[str]) -> tuple[Any, bool]:
-    """The value, and whether it is the list of a sweep's values. Raises ValueError."""
+    """Parses an override's value, and tells whether the result is the list of an axis's values. Raises ValueError."""
     functions = create_functions()
     # The order of an axis chooses the baseline, and a resumed sweep must find the same one.
     del functions.definitions["shuffle"], functions.functions["shuffle"]
@@ -62,7 +62,7 @@ def expand_defaults(
     load: Callable[[str], YamlMapping | None],
     entries: Callable[[str], Sequence[str]],
 ) -> list[IncludedConfig]:
-    """The configs that make up `primary`, each overriding those before it. Raises ValueError."""
+    """Lists the configs that make up `primary`, each overriding those before it. Raises ValueError."""
     if not version.base_at_least("1.2"):
         version.setbase("1.3")
     try:

@@ -14,5 +14,6 @@ TOO_DEEP = f"this is nested deeper than the limit of {MAX_DEPTH} levels."
 
 
 def check_cases(count: int) -> None:
+    """Refuses a sweep with more than `MAX_CASES` cases."""
     if count > MAX_CASES:
         raise ConfigError(f"The sweep has more than the limit of {MAX_CASES:,} cases. Split it, or shorten an axis.")
