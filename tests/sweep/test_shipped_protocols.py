@@ -21,6 +21,7 @@ def test_a_shipped_protocol_is_what_its_checked_values_give(name):
 
 @pytest.mark.slow
 def test_a_quick_sweep_is_planned_without_pydantic_or_hydra():
-    code = "import sys, inferlap; inferlap.plan('model=mlp', 'protocol=quick'); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    code = "import sys, inferlap; inferlap.plan(*sys.argv[1:]); print(*sys.modules)"
+    words = ("model=mlp", "protocol=quick", "profile=false", "out=results")
+    loaded = subprocess.check_output([sys.executable, "-c", code, *words], text=True).split()
     assert "yaml" in loaded and not {"pydantic", "hydra", "omegaconf"} & set(loaded)

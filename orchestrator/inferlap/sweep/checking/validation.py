@@ -115,8 +115,8 @@ def _first_fit(readings: list[Any], setting: Setting, key: SweepKey) -> Any:
 def _one(value: Any, setting: Setting, key: SweepKey) -> Any:
     if value is None:
         return key.default
-    if (number := _shipped_number(value, setting, key)) is not None:
-        return number
+    if (evident := _evident(value, setting, key)) is not None:
+        return evident
     from pydantic import ValidationError
 
     words = _words(key.type)
@@ -133,8 +133,16 @@ def _one(value: Any, setting: Setting, key: SweepKey) -> Any:
         raise setting.error(f"{setting.key} cannot be {as_text(value)[:200] or 'empty'}. {advice}") from None
 
 
-def _shipped_number(value: Any, setting: Setting, key: SweepKey) -> float | None:
-    """The value in its key's type, if it is a number of a protocol that ships. A test checks those, not each run."""
+def _evident(value: Any, setting: Setting, key: SweepKey) -> Any:
+    """Converts the few values that plainly fit their key, so that a first run need not import pydantic.
+
+    They are a switch, a local results folder, and a number of a protocol that ships, which a test checks. For any
+    other value the result is None.
+    """
+    if key.type is bool and isinstance(value, bool):
+        return value
+    if key.name == "out" and isinstance(value, str) and value.isprintable() and "://" not in value:
+        return setting.origin.path(Path(value))
     kind = get_args(key.type)[0] if get_origin(key.type) is Annotated else None
     shipped = setting.origin.folder == SHIPPED / "protocol"
     return kind(value) if shipped and kind in (int, float) and type(value) in (int, kind) else None
