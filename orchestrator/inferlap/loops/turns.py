@@ -1,22 +1,28 @@
 """The default loop: rounds of fresh processes that take short turns on the same cores."""
 
+from __future__ import annotations
+
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 from time import perf_counter_ns
+from typing import TYPE_CHECKING
 
 from inferlap.analysis import latency, rewarming, verdict
 from inferlap.analysis.latency import JudgedTurn, Latency
 from inferlap.job import TIMING, Gate, Protocol
 from inferlap.measuring import witness
 from inferlap.measuring.loop import TRIAL_SECS, Loop
-from inferlap.measuring.series import CohortTiming, Series
 from inferlap.target.trial import timers
 from inferlap.target.trial.model import UNCOUNTED_SAMPLES, ModelProgram
 from inferlap.target.trial.program import TrialSetup
 from inferlap.target.trial.reports import StopReason, TimedTurn
+
+# Every fork server imports this module, and starts sooner without these.
+if TYPE_CHECKING:
+    from inferlap.measuring.series import CohortTiming, Series
 
 _SAMPLES_A_TURN = 500
 """More would fill the disk with a microsecond model's samples, and move no statistic."""

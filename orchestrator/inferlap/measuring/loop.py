@@ -1,17 +1,22 @@
 """The contract of a loop: one way to time a case. Loops are found in the entry-point group `inferlap.loops`."""
 
+from __future__ import annotations
+
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from inferlap.analysis.latency import Latency
 from inferlap.backend import Option
 from inferlap.job import Protocol
-from inferlap.measuring.series import CohortTiming, Series
 from inferlap.target.trial.model import ModelProgram
 from inferlap.target.trial.reports import StopReason
 from inferlap.target.trial.timers import Run
+
+# Every fork server imports this module, and starts sooner without these.
+if TYPE_CHECKING:
+    from inferlap.measuring.series import CohortTiming, Series
 
 TRIAL_SECS = 0.05
 """About how long it takes to fork a trial and to load a small model."""

@@ -1,5 +1,7 @@
 """Tells a quiet turn from a disturbed one by the reference, without looking at the model's own time."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import time
@@ -8,12 +10,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from inferlap.cache import cache_folder, remember
-from inferlap.target.base import Target
 from inferlap.target.machine import topology
-from inferlap.target.machine.facts import Facts
-from inferlap.target.rounds import TurnTaken
+
+# Every fork server imports this module, and starts sooner without these.
+if TYPE_CHECKING:
+    from inferlap.target.base import Target
+    from inferlap.target.machine.facts import Facts
+    from inferlap.target.rounds import TurnTaken
 
 COMPUTE_TOLERANCE = 1.05
 """In a quiet turn the reference's arithmetic is within this of its floor. A busy sibling thread adds 45% or more."""

@@ -12,36 +12,54 @@ from time import perf_counter_ns
 from inferlap.target.rounds import ReferenceReading
 
 _REPEATS = 3
-_SIDE = 24
+_SIDE = 20
 _MOST_MATRICES = 256
-_RING_PARTS, _PART_BYTES = 4, 2**20
+_RING_PARTS, _PART_BYTES = 8, 2**19
 """Each reading streams the next part of a ring that no level 2 cache holds."""
 
 
 class Reference:
-    """Reads the kernels on several cores at once, each in a thread that is pinned there.
+    """Reads the kernels on several cores at once, the first in the caller's thread and the others in pinned ones.
 
     One core after the other would not do: two virtual cores on one physical core then each look undisturbed.
     """
 
     def __init__(self) -> None:
-        self._cores: dict[int, tuple[ThreadPoolExecutor, _Kernels]] = {}
+        self._kernels: dict[int, _Kernels] = {}
+        self._threads: dict[int, ThreadPoolExecutor] = {}
 
     def read(self, cpus: Sequence[int]) -> ReferenceReading:
-        for cpu in set(cpus) - self._cores.keys():
-            thread = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {cpu}))
-            self._cores[cpu] = thread, thread.submit(_Kernels).result()
-        pending = set(cpus)
+        first, *others = cpus
+        for cpu in set(others) - self._threads.keys():
+            self._threads[cpu] = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {cpu}))
+        allowed, pending = os.sched_getaffinity(0), set(cpus)
         try:
-            futures = [self._cores[cpu][0].submit(self._cores[cpu][1].time, cpu, len(cpus), pending) for cpu in cpus]
-            compute_ns, memory_ns = zip(*(future.result() for future in futures), strict=True)
+            os.sched_setaffinity(0, {first})
+            futures = [self._threads[cpu].submit(self._time, cpu, len(cpus), pending) for cpu in others]
+            times_ns = [self._time(first, len(cpus), pending), *(future.result() for future in futures)]
         finally:
             pending.clear()  # After Ctrl-C, no thread must wait for one that was never asked.
-        return ReferenceReading(compute_ns, memory_ns)
+            os.sched_setaffinity(0, allowed)
+        return ReferenceReading(*zip(*times_ns, strict=True))
 
     def close(self) -> None:
-        while self._cores:
-            self._cores.popitem()[1][0].shutdown()
+        while self._threads:
+            self._threads.popitem()[1].shutdown()
+
+    def _time(self, cpu: int, cores: int, pending: set[int]) -> tuple[int, int]:
+        """The times of the arithmetic and of the read on this core. The first is taken once no core is `pending`."""
+        try:
+            kernels = self._kernels[cpu] = self._kernels.get(cpu) or _Kernels()
+            # The vectorised read comes first. It leaves the core at the clock that a model's vector code runs at,
+            # which on some processors is a quarter below that of scalar code.
+            memory_ns = _time_ns(next(kernels.parts).max)
+        finally:
+            pending.discard(cpu)
+        # With more cores a call is longer, so that the threads seldom want the interpreter's lock at the same moment.
+        multiply = partial(kernels.multiply, out=kernels.products[: max(2, cores)])
+        while pending:
+            multiply()
+        return median_low([_time_ns(multiply) for _ in range(_REPEATS)]), memory_ns
 
 
 class _Kernels:
@@ -53,25 +71,13 @@ class _Kernels:
         # In whole pages of their own, the operands are aligned alike in every run, and so are as fast.
         memory = np.frombuffer(mmap.mmap(-1, _RING_PARTS * _PART_BYTES, mmap.MAP_PRIVATE), np.int32)
         memory[:] = 1
-        self._parts = itertools.cycle(np.split(memory, _RING_PARTS))
+        self.parts = itertools.cycle(np.split(memory, _RING_PARTS))
         # Integers keep BLAS and its pool out of it. And this scalar loop feels a busy sibling thread more than a model
         # does, where a vectorised product feels it less, and would pass noisy turns as quiet.
         words = np.frombuffer(mmap.mmap(-1, 4 * _SIDE**2 * (1 + _MOST_MATRICES), mmap.MAP_PRIVATE), np.int32)
         matrices = words.reshape(-1, _SIDE, _SIDE)
         matrices[0] = 1
-        self._multiply, self._products = partial(np.matmul, matrices[0], matrices[0]), matrices[1:]
-
-    def time(self, cpu: int, cores: int, pending: set[int]) -> tuple[int, int]:
-        """The times of the arithmetic and of the read. The arithmetic is timed only once no core is `pending`."""
-        # With more cores a call is longer, so that the threads seldom want the interpreter's lock at the same moment.
-        multiply = partial(self._multiply, out=self._products[: max(2, cores)])
-        # The vectorised read comes first. It leaves the core at the clock that a model's vector code runs at, which on
-        # some processors is a quarter below that of scalar code.
-        memory_ns = _time_ns(next(self._parts).max)
-        pending.discard(cpu)
-        while pending:
-            multiply()
-        return median_low(_time_ns(multiply) for _ in range(_REPEATS)), memory_ns
+        self.multiply, self.products = partial(np.matmul, matrices[0], matrices[0]), matrices[1:]
 
 
 def _time_ns(kernel: Callable[[], object]) -> int:

@@ -12,7 +12,7 @@ ROOT = Path("/")
 CPUS = "sys/devices/system/cpu"
 
 
-def read_text(path: Path) -> str | None:
+def read_text(path: Path | str) -> str | None:
     """The file's content, or None where this kernel does not give it."""
     try:
         # Python's file objects turn EAGAIN into a TypeError, so this uses the system calls themselves.

@@ -1,6 +1,7 @@
 """A target's handles on its fork servers, and on the trials that they fork."""
 
 import os
+import select
 import signal
 import subprocess
 import tempfile
@@ -10,10 +11,10 @@ from contextlib import suppress
 from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
-from pathlib import Path
 from typing import IO, Any
 
 from inferlap.target.faults import Fault
+from inferlap.target.machine.sysfs import read_text
 from inferlap.target.processes import boot
 from inferlap.target.processes.channel import send
 
@@ -118,6 +119,8 @@ class TrialProcess:
         self._busy = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, theirs = Pipe()
+        self._replies = select.poll()
+        self._replies.register(self._connection, select.POLLIN)
         with theirs:
             try:
                 self.pid = server.fork(theirs.fileno(), self._log.fileno())
@@ -163,8 +166,9 @@ class TrialProcess:
         try:
             began = time.perf_counter_ns()
             self._busy = True
-            self._signal(signal.SIGCONT)
+            # The message comes first, which saves a wake-up. Only the first is long, and nothing is stopped before it.
             send(self._connection, message)
+            self._signal(signal.SIGCONT)
             self._await_reply(began)
             reply = self._connection.recv()
             self._busy = False
@@ -180,7 +184,7 @@ class TrialProcess:
     def _await_reply(self, since_ns: int) -> None:
         """Waits in slices, so that a time for which the target itself was suspended is not held against the trial."""
         while (left_secs := self._timeout_secs - self.ran_ns / 1e9) > 0:
-            replied = self._connection.poll(min(left_secs, _SLICE_SECS))
+            replied = self._replies.poll(1000 * min(left_secs, _SLICE_SECS))
             before_ns, since_ns = since_ns, time.perf_counter_ns()
             self.ran_ns += min(since_ns - before_ns, int(2 * _SLICE_SECS * 1e9))
             if replied:
@@ -192,10 +196,10 @@ class TrialProcess:
         """Waits until it has stopped, or a spinning pool would run on into the next reading of the reference."""
         self._signal(signal.SIGSTOP)
         deadline = time.monotonic() + _STOP_SECS
-        with suppress(OSError):
-            stat = Path(f"/proc/{self.pid}/stat")
-            while stat.read_bytes().rpartition(b") ")[2][:1] not in b"TtZ" and time.monotonic() < deadline:
-                time.sleep(20e-6)
+        while time.monotonic() < deadline:
+            if (read_text(f"/proc/{self.pid}/stat") or "").rpartition(") ")[2][:1] in "TtZ":
+                return
+            os.sched_yield()
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
