@@ -5,17 +5,31 @@ import mmap
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
-from statistics import median_low
 from time import perf_counter_ns
 
 from inferlap.target.rounds import ReferenceReading
 
-_REPEATS = 3
+_REPEATS = 4
+"""The least of these counts, since a cold cache and a wait for the interpreter's lock each lengthen one."""
 _SIDE = 20
 _MOST_MATRICES = 256
 _RING_PARTS, _PART_BYTES = 8, 2**19
 """Each reading streams the next part of a ring that no level 2 cache holds."""
+
+
+@dataclass(frozen=True)
+class _Meeting:
+    """The cores of one reading. They keep working while they wait for each other, which a barrier would not do."""
+
+    cores: int
+    awaited: set[int]
+    unfinished: set[int]
+
+    def leave(self, *cpus: int) -> None:
+        self.awaited.difference_update(cpus)
+        self.unfinished.difference_update(cpus)
 
 
 class Reference:
@@ -32,13 +46,13 @@ class Reference:
         first, *others = cpus
         for cpu in set(others) - self._threads.keys():
             self._threads[cpu] = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {cpu}))
-        allowed, pending = os.sched_getaffinity(0), set(cpus)
+        allowed, meeting = os.sched_getaffinity(0), _Meeting(len(cpus), set(cpus), set(cpus))
         try:
             os.sched_setaffinity(0, {first})
-            futures = [self._threads[cpu].submit(self._time, cpu, len(cpus), pending) for cpu in others]
-            times_ns = [self._time(first, len(cpus), pending), *(future.result() for future in futures)]
+            futures = [self._threads[cpu].submit(self._time, cpu, meeting) for cpu in others]
+            times_ns = [self._time(first, meeting), *(future.result() for future in futures)]
         finally:
-            pending.clear()  # After Ctrl-C, no thread must wait for one that was never asked.
+            meeting.leave(*cpus)  # After Ctrl-C, no thread must wait for one that was never asked.
             os.sched_setaffinity(0, allowed)
         return ReferenceReading(*zip(*times_ns, strict=True))
 
@@ -46,20 +60,24 @@ class Reference:
         while self._threads:
             self._threads.popitem()[1].shutdown()
 
-    def _time(self, cpu: int, cores: int, pending: set[int]) -> tuple[int, int]:
-        """The times of the arithmetic and of the read on this core. The first is taken once no core is `pending`."""
+    def _time(self, cpu: int, meeting: _Meeting) -> tuple[int, int]:
+        """The times of the arithmetic and of the read on this core. The first is taken while all the cores work."""
         try:
             kernels = self._kernels[cpu] = self._kernels.get(cpu) or _Kernels()
             # The vectorised read comes first. It leaves the core at the clock that a model's vector code runs at,
             # which on some processors is a quarter below that of scalar code.
             memory_ns = _time_ns(next(kernels.parts).max)
+            # With more cores a call is longer, so that the threads seldom want the interpreter's lock at one moment.
+            multiply = partial(kernels.multiply, out=kernels.products[: max(2, meeting.cores)])
+            meeting.awaited.discard(cpu)
+            while meeting.awaited:
+                multiply()
+            compute_ns = min([_time_ns(multiply) for _ in range(_REPEATS)])
         finally:
-            pending.discard(cpu)
-        # With more cores a call is longer, so that the threads seldom want the interpreter's lock at the same moment.
-        multiply = partial(kernels.multiply, out=kernels.products[: max(2, cores)])
-        while pending:
+            meeting.leave(cpu)
+        while meeting.unfinished:
             multiply()
-        return median_low([_time_ns(multiply) for _ in range(_REPEATS)]), memory_ns
+        return compute_ns, memory_ns
 
 
 class _Kernels:
