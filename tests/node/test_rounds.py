@@ -110,6 +110,7 @@ def test_a_short_boost_of_the_clock_gives_neither_the_latency_nor_later_runs_flo
     def boosted(factor):
         return lambda trial, number: turns(int(1000 * factor), reference_ns=100 * factor) if number < 2 else turns(1000)
 
+    rows(calm), rows(calm)
     assert rows(boosted(0.96))[0]["latency_us"] == 1
     assert warning(rows(boosted(0.8))[0], "noisy")
     assert [(row["latency_us"], row["warnings"]) for row in rows(calm)] == [(1, [])]

@@ -48,8 +48,8 @@ _ADVICE = {
 class Floor:
     """The time of one of the reference's kernels on some cores, when nothing disturbs them.
 
-    A short run may never see that, so the floors of the last day's runs count too. Of several, the lowest and a further
-    eighth are passed over: they may be those of a boost of the clock.
+    A short run may never see that, so the floors of the last day's runs count too. Of four or more, the lowest and a
+    further eighth are passed over: they may be those of a boost of the clock.
     """
 
     def __init__(self, identity: object, kinds: Sequence[str], quantile: float) -> None:
@@ -97,7 +97,7 @@ class Floor:
 
     def _usual_ns(self, kind: str) -> float:
         runs = self._earlier.get(kind)
-        return sorted(runs)[(len(runs) > 1) + len(runs) // 8][0] if runs else float("inf")
+        return sorted(runs)[(len(runs) >= 4) + len(runs) // 8][0] if runs else float("inf")
 
 
 def forget_old_floors() -> None:
