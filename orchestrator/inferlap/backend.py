@@ -243,6 +243,8 @@ class Backend(ABC):
 
     If so, a sweep's `backend.python` applies only to this backend.
     """
+    fallback: ClassVar[str | None] = None
+    """The backend that `backend=auto` takes instead, on a target that has that one's runtime but not this one's."""
 
     @property
     def runtime(self) -> str | None:

@@ -24,6 +24,10 @@ class Unsupported(InferlapError):
     """The node lacks the runtime, the device or the feature. The case is `unsupported`."""
 
 
+class TargetLost(InferlapError):
+    """A board or a phone cannot be reached. That is no case's fault, so the cohort is tried again."""
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the closest known word, or all of them when none is close."""
     by_folded = {name.casefold(): name for name in known}

@@ -11,6 +11,8 @@ DEVICES = ("cpu", "gpu", "gpu_hidden", "opencl")
 """The devices that every installation knows by name. A backend may add others."""
 ALL_THREADS = -1
 COHORT_SIZE = 8
+LOCAL = "local"
+"""The address of the target that is the node's own machine."""
 
 TIMING = "timing"
 OPS = "ops"
@@ -147,6 +149,8 @@ class Case:
     """The name of each pass that it gets, or `NAME:VARIANT`, such as `counters:flops`."""
     pass_settings: Mapping[str, Any] = field(default_factory=dict)
     """The values of the keys that the passes declare."""
+    backend_is_auto: bool = False
+    """Whether `backend=auto` chose its backend, so that a target may take another."""
     tags: Mapping[str, str] = field(default_factory=dict)
     budget: Mapping[str, float] = field(default_factory=dict)
     """Upper limits on summary columns."""
@@ -223,6 +227,46 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Cooling:
+    """When a target counts as hot, and how long a cohort waits for it to cool."""
+
+    max_secs: float = 0.0
+    max_temperature_c: float | None = None
+    """Without it, a target is hot only while it throttles."""
+
+
+@dataclass(frozen=True)
+class TargetSpec:
+    """A machine to measure on, as the sweep names it."""
+
+    address: str = LOCAL
+    name: str | None = None
+    python: str | None = None
+    workdir: str | None = None
+    library: tuple[Bundle | str, ...] = ()
+    """The runtimes' libraries for the C program: files to send, or the paths or names of the device's own."""
+    fixed_performance: bool = False
+    cooling: Cooling = Cooling()
+
+    @property
+    def is_remote(self) -> bool:
+        return self.address != LOCAL
+
+    @property
+    def host(self) -> str:
+        """Its name in the results, as far as that is known before it is reached."""
+        return self.name or self.address.partition("://")[2] or self.address
+
+    @property
+    def files(self) -> tuple[Bundle, ...]:
+        return tuple(each for each in self.library if isinstance(each, Bundle))
+
+    def with_files(self, copy_of: Callable[[Bundle], Bundle]) -> "TargetSpec":
+        """The same target, with copies of its files that are somewhere else."""
+        return replace(self, library=tuple(each if isinstance(each, str) else copy_of(each) for each in self.library))
+
+
+@dataclass(frozen=True)
 class Execution:
     """What carries a sweep's cohorts to the nodes."""
 
@@ -249,3 +293,10 @@ class Plan:
     gate: Gate = field(default_factory=Gate)
     """The `compare` key's settings. Only `compare` applies them."""
     compare_by: str | None = None
+    targets: tuple[TargetSpec, ...] = (TargetSpec(),)
+    """Every case is measured on each."""
+
+    @property
+    def local_target(self) -> TargetSpec | None:
+        """The target that stands for the nodes' own machines, if the sweep measures on those."""
+        return next((each for each in self.targets if not each.is_remote), None)

@@ -15,7 +15,7 @@ import inferlap as package
 import inferlap_backends
 from inferlap.target import frames
 from inferlap.target.local import LocalTarget
-from inferlap.target.rounds import Receipt, Reported
+from inferlap.target.rounds import Reported
 from node.replay import measure
 from support import missing, warning
 
@@ -91,19 +91,18 @@ PLAIN = st.recursive(
 
 @given(PLAIN)
 def test_plain_data_crosses_a_pipe_unchanged(value):
-    assert list(frames.read_events([frames.frame(Reported(0, value))])) == [Reported(0, value)]
+    assert frames.read_reply(frames.frame(Reported(0, value))) == Reported(0, value)
 
 
 @pytest.mark.parametrize(
     "array", [np.float16([[1, np.inf]]), np.array([b"a", b"\xff"], object), np.zeros((0, 2), bool)]
 )
 def test_so_do_arrays(array):
-    (event,) = frames.read_events([frames.frame(Reported(0, array))])
+    event = frames.read_reply(frames.frame(Reported(0, array)))
     np.testing.assert_array_equal(event.value, array, strict=True)
 
 
-def test_a_target_can_make_only_our_dataclasses_and_a_cut_line_is_no_event():
-    for foreign in (subprocess.Popen, package.InferlapError, pytest.Mark):
+def test_a_target_can_make_only_our_dataclasses():
+    for foreign in (subprocess.Popen, package.InferlapError, pytest.Mark, os.system, frames.frame):
         with pytest.raises(ValueError, match="no part of a round"):
-            list(frames.read_events([frames.frame(Reported(0, foreign))]))
-    assert list(frames.read_events([frames.frame(Receipt(1))[:-1]])) == []
+            frames.read_reply(frames.frame(Reported(0, foreign)))

@@ -23,7 +23,7 @@ class PipedTarget(LocalTarget):
         with subprocess.Popen(self.command, env=self.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             process.stdin.write(frames.frame(request))
             process.stdin.flush()
-            yield from frames.read_events(process.stdout)
+            yield from map(frames.read_reply, process.stdout)
 
 
 if __name__ == "__main__":

@@ -97,6 +97,6 @@ def test_the_schema_finds_a_wrong_key_or_value(sweep):
 def test_the_manual_explains_every_key_as_it_is_declared():
     manual = (DOCS / "sweeps.md").read_text()
     rows = [line for line in manual.splitlines() if line.startswith("| `")]
-    for key in keys.KEYS:
+    for key in (*keys.KEYS, *keys.TARGET_KEYS):
         name = f"| `{key.name.replace('*', 'NAME')}` |"
         assert any(row.startswith(name) and key.help in row for row in rows), key.name

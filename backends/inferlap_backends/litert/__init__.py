@@ -33,6 +33,7 @@ class LiteRT(_InterpreterBackend):
     """Runs .tflite models on the CPU, on an external delegate, or on LiteRT's GPU accelerator."""
 
     default_for = (TFLITE,)
+    fallback = "tflite-runtime"  # Vendors' images for boards still ship that.
     devices = ("cpu", "gpu", "gpu_hidden")
     options: ClassVar[Mapping[str, Option]] = {
         **_INTERPRETER_OPTIONS,

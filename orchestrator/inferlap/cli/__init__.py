@@ -22,7 +22,7 @@ COMMANDS = {
     "report": ("report", "write one self-contained HTML page"),
     "compare": ("compare", "give a paired verdict: pass, regression or inconclusive"),
     "inspect": ("inspect", "list a model's inputs, operators, MACs and memory, without running it"),
-    "doctor": ("doctor", "tell what this machine can measure, and how to get the rest"),
+    "doctor": ("doctor", "tell what this machine or a target can measure, and how to get the rest"),
     "node": ("node", "start a Ray head or worker that is fit for measuring"),
     "trace": ("trace", "time the OpenCL kernels of any program"),
     "benchmark-model": ("benchmark_model", "stand in for TensorFlow's two benchmark_model tools"),

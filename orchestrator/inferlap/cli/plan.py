@@ -47,6 +47,7 @@ def _described(plan: "Plan", expected_secs: float) -> dict[str, Any]:
         "cases": [_described_case(case) for case in plan.cases],
         "cohorts": [[case.case_id for case in cohort.cases] for cohort in plan.cohorts],
         "skipped": [{**each.axes, **asdict(each)} for each in plan.skipped],
+        "targets": [each.address for each in plan.targets],
         "expected_secs": round(expected_secs, 1),
     }
 
@@ -81,13 +82,15 @@ def _table(plan: "Plan", expected_secs: float) -> "TextTable":
         f"{counted(len(plan.cases), 'case')} in {counted(len(plan.cohorts), 'cohort')}. Expected time: about "
         f"{_rounded(expected_secs)} on one quiet node; more for models that are slow to load or run."
     )
+    on_each = f"Each case is measured on each of: {', '.join(each.address for each in plan.targets)}."
+    notes = [on_each] if any(each.is_remote for each in plan.targets) else []
     return TextTable(
         title=plan.name,
         headers=[*names, "cohort", "case_id", "passes"],
         rows=rows,
         keys=len(names),
         tail=True,
-        notes=[*(f"Skipped: {each.reason}" for each in plan.skipped), total],
+        notes=[*(f"Skipped: {each.reason}" for each in plan.skipped), *notes, total],
     )
 
 

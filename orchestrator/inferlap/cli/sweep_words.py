@@ -17,6 +17,7 @@ keys:
   threads=N|all   cores=auto|big|little|4-7   batch=N   seed=N   env.NAME=
   protocol=default|quick|sustained|tflite|tensorflow   protocol.rounds=N   protocol.timeout_secs=N
   profile=true|false   counters=SET|EVENT   memory=host|NAME   budget.COLUMN=LIMIT   tags.NAME=
+  target=local|ssh://[USER@]HOST[:PORT]|adb://[SERIAL]   target.python=   target.library=   target.name=
   executor=local|ray   executor.address=   placement.each=host|kind   placement.labels.NAME=
   compare.by=KEY   compare.margin=2%   compare.max_secs=N   name=   out=FOLDER
 

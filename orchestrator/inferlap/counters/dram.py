@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,6 +93,13 @@ class Controller:
     def close(self) -> None:
         for _, group in self._groups:
             group.close()
+
+
+def try_controller() -> None:
+    """Raises `Uncountable` unless this machine's memory controller can be opened, and counts."""
+    with closing(Controller()) as controller:
+        time.sleep(0.01)
+        controller.verify()
 
 
 def channels(devices: Path = system.DEVICES) -> list[ControllerCounter]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from inferlap.job import Case, Cohort
+from inferlap.job import Case, Cohort, TargetSpec
 from inferlap.measuring.events import CaseFailed, Progress
 from inferlap.store.tables import HostRow
 
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def needs(case: Case) -> str:
     """Sums up what a case asks of a node, as a text. Thousands of cases have only a few different ones."""
-    return repr((case.backend, case.device, case.threads, case.cores, case.python, case.options, case.env))
+    runtime = case.backend, case.backend_is_auto, case.python, case.options, case.env
+    return repr((runtime, case.device, case.threads, case.cores))
 
 
 def one_per_need(cases: Iterable[Case]) -> list[Case]:
@@ -69,6 +70,14 @@ class WorkerLost:
 
 
 @dataclass(frozen=True)
+class TargetUnreachable:
+    """A board or a phone could not be opened as the sweep began, so it has no worker."""
+
+    target: TargetSpec
+    reason: str
+
+
+@dataclass(frozen=True)
 class CohortAborted:
     """A worker's cohort ended without rows. The worker can take another."""
 
@@ -99,7 +108,7 @@ class Notice:
     text: str
 
 
-ExecutorEvent = WorkerJoined | WorkerLost | CohortAborted | WorkerNews | CohortFinished | Notice
+ExecutorEvent = WorkerJoined | WorkerLost | TargetUnreachable | CohortAborted | WorkerNews | CohortFinished | Notice
 
 
 class Executor(Protocol):

@@ -19,6 +19,8 @@ class Destination(NamedTuple):
 
     @classmethod
     def of(cls, worker: Worker, by: Literal["host", "kind"] | None) -> Self:
+        """A board or a phone takes only the jobs that are meant for it."""
+        by = "host" if worker.host.target else by
         return cls(by, {"host": worker.name, "kind": worker.host.host_kind, None: None}[by])
 
     def includes(self, worker: Worker) -> bool:

@@ -47,7 +47,11 @@ class JobQueue:
 
     def take(self, worker: Worker) -> CohortJob | None:
         """Removes and returns the first job that this worker can run and no other suits better."""
-        for destination in (Destination.of(worker, "host"), Destination.of(worker, "kind"), Destination()):
+        for destination in (
+            Destination.of(worker, "host"),
+            Destination.of(worker, "kind"),
+            Destination.of(worker, None),
+        ):
             jobs = self._jobs[destination]
             for place, job in enumerate(jobs):
                 fit = job.demands.fit(worker)

@@ -1,9 +1,10 @@
 """Keeps every worker busy until each case has its rows, whatever is lost on the way."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from inferlap.errors import ConfigError
 from inferlap.executors.base import (
     Assignment,
     CohortAborted,
@@ -11,6 +12,7 @@ from inferlap.executors.base import (
     Executor,
     ExecutorEvent,
     Notice,
+    TargetUnreachable,
     Worker,
     WorkerJoined,
     WorkerLost,
@@ -19,10 +21,11 @@ from inferlap.executors.base import (
 )
 from inferlap.executors.jobs import CohortJob, Destination, remaining
 from inferlap.executors.placement import JobQueue
-from inferlap.job import Case, Plan
+from inferlap.job import Case, Plan, TargetSpec
 from inferlap.measuring.events import CaseFailed, Progress
 from inferlap.node.summary import unmeasured
 from inferlap.report.progress import ProgressDisplay
+from inferlap.report.reading.rows import rows_of
 from inferlap.report.text import counted
 from inferlap.store.attempts import Attempt
 from inferlap.store.encoding import Commit, encode
@@ -54,17 +57,22 @@ class Scheduler:
         self._queue = JobQueue()
         self._running: dict[Worker, _RunningJob] = {}
         self._destinations: set[Destination] = set()
+        self._admitted: list[Worker] = []
 
     def run(self) -> None:
         """Returns once every case has its rows, which may say that it failed or is unsupported."""
         self._tell_what_is_stored()
         # The first nodes are admitted together: a case is unsupported only if none of them can take it.
         events = self._executor.gather()
-        self._admit([event.worker for event in events if isinstance(event, WorkerJoined)])
+        first = [event.worker for event in events if isinstance(event, WorkerJoined)]
+        _refuse_equal_names(first)
+        self._admit(first)
         for event in events:
             if not isinstance(event, WorkerJoined):
                 self._handle(event)
-        if not self._destinations:
+        # Without a node of their own, the cases would get no row at all.
+        has_own_machine = any(not worker.host.target for worker in self._admitted)
+        if not self._destinations or (self._plan.local_target and not has_own_machine):
             self._add_destination(Destination())
             self._settle_unsupported()
         self._dispatch(self._queue.workers)
@@ -100,6 +108,8 @@ class Scheduler:
             case WorkerLost(worker, reason) if worker in self._queue.workers:
                 self._queue.lose(worker)
                 self._recover(worker, f"{worker.name} was lost: {reason}")
+            case TargetUnreachable(target, reason):
+                self._do_without(target, reason)
             case CohortAborted(worker, reason):
                 self._recover(worker, f"{worker.name} could not measure: {reason}")
             case Notice(text):
@@ -107,6 +117,7 @@ class Scheduler:
 
     def _admit(self, workers: Sequence[Worker]) -> None:
         labelled = [worker for worker in workers if self._plan.placement.labels.items() <= worker.labels.items()]
+        self._admitted += labelled
         for worker in labelled:
             self._queue.join(worker)
         destinations = dict.fromkeys(Destination.of(worker, self._plan.placement.each) for worker in labelled)
@@ -116,24 +127,43 @@ class Scheduler:
             self._settle_unsupported()
 
     def _add_destination(self, destination: Destination) -> None:
-        """Queues all that the sweep still lacks on a host, on a kind of host, or anywhere."""
+        """Queues all that the sweep still lacks on a host, on a kind of host, or on any node's own machine."""
         self._destinations.add(destination)
-        present = {worker.name for worker in self._queue.workers if destination.includes(worker)}
-        counted_hosts = present | self._stored_hosts(destination)
+        workers = [worker for worker in self._queue.workers if destination.includes(worker)]
+        for job in self._lacking(destination, workers):
+            self._queue.add(job)
+
+    def _lacking(self, destination: Destination, workers: Sequence[Worker]) -> Iterator[CohortJob]:
+        present = {worker.name for worker in workers}
+        counts = self._counted_hosts(destination, workers)
 
         def attempts(case_id: str) -> list[Attempt]:
-            return [each for each in self._writer.attempts(case_id) if not destination.by or each.host in counted_hosts]
+            return [each for each in self._writer.attempts(case_id) if counts(each.host)]
 
         for cohort in self._plan.cohorts:
             for job in remaining(cohort, destination, attempts, present, self._retry_failed):
-                self._queue.add(job)
                 self._display.expect(len(job.cases))
+                yield job
 
-    def _stored_hosts(self, destination: Destination) -> set[str]:
-        if destination.by != "kind":
-            return set()
-        hosts = Results([self._writer.folder]).read("hosts", ["host", "host_kind"]).to_pylist()
-        return {row["host"] for row in hosts if row["host_kind"] == destination.name}
+    def _counted_hosts(self, destination: Destination, workers: Sequence[Worker]) -> Callable[[str | None], bool]:
+        """A test of whether a host's stored rows count as the destination's."""
+        if destination.by == "host":
+            # A phone that could not be reached has its rows under its address, since its serial was unknown.
+            return {destination.name, *(worker.host.target for worker in workers if worker.host.target)}.__contains__
+        resumes = any(self._writer.attempts(case.case_id) for case in self._plan.cases)
+        stored = rows_of(Results([self._writer.folder])["hosts"], HostRow) if resumes else []
+        devices = {row.host for row in stored if row.target}
+        alike = {row.host for row in stored if row.host_kind == destination.name} | {each.name for each in workers}
+        return lambda host: host not in devices and (destination.by is None or host in alike)
+
+    def _do_without(self, target: TargetSpec, reason: str) -> None:
+        """Gives the cases of a device that cannot be reached their rows, so that the other targets go on."""
+        self._destinations.add(destination := Destination("host", target.host))
+        error = f"{target.address} cannot be used. {reason}"
+        self._display.warn(error)
+        for job in self._lacking(destination, ()):
+            errors = {case.case_id: error for case in job.cases}
+            self._store_unmeasured(job, HostRow(host=target.host, target=target.address), "unsupported", errors)
 
     def _dispatch(self, workers: Sequence[Worker]) -> None:
         """Gives each idle worker a job. The cases that it cannot run go back into the queue for another."""
@@ -199,10 +229,13 @@ class Scheduler:
         self._settle(job, host, "failed", {case.case_id: error for case in job.cases})
 
     def _settle(self, job: CohortJob, host: HostRow, status: str, errors: Mapping[str, str]) -> None:
-        """Gives a job's cases rows without a measurement. One that is timed already keeps its row."""
-        sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
         for case in job.cases:
             self._display.say(f"{case.label}: {status}: {errors[case.case_id]}")
+        self._store_unmeasured(job, host, status, errors)
+
+    def _store_unmeasured(self, job: CohortJob, host: HostRow, status: str, errors: Mapping[str, str]) -> None:
+        """Gives a job's cases rows without a measurement. One that is timed already keeps its row."""
+        sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
         rows = [
             replace(unmeasured(case, sweep_id, host, status, errors[case.case_id]), cohort_id=cohort_id)
             for case in job.cases
@@ -220,6 +253,13 @@ class Scheduler:
     def _show(self, doing: str, *, milestone: bool = False) -> None:
         under_way = sum(each.share * len(each.job.cases) for each in self._running.values())
         self._display.show(under_way, doing, milestone=milestone)
+
+
+def _refuse_equal_names(workers: Sequence[Worker]) -> None:
+    """A phone's serial and this machine's name are not known when the sweep is planned."""
+    names = [worker.name for worker in workers]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ConfigError(f"Two targets would both be the host {twice[0]}. Leave one out, or give it a `name`.")
 
 
 def _title(job: CohortJob) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from inferlap.backend import Option
-from inferlap.job import Gate
+from inferlap.errors import TargetLost
+from inferlap.job import Cooling, Gate
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.events import Notify, Progress
 from inferlap.measuring.loop import Loop
@@ -38,6 +39,7 @@ class CaseGroup:
     loop: Loop
     notify: Notify
     gate: Gate | None = None
+    cooling: Cooling = field(default_factory=Cooling)
     why_no_baseline: str | None = None
     """None if the first case is the cohort's baseline."""
 
@@ -78,6 +80,8 @@ class CasePass(Pass):
                     group.notify(Progress(TIMING_SHARE, f"{variant} {name} of {prepared.case.model.name}".strip()))
                     try:
                         findings = self.measure_case(prepared, variant or None, group.loop)
+                    except TargetLost:
+                        raise
                     except Exception as error:  # A plugin's bug must not cost the cohort its timing.
                         failure = f"The {name} pass failed: {explain(error)}"
                         findings = Findings(warnings={name: failure}, failure=failure)

@@ -37,6 +37,7 @@ class TrialRecord:
 
     # The timing pass adds the rest.
     climate: Climate = field(default_factory=Climate)
+    cooled_secs: float | None = None
     turn_rows: Sequence[TurnRow] = ()
     samples: Sequence[Samples] = ()
 

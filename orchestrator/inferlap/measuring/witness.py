@@ -183,7 +183,8 @@ class Floors:
             host = self._facts.host
             # Under another clock limit or governor, earlier runs say nothing about this one.
             clock = host.governor, self._target.climate(cpus).limits_mhz
-            identity = host.cpu_model, json.loads(host.versions or "{}").get("numpy"), clock, cpus, case_id
+            machine = host.target and host.host, host.cpu_model
+            identity = machine, json.loads(host.versions or "{}").get("numpy"), clock, cpus, case_id
             self._floors[cpus, case_id] = Floor(identity, topology.kinds(self._facts.cores, cpus), quantile)
         return self._floors[cpus, case_id]
 

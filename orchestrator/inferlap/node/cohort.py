@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from inferlap import plugins
-from inferlap.job import TIMING, Case, Cohort
+from inferlap.errors import TargetLost
+from inferlap.job import TIMING, Case, Cohort, Cooling
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.events import CaseFailed, Notify, Progress
 from inferlap.measuring.passes import CaseGroup, Findings
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
 class CohortRun:
     """The measurement of one cohort on one target."""
 
-    def __init__(self, cohort: Cohort, target: Target, preparer: Preparer, records: "Records", notify: Notify) -> None:
+    def __init__(
+        self, cohort: Cohort, target: Target, cooling: Cooling, preparer: Preparer, records: "Records", notify: Notify
+    ) -> None:
         self._cohort, self._target, self._preparer, self._records = cohort, target, preparer, records
-        self._notify = notify
+        self._cooling, self._notify = cooling, notify
         self._floors = preparer.floors()
         self._summaries: dict[str | None, SummaryRow] = {}
 
@@ -45,6 +48,8 @@ class CohortRun:
         due = [name for name in case.passes if (case.case_id, name) not in self._cohort.stored]
         try:
             return replace(self._preparer.prepare(case, self._floors, self._notify), due=due)
+        except TargetLost:
+            raise
         except Exception as error:  # A plugin's descriptor runs here, and may raise anything.
             fault = Fault.of(error)
         if due:
@@ -61,8 +66,9 @@ class CohortRun:
         """The cases to time, in parts that fit in memory, each with the baseline. Then those that are timed already."""
         if not cases:
             return
-        whole = CaseGroup(cases, plugins.loop(cases[0].case.protocol.loop), self._notify, self._cohort.gate)
-        baseline = cases[0] if cases[0].case is self._cohort.cases[0] else None
+        loop = plugins.loop(cases[0].case.protocol.loop)
+        whole = CaseGroup(cases, loop, self._notify, self._cohort.gate, self._cooling)
+        baseline = cases[0] if cases[0].case.case_id == self._cohort.cases[0].case_id else None
         timed = [each for each in cases if TIMING in each.due]
         if timed and baseline and timed[0] is not baseline:
             timed.insert(0, baseline)

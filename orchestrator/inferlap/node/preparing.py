@@ -1,5 +1,6 @@
 """Makes a case ready to be measured: its files, its cores, its graph, its build and its floors. None of it is timed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from inferlap.cache import cache_folder
@@ -34,8 +35,15 @@ class Preparer:
         """New floors, for one cohort."""
         return Floors(self._target, self._facts)
 
+    def warm(self, launches: Sequence[Launch]) -> None:
+        """Has the runtimes for these launches imported meanwhile, and the readers of their graphs."""
+        self._target.warm(launches)
+        if self._target.is_remote:
+            self._local.warm([self._for_graphs(each) for each in launches])
+
     def prepare(self, case: Case, floors: Floors, notify: Notify) -> PreparedCase:
         """Raises `Unsupported`, `ModelError` or `Fault`."""
+        case = fitting.as_run(case, self._target, self._facts.cores)
         there = case.with_files(self._target.take)
         launch, setup = fitting.fit(there, self._target, self._facts.cores)
         graph, warnings = self._graph(case, launch, setup)
@@ -54,11 +62,10 @@ class Preparer:
         if key not in self._graphs:
             if len(self._graphs) == _KEPT_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
-            if case.python:  # Graph readers need inferlap's own dependencies, which another environment may lack.
-                launch = replace(launch, python=None, preload=())
             here = replace(setup.backend_setup, path=case.model.bundle.path, request=case.located_request)
             trial = TrialRecord("graph")
-            run_round(self._local, _untimed(case, launch, replace(setup, backend_setup=here), ReadGraph), [trial])
+            request = _untimed(case, self._for_graphs(launch), replace(setup, backend_setup=here), ReadGraph)
+            run_round(self._local, request, [trial])
             if trial.fault and (trial.fault.killed or trial.fault.damaged):
                 raise trial.fault
             self._graphs[key] = trial.fault or trial.report(Graph)
@@ -66,6 +73,10 @@ class Preparer:
         if isinstance(found, Fault):
             return None, {"graph": f"There are no MACs, because the graph could not be read: {found}"}
         return found, {}
+
+    def _for_graphs(self, launch: Launch) -> Launch:
+        """Graph readers need inferlap's own dependencies, which another environment or machine may lack."""
+        return replace(launch, python=None, preload=()) if launch.python or self._target.is_remote else launch
 
     def _built(self, case: Case, launch: Launch, setup: TrialSetup, notify: Notify) -> TrialSetup:
         def tell(trial: TrialRecord) -> None:

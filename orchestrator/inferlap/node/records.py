@@ -102,6 +102,10 @@ def _trial_row(trial: TrialRecord) -> TrialRow:
         stop_reason=stop.text if stop else None,
         cpu_mhz=trial.climate.cpu_mhz,
         temperature_c=trial.climate.temperature_c,
+        throttled=trial.climate.throttled if trial.climate.temperature_c is not None else None,
+        battery_percent=trial.climate.battery_percent,
+        charging=trial.climate.charging,
+        cooled_secs=trial.cooled_secs,
     )
     if not (end := trial.report(EndReport)):
         return row

@@ -1,15 +1,16 @@
 """Turns the words of a command line into a plan. Everything is checked here, before anything is measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from inferlap.errors import ConfigError
-from inferlap.job import Execution, Gate, Placement, Plan, Skipped
+from inferlap.job import Execution, Gate, Placement, Plan, Skipped, TargetSpec
 from inferlap.sweep.checking import keys, validation
 from inferlap.sweep.checking.settings import Settings, is_variable, under, unknown_key
+from inferlap.sweep.composing import targets
 from inferlap.sweep.composing.blocks import GroupExpander
 from inferlap.sweep.composing.composition import COMMAND_LINE, ComposedSweep, compose
 from inferlap.sweep.composing.interpolation import mentioned
@@ -40,6 +41,15 @@ def plan(*words: Word) -> Plan:
     return expand(words).plan
 
 
+def plan_targets(words: Sequence[Word]) -> tuple[TargetSpec, ...]:
+    """Only the targets that these words name. No model is looked for."""
+    request = read_words(words)
+    composed = compose(request)
+    used = mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()])
+    _check_variables(composed, used)
+    return _targets(composed, used)
+
+
 def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     """Composes, checks and expands a sweep.
 
@@ -53,7 +63,9 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         shared, grids = _shared(composed, expander), points.grids(blocks)
     finally:
         # Only now are all the entries read that may use a variable. A misspelt key outranks the errors it leads to.
-        _check_variables(composed, [request.sweep, request.overrides])
+        used = mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()])
+        _check_variables(composed, used)
+    machines = _targets(composed, used)
     _check_options_apply(grids)
     exclusion = ExclusionRules(shared.get("exclude"), composed.catalog, [(grid.block, grid.model) for grid in grids])
     sweep = {name: validation.single(shared, name) for name in shared if name != "exclude"}
@@ -68,6 +80,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     sweep["name"] = sweep.get("name") or composed.name or Path(planned[0].model.name).stem
     executor = _execution(shared, sweep)
     sweep |= {"executor": executor.name, "executor.address": executor.address, "exclude": exclusion.written()}
+    sweep["target"] = targets.written(machines)
     result = Plan(
         name=sweep["name"],
         cases=planned,
@@ -79,6 +92,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         placement=Placement(sweep.get("placement.each"), under("placement.labels", sweep)),
         gate=Gate(**{name: value for name, value in under("compare", sweep).items() if name != "by"}),
         compare_by=sweep.get("compare.by") and keys.canonical(sweep["compare.by"]),
+        targets=machines,
     )
     return ExpandedSweep(result, {draft.identity.case_id: draft.point.grid.source for draft in kept})
 
@@ -93,13 +107,23 @@ def _shared(composed: ComposedSweep, expander: GroupExpander) -> Settings:
     return first
 
 
-def _check_variables(composed: ComposedSweep, given: Sequence[Any]) -> None:
+def _check_variables(composed: ComposedSweep, used: Collection[str]) -> None:
     """Refuses a key that inferlap does not know, unless something interpolates it or it only holds anchors."""
-    used = mentioned([*given, *composed.catalog.documents.values()])
     for settings in composed.variants:
         for name, setting in settings.items():
-            if is_variable(name) and name.partition(".")[0] not in used and not name.startswith(("_", "x-", "$")):
+            is_free = name.partition(".")[0] in used or name.startswith(("_", "x-", "$")) or targets.is_key(name)
+            if is_variable(name) and not is_free:
                 raise unknown_key(name, setting.origin)
+
+
+def _targets(composed: ComposedSweep, used: Collection[str]) -> tuple[TargetSpec, ...]:
+    """A `target` that is not in inferlap's form is the user's own if something interpolates it, and else a mistake."""
+    try:
+        return targets.read(composed.variants, composed.catalog)
+    except ConfigError:
+        if targets.ROOT not in map(str.lower, used):
+            raise
+    return (TargetSpec(),)
 
 
 def _check_options_apply(grids: Sequence[CaseGrid]) -> None:

@@ -17,7 +17,7 @@ _FREE_NAMES = {"^(_|x-)": {"description": "A value of your own, for anchors and 
 
 def json_schema() -> Schema:
     """Builds the schema, with the options of the installed backends."""
-    declared = [*keys.KEYS, *_options()]
+    declared = [*keys.KEYS, *keys.TARGET_KEYS, *_options()]
     case_keys = _fields([key for key in declared if key.role != "sweep"], "")
     hydra = {
         "matrix": _ref("matrix"),
@@ -31,6 +31,7 @@ def json_schema() -> Schema:
         **{f"{group}-mapping": _entry(group, declared, case_keys) for group in keys.GROUPS},
         **{key.name: _value(key) for key in declared},
     }
+    definitions["target"]["anyOf"] += [{"type": "array"}, {"type": "object"}]
     root = _merged(_fields(declared, ""), _closed(hydra) | {"patternProperties": _FREE_NAMES})
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "inferlap sweep"}
     return head | root | {"$defs": definitions}
@@ -72,7 +73,7 @@ def _fields(declared: list[SweepKey], prefix: str) -> Schema:
     for section in dict.fromkeys(name.partition(".")[0] for name in within if "." in name):
         if section == "*":
             schema["additionalProperties"] = _fields(declared, f"{prefix}*.")
-        elif prefix or section not in keys.GROUPS:
+        elif prefix or section not in (*keys.GROUPS, "target"):
             schema["properties"][section] = {"anyOf": [_fields(declared, f"{prefix}{section}."), _ref("computed")]}
     return schema
 

@@ -1,9 +1,10 @@
 """The seam between a node and the machine that it measures on."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from inferlap.errors import Unsupported
 from inferlap.job import Bundle
@@ -16,6 +17,9 @@ Answer = TypeVar("Answer")
 
 class Target(ABC):
     """A machine that tells its facts, takes files by their hash, and runs rounds. It decides nothing."""
+
+    is_remote: ClassVar[bool] = False
+    """Whether it is another machine than the node, and so has other runtimes."""
 
     @abstractmethod
     def facts(self, runtimes: Sequence[str]) -> Facts:
@@ -36,6 +40,10 @@ class Target(ABC):
     def climate(self, cpus: Sequence[int]) -> Climate:
         """The clocks and temperatures of these cores now."""
         return Climate()
+
+    def rest(self, secs: float) -> None:
+        """Leaves the machine idle for that long."""
+        time.sleep(secs)
 
     def lacks(self, launch: Launch) -> str | None:
         """Why trials cannot be launched in this way, as far as that is known without trying."""

@@ -8,20 +8,33 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote
 
 import inferlap
 from inferlap.cache import cache_folder
 from inferlap.counters.probe import probe
 from inferlap.executors.base import Worker, refusals
 from inferlap.executors.ray import settings
-from inferlap.executors.ray.shipping import BundleCache, rehomed
-from inferlap.job import Bundle, Case, Cohort
+from inferlap.executors.ray.shipping import BundleCache, local_copy, rehomed
+from inferlap.job import Bundle, Case, Cohort, TargetSpec
 from inferlap.measuring.events import CaseFailed, Progress
 from inferlap.node.node import Node
+from inferlap.remote.devices import device_at
 from inferlap.store.encoding import Commit
 
 POLL_SECS = 5.0
 _PROGRESS_EVERY_SECS = 2.0
+
+
+@dataclass(frozen=True)
+class SweepBriefing:
+    """What every node is told about the sweep."""
+
+    cases: list[Case]
+    events: list[str]
+    ships: bool
 
 
 class Agent:
@@ -52,11 +65,17 @@ class Agent:
     def nice(self) -> int:
         return os.nice(0)
 
-    def open(self, name: str, labels: dict[str, str], cases: list[Case], events: list[str]) -> Worker:
-        """Opens the node, and describes it as a worker for a sweep with these cases and counter events."""
+    def open(self, name: str, labels: dict[str, str], target: TargetSpec, briefing: SweepBriefing) -> Worker:
+        """Opens the node on that target, and describes it as a worker for the sweep."""
         own = {key: value for key, value in labels.items() if not key.startswith("ray.io/")}
-        self._node = self._thread.submit(lambda: self._held.enter_context(Node(own, name))).result()
-        return Worker(self._node.host, labels, refusals(self._node, cases), _countable(events))
+        if target.is_remote:
+            target = target.with_files(local_copy) if briefing.ships else target
+            make = partial(Node.on_device, target, device_at(target.address), briefing.cases, own)
+        else:
+            make = partial(Node, own, name, cooling=target.cooling)
+        self._node = self._thread.submit(lambda: self._held.enter_context(make())).result()
+        countable = _countable(() if target.is_remote else briefing.events)
+        return Worker(self._node.host, labels, refusals(self._node, briefing.cases), countable)
 
     def lacks(self, bundles: Sequence[Bundle]) -> list[Bundle]:
         return [each for each in bundles if not self._bundles.has(each)]
@@ -82,7 +101,8 @@ class Agent:
     def _measure(self, cohort: Cohort, sweep_id: str) -> Commit:
         """Measures once the node's one slot is free. Sweeps that share a node take turns, even on different cores."""
         # The nodes of a cluster often share a home folder, and so this cache.
-        with (cache_folder("slots") / socket.gethostname()).open("a") as slot:
+        machine = quote(str(self._node.host.host), safe="") if self._node.host.target else socket.gethostname()
+        with (cache_folder("slots") / machine).open("a") as slot:
             fcntl.flock(slot, fcntl.LOCK_EX)
             return self._node.measure(cohort, sweep_id, self._tell)
 

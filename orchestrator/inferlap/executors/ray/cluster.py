@@ -11,7 +11,9 @@ import ray
 
 from inferlap.errors import InferlapError
 from inferlap.executors.base import Assignment, CohortFinished, ExecutorEvent, Notice, one_per_need
-from inferlap.executors.ray.link import NodeLink, SweepBriefing
+from inferlap.executors.link import Link, close_all, hand_over
+from inferlap.executors.ray.agent import SweepBriefing
+from inferlap.executors.ray.link import NodeLink, PluggedDeviceLink, RayNode
 from inferlap.job import Plan
 
 _LOOK_EVERY_SECS = 3.0
@@ -30,7 +32,14 @@ class RayExecutor:
         self._briefing = SweepBriefing(one_per_need(plan.cases), sorted(events), ships)
         self._labels = plan.placement.labels
         self._events: queue.SimpleQueue[ExecutorEvent] = queue.SimpleQueue()
-        self._links: dict[str, NodeLink] = {}
+        self._own_machines = plan.local_target
+        self._nodes: dict[str, RayNode] = {}
+        self._devices = [
+            PluggedDeviceLink(lambda: list(self._nodes.values()), each, self._briefing, self._events.put)
+            for each in plan.targets
+            if each.is_remote
+        ]
+        self._links: list[Link] = [*self._devices]
         self._address_of: dict[str, str] = {}
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -41,30 +50,25 @@ class RayExecutor:
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
-        links = list(self._links.values())
-        for link in links:
-            link.close()
-        deadline = time.monotonic() + _CLOSE_SECS
-        for thread in (*links, self._watcher):
-            if thread.is_alive():
-                thread.join(max(0, deadline - time.monotonic()))
+        close_all(self._links)
+        if self._watcher.is_alive():
+            self._watcher.join(_CLOSE_SECS)
 
     def gather(self) -> list[ExecutorEvent]:
         self._look()
-        self._watcher.start()
+        for thread in (self._watcher, *self._devices):
+            thread.start()
         if busy := ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0):
             self._events.put(
                 Notice(f"Other Ray work holds {busy:g} of the cluster's CPUs, and may disturb the timing.")
             )
         deadline = time.monotonic() + _GATHER_SECS
-        for link in list(self._links.values()):
-            link.settled.wait(max(0, deadline - time.monotonic()))
+        for link in list(self._links):
+            link.settled.wait(None if link.target.is_remote else max(0, deadline - time.monotonic()))
         return [self._events.get() for _ in range(self._events.qsize())]
 
     def start(self, assignment: Assignment) -> None:
-        for link in list(self._links.values()):
-            if link.worker is assignment.worker:
-                link.measure(assignment)
+        hand_over(assignment, list(self._links))
 
     def wait(self, handle: Callable[[ExecutorEvent], None]) -> None:
         try:
@@ -89,10 +93,11 @@ class RayExecutor:
         usable = [each for each in nodes if each["Alive"] and each["Resources"].get("CPU")]
         for node in sorted(usable, key=lambda each: each["NodeManagerAddress"]):
             wanted = self._labels.items() <= node["Labels"].items()
-            if wanted and node["NodeID"] not in self._links and not self._closing.is_set():
-                link = NodeLink(node["NodeID"], self._host_name(node), node["Labels"], self._briefing, self._events.put)
-                self._links[node["NodeID"]] = link
-                link.start()
+            if wanted and node["NodeID"] not in self._nodes and not self._closing.is_set():
+                self._nodes[node["NodeID"]] = found = RayNode(node["NodeID"], self._host_name(node), node["Labels"])
+                if self._own_machines:
+                    self._links.append(link := NodeLink(found, self._own_machines, self._briefing, self._events.put))
+                    link.start()
 
     def _host_name(self, node: Mapping[str, Any]) -> str:
         """A name that no other node has. Boards flashed from one image share a host name, but not their rows."""

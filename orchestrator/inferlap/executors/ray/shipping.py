@@ -78,10 +78,10 @@ class BundleCache:
 
 def rehomed(cohort: Cohort) -> Cohort:
     """The cohort with this node's copies in place of the driver's files."""
-    return replace(cohort, cases=tuple(case.with_files(_copy) for case in cohort.cases))
+    return replace(cohort, cases=tuple(case.with_files(local_copy) for case in cohort.cases))
 
 
-def _copy(bundle: Bundle) -> Bundle:
+def local_copy(bundle: Bundle) -> Bundle:
     """The node's copy of a bundle. A lone file's hash leaves out its name, so the copy may have another."""
     entry, files = json.loads((_home(bundle) / _NAMES).read_bytes())
     return replace(bundle, root=_home(bundle) / _FILES, entry=entry, files=tuple(files))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from inferlap.counters import dram
-from inferlap.counters.causes import Uncountable
+from inferlap.errors import Unsupported
 from inferlap.job import COUNTERS
 from inferlap.measuring.cases import PreparedCase
 from inferlap.passes.counters.programs import CountTraffic, open_controller
@@ -40,7 +40,7 @@ def measure(prepared: PreparedCase, counts: Mapping[str, Sequence[CountedTurn]])
         prepared.target.ask(open_controller)  # Where it cannot be opened, no model is loaded for it.
         if fault := (trial := prepared.run(COUNTERS, CountTraffic, variant=SET)).fault:
             raise fault
-    except (Uncountable, Fault) as error:
+    except (Unsupported, Fault) as error:
         line_bytes = prepared.host.cache_line_bytes
         return [metric for way in MISSES for metric in _lower_bound(way, counts, line_bytes, str(error))]
     turns = calm_results(trial, prepared.witness, CountTraffic.traffic)

@@ -6,6 +6,7 @@ from typing import Any
 
 from inferlap.job import BASELINE, TIMING
 from inferlap.measuring.cases import PreparedCase
+from inferlap.measuring.cooling import Cooler
 from inferlap.measuring.events import CaseFailed, Progress
 from inferlap.measuring.passes import TIMING_SHARE, CaseGroup, Findings, Pass
 from inferlap.measuring.series import CohortTiming, Series
@@ -30,7 +31,9 @@ class TimingPass(Pass):
             [Series(each, TIMING if TIMING in each.due else BASELINE) for each in group.cases], group.gate
         )
         climates = [each.target.climate(each.setup.cpus) for each in group.cases]
-        take_rounds(timing, group)
+        cpus = sorted({cpu for each in group.cases for cpu in each.setup.cpus})
+        cooler = Cooler(group.cooling, group.cases[0].target, cpus)
+        take_rounds(timing, group, cooler)
         began_ns = min((trial.started_ns for each in timing.series for trial in each.trials if trial.pid), default=0)
         for series, climate in zip(timing.series, climates, strict=True):
             figures.add_raw_rows(series, began_ns)
@@ -43,18 +46,25 @@ class TimingPass(Pass):
                 continue
             latency = group.loop.estimate(series)
             paired = pairing.against_baseline(series, timing, group)
-            warnings = {**cautions.of(series, latency, group.loop, climate), **paired.warnings}
+            warnings = {
+                **cautions.of(series, latency, group.loop, climate),
+                **cautions.of_heat(cooler),
+                **paired.warnings,
+            }
             found |= {**figures.of_timing(series, latency), **paired.figures}
             yield series.prepared, Findings(list(figures.metrics(series, latency)), warnings, found)
 
 
-def take_rounds(timing: CohortTiming, group: CaseGroup) -> None:
+def take_rounds(timing: CohortTiming, group: CaseGroup, cooler: Cooler) -> None:
     """Asks the target for rounds until the loop wants no more. A case that fails leaves, and the others go on."""
     rng = random.Random(" ".join(each.case.case_id for each in group.cases))
     while active := [each for each in timing.series if not each.fault and not each.stop_reason]:
         share, doing = group.loop.progress(timing)
+        cooled_secs = cooler.wait(group.notify, share * TIMING_SHARE)
         group.notify(Progress(share * TIMING_SHARE, doing))
         _take_round(rng.sample(active, len(active)), timing, group, rng)
+        for each in active:
+            each.trials[-1].cooled_secs = cooled_secs
         for each in timing.series:
             each.stop_reason = None if each.fault else group.loop.stop_reason(each, timing)
 

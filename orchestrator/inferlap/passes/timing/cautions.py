@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from inferlap.analysis.latency import Latency
 from inferlap.analysis.operators import uncounted_types
 from inferlap.graph import Graph
+from inferlap.measuring.cooling import Cooler
 from inferlap.measuring.loop import Loop
 from inferlap.measuring.series import Series
 from inferlap.target.machine import sensors
@@ -31,6 +32,16 @@ def of(series: Series, latency: Latency, loop: Loop, climate_before: sensors.Cli
     if not all(trial.closed for trial in series.trials):
         warnings["close"] = "The backend failed to close the model, or took too long, so a device may still hold it."
     return warnings
+
+
+def of_heat(cooler: Cooler) -> dict[str, str]:
+    """The warning for a cohort that could not wait for its device to cool."""
+    if not cooler.hot_rounds:
+        return {}
+    return {
+        "hot": f"The device was still hot when the time to cool had run out, so {cooler.hot_rounds} of the rounds "
+        "began hot. Cool it better, or raise `target.cool_secs`."
+    }
 
 
 def _of_interval(series: Series, latency: Latency) -> Warnings:

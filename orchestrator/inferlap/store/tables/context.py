@@ -26,6 +26,7 @@ class HostRow(Row):
     table = "hosts"
 
     host_kind: str | None = column("Equal for hosts with the same hardware.")
+    target: str | None = column("For a board or a phone, the address by which it was reached.")
     cpu_model: str | None = column("The processor's name.")
     arch: str | None = column("Its architecture.")
     labels: str | None = column("The user's labels, as JSON.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from inferlap import plugins
-from inferlap.job import ALL_THREADS, DEVICES, Execution, Gate, Protocol
+from inferlap.job import ALL_THREADS, DEVICES, LOCAL, Execution, Gate, Protocol
 from inferlap.store.tables import SummaryRow
 from inferlap.sweep.checking.rules import after, before, bounds, described_as
 
@@ -87,6 +87,17 @@ def _local(value: Any) -> Any:
     if "://" in str(value):
         raise ValueError("Give a local folder, and copy it elsewhere afterwards")
     return str(value) if isinstance(value, int | float) else value
+
+
+def _address(text: str) -> str:
+    scheme, separator, place = text.strip().partition("://")
+    address = f"{scheme.lower()}{separator}{place.removesuffix('/')}"
+    ssh = re.fullmatch(r"ssh://(?:\w[\w.@-]*@)?(?:\w[\w.-]*|\[[\w:.%]+\])(?::(\d{1,5}))?", address)
+    if not (
+        address == LOCAL or re.fullmatch(r"adb://(\w[^\s/]*)?", address) or (ssh and 0 < int(ssh[1] or 22) < 2**16)
+    ):
+        raise ValueError("Give local, ssh://[USER@]HOST[:PORT], adb://[SERIAL], or an entry of conf/target")
+    return address
 
 
 def _one_of(names: Iterable[str]) -> Any:
@@ -177,6 +188,25 @@ KEYS = (
     SweepKey("compare.margin", _Share, "The slowdown that still passes: `0.02` or `2%`.", Gate.margin, "sweep"),
     SweepKey("compare.max_secs", Positive, "How long a cohort may add rounds for a verdict.", Gate.max_secs, "sweep"),
 )
+TARGET_KEYS = tuple(
+    SweepKey(name, kind, about, default, "sweep", verbatim=kind is Name)
+    for name, kind, about, default in (
+        ("target", Annotated[str, after(_address)], "Where every case is measured. It may be a list.", LOCAL),
+        ("target.name", Name, "The `host` of its rows. By default, the ssh destination or the phone's serial.", None),
+        ("target.python", Name, "The board's interpreter, or its virtual environment.", "python3"),
+        ("target.workdir", Name, "The folder on the device in which inferlap makes its own.", None),
+        ("target.library", tuple[Name, ...], "The runtimes for the C program: `.so`, `.aar` or `.apk` files.", None),
+        ("target.cool_secs", Amount, "How long a cohort may wait in all for a hot device. For `local` it is 0.", 120),
+        (
+            "target.max_temperature_c",
+            Positive,
+            "Above this a device counts as hot, even if it does not throttle.",
+            None,
+        ),
+        ("target.fixed_performance", bool, "Whether to put a phone in its fixed-performance mode meanwhile.", False),
+    )
+)
+"""These are apart from `KEYS`, because a sweep may use the name `target` for a value of its own."""
 ROOTS = tuple(dict.fromkeys(key.name.partition(".")[0] for key in KEYS))
 SECTIONS = ("env", "tags", "budget", "placement", "placement.labels", "compare", "model.dims", "model.inputs")
 

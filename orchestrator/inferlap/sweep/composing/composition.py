@@ -10,6 +10,7 @@ from typing import Any
 from inferlap.errors import ConfigError, nearest
 from inferlap.sweep.checking import keys
 from inferlap.sweep.checking.settings import SWEEPER_PARAMS, Setting, Settings, flatten, is_variable, overlay
+from inferlap.sweep.composing import targets
 from inferlap.sweep.composing.catalog import FOLDERS, Catalog, ConfigLayer
 from inferlap.sweep.composing.words import SweepRequest, command_line
 from inferlap.sweep.syntax import grammar
@@ -176,6 +177,8 @@ def _selects_config(override: _Override, catalog: Catalog) -> bool:
     group = override.name.partition("@")[0]
     if group.startswith("hydra/"):
         raise override.origin.error(f"{group} is not supported. For a cluster, use executor=ray.")
+    if group == targets.ROOT and all(targets.is_target(each, catalog) for each in _choices(override)):
+        return False
     return is_variable(group) and group not in (*FOLDERS, "sweep") and bool(catalog.entries(group))
 
 

@@ -51,6 +51,7 @@ class CaseMaker:
         fields = {
             "model": point.model,
             "backend": grid.backend,
+            "backend_is_auto": group_value(grid.block, "backend") == keys.AUTO,
             "device": group_value(grid.block, "device"),
             "options": _options(grid.backend, under("backend", values)),
             "python": python and str(python),

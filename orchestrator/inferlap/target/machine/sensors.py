@@ -15,6 +15,8 @@ _PI_FLAGS = "sys/devices/platform/*/*firmware/get_throttled"
 _PI_CAUSES = ("under-voltage", "a capped clock", "throttling", "its soft temperature limit")
 """What the lowest bits of a Raspberry Pi's flags mean. From `_PI_HISTORY` on, the same bits tell what has happened."""
 _PI_HISTORY = 16
+_PI_HEAT = 0b1010
+"""The bits that only heat sets. The one for throttling is set by a weak power supply too, which no wait mends."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class Climate:
     throttle_events: int = 0
     firmware_flags: int = 0
     """A Raspberry Pi throttles in its firmware, which the kernel's clocks do not show."""
+    battery_percent: float | None = None
+    charging: bool | None = None
+
+    @property
+    def throttled(self) -> bool:
+        """Whether the cores are being slowed for heat now."""
+        return self.too_hot or bool(self.firmware_flags & _PI_HEAT)
 
 
 def climate(cpus: Sequence[int], root: Path = ROOT) -> Climate:
@@ -37,7 +46,7 @@ def climate(cpus: Sequence[int], root: Path = ROOT) -> Climate:
     folders = [root / CPUS / f"cpu{cpu}" for cpu in cpus]
     clocks_mhz = [mhz for folder in folders if (mhz := _thousandths(folder / "cpufreq/scaling_cur_freq"))]
     clocks_mhz = clocks_mhz or _described_clocks_mhz(cpus, root)
-    sensors = _cpu_sensors(root)
+    sensors, battery = _cpu_sensors(root), _battery(root)
     return Climate(
         cpu_mhz=fmean(clocks_mhz) if clocks_mhz else None,
         limits_mhz=tuple(_thousandths(folder / "cpufreq/scaling_max_freq") for folder in folders),
@@ -45,6 +54,8 @@ def climate(cpus: Sequence[int], root: Path = ROOT) -> Climate:
         too_hot=any(each.limit_c and each.now_c >= each.limit_c for each in sensors),
         throttle_events=sum(read_number(folder / "thermal_throttle/core_throttle_count") or 0 for folder in folders),
         firmware_flags=next((read_number(path, 16) or 0 for path in root.glob(_PI_FLAGS)), 0),
+        battery_percent=read_number(battery / "capacity") if battery else None,
+        charging=read_text(battery / "status") == "Charging" if battery else None,
     )
 
 
@@ -99,6 +110,13 @@ def _monitors(root: Path) -> Iterator[_Sensor]:
             for path in monitor.glob("temp*_input"):
                 if (now_c := _thousandths(path)) is not None:
                     yield _Sensor(name, now_c, _thousandths(path.with_name(path.name.replace("_input", "_max"))))
+
+
+def _battery(root: Path) -> Path | None:
+    """The machine's own battery. That of a mouse or a stylus has the scope `Device`."""
+    supplies = sorted(root.glob("sys/class/power_supply/*"))
+    batteries = (each for each in supplies if read_text(each / "type") == "Battery")
+    return next((each for each in batteries if read_text(each / "scope") != "Device"), None)
 
 
 def _described_clocks_mhz(cpus: Sequence[int], root: Path) -> list[float]:
