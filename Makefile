@@ -13,13 +13,14 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/python -m compileall -q orchestrator backends
 TFLITE_ENV := .venv-tflite-runtime
 BOARD_ENV := .venv-board
+ARM_ENV := .venv-arm64
 comma := ,
 FULL := .venv/installed-$(subst $(comma),-,$(EXTRAS))
-PYTEST := INFERLAP_MODELS="$(MODELS)" \
-	INFERLAP_TFLITE_PYTHON="$$(test -e $(TFLITE_ENV)/installed && echo "$$PWD/$(TFLITE_ENV)/bin/python")" \
-	INFERLAP_BOARD_PYTHON="$$(test -e $(BOARD_ENV)/installed && echo "$$PWD/$(BOARD_ENV)/bin/python")" $(BIN)/pytest
+python_of = "$$(test -e $(1)/installed && echo "$$PWD/$(1)/bin/python")"
+PYTEST := INFERLAP_MODELS="$(MODELS)" INFERLAP_TFLITE_PYTHON=$(call python_of,$(TFLITE_ENV)) \
+	INFERLAP_BOARD_PYTHON=$(call python_of,$(BOARD_ENV)) INFERLAP_ARM_PYTHON=$(call python_of,$(ARM_ENV)) $(BIN)/pytest
 
-.PHONY: demo test test-quick test-pmu lint tflite-runtime board-python
+.PHONY: demo test test-quick test-pmu lint tflite-runtime board-python arm-python
 
 demo: .venv/installed
 	$(BIN)/inferlap run
@@ -31,7 +32,7 @@ test-quick: $(FULL)
 	$(PYTEST) -n 2 --dist loadfile -m "not slow"
 
 test-pmu: .venv/installed
-	$(BIN)/python tests/pmu/check.py
+	PYTHONPATH=tests $(BIN)/python tests/pmu/check.py
 
 lint: $(FULL)
 	$(BIN)/ruff check .
@@ -42,6 +43,8 @@ lint: $(FULL)
 tflite-runtime: $(TFLITE_ENV)/installed
 
 board-python: $(BOARD_ENV)/installed
+
+arm-python: $(ARM_ENV)/installed
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -64,4 +67,8 @@ $(TFLITE_ENV)/installed:
 $(BOARD_ENV)/installed:
 	$(BOARD_PYTHON) -m venv $(BOARD_ENV)
 	$(BOARD_ENV)/bin/python $(INSTALL) tflite-runtime==2.14.0 "numpy<2"
+	touch $@
+
+$(ARM_ENV)/installed: | $(BIN)/python
+	$(BIN)/python tests/arm64.py $(ARM_ENV)
 	touch $@

@@ -28,6 +28,10 @@ class TargetLost(InferlapError):
     """A board or a phone cannot be reached. That is no case's fault, so the cohort is tried again."""
 
 
+class TargetRefused(TargetLost):
+    """The reason is known, such as a missing key, and trying again at once would meet it again."""
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the closest known word, or all of them when none is close."""
     by_folded = {name.casefold(): name for name in known}

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import inferlap
+from arm64 import apt_config, run, unpack
 from inferlap.cache import cache_folder
 
 PACKAGES = ("busybox-static", "python3", "libpapi-dev")
@@ -21,33 +22,6 @@ busybox poweroff -f
 """
 
 
-def run(*words, **options):
-    done = subprocess.run(words, capture_output=True, **options)
-    if done.returncode:
-        raise SystemExit(f"{words[0]} failed:\n{(done.stdout + done.stderr).decode(errors='replace')[-2000:]}")
-    return done.stdout
-
-
-def download(folder):
-    """apt keeps all its state in the folder, and runs none of the host's hooks."""
-    for name in ("lists", "archives"):
-        (folder / name / "partial").mkdir(parents=True)
-    (folder / "status").touch()
-    (folder / "apt.conf").write_text(
-        f'Dir::State "{folder}"; Dir::State::status "{folder}/status"; Dir::Cache "{folder}";\n'
-        "#clear APT::Architectures;\n#clear APT::Update;\n#clear DPkg;\n"
-        'APT::Architecture "arm64"; APT::Architectures { "arm64"; }; APT::Install-Recommends "false";\n'
-        'Debug::NoLocking "true";\n'
-    )
-    config = ("-c", folder / "apt.conf")
-    # One source without arm64 fails the update, though the others are enough. If they are not, the next step says so.
-    subprocess.run(["apt-get", *config, "update"], capture_output=True)
-    run("apt-get", *config, "install", "--yes", "--download-only", *PACKAGES)
-    image = run("apt-cache", *config, "depends", KERNEL).decode().partition("Depends:")[2].split()[0]
-    run("apt-get", *config, "download", image, cwd=folder)
-    return next(folder.glob("linux-image-*.deb")), sorted(folder.glob("archives/*.deb"))
-
-
 def archive(root):
     paths = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
     return run("cpio", "--create", "--format=newc", "--owner=0:0", input=paths.encode(), cwd=root)
@@ -59,11 +33,12 @@ def system():
     if not files.exists():
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            image, packages = download(folder)
-            run("dpkg-deb", "--extract", image, folder / "image")
+            config = apt_config(folder)
+            unpack(folder, config, PACKAGES, folder / "root")
+            image = run("apt-cache", *config, "depends", KERNEL).decode().partition("Depends:")[2].split()[0]
+            run("apt-get", *config, "download", image, cwd=folder)
+            run("dpkg-deb", "--extract", next(folder.glob("linux-image-*.deb")), folder / "image")
             shutil.copy(next(folder.glob("image/boot/vmlinuz-*")), kernel)
-            for package in packages:
-                run("dpkg-deb", "--extract", package, folder / "root")
             files.with_suffix(".new").write_bytes(archive(folder / "root"))
         files.with_suffix(".new").replace(files)
     return kernel, files

@@ -95,7 +95,7 @@ def test_the_schema_finds_a_wrong_key_or_value(sweep):
 
 
 def test_the_manual_explains_every_key_as_it_is_declared():
-    manual = (DOCS / "sweeps.md").read_text()
+    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
     rows = [line for line in manual.splitlines() if line.startswith("| `")]
     for key in (*keys.KEYS, *keys.TARGET_KEYS):
         name = f"| `{key.name.replace('*', 'NAME')}` |"

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from inferlap.store.encoding import Commit
 
 IDLE_SECS = 5.0
+FAILED_STARTS = 3
 _RECONNECT_SECS = 1.0
 _CLOSE_SECS = 5.0
 
@@ -45,6 +46,7 @@ class Link(threading.Thread, ABC):
         self._post = post
         self._inbox: queue.SimpleQueue[Assignment | None] = queue.SimpleQueue()
         self._busy = False
+        self._failed_starts = 0
         self._closing = threading.Event()
 
     def measure(self, assignment: Assignment) -> None:
@@ -64,7 +66,9 @@ class Link(threading.Thread, ABC):
             except Exception as error:  # Whatever it is, the scheduler must not wait for this worker.
                 if self.worker:
                     self._post(WorkerLost(self.worker, self._why_lost(error)))
-                elif not self._may_open_later(error):
+                    continue
+                self._failed_starts += 1
+                if not self._may_open_later(error):
                     break
             finally:
                 self.worker = None
@@ -94,13 +98,17 @@ class Link(threading.Thread, ABC):
         return str(error) if isinstance(error, InferlapError) else repr(error)
 
     def _may_open_later(self, error: Exception) -> bool:
-        """A device that was there once may come back. One that never was is the user's to mend."""
-        if not self.settled.is_set():
-            self._post(TargetUnreachable(self.target, self._why_lost(error)))
-        return self.settled.is_set() and not self._closing.wait(_RECONNECT_SECS)
+        """A device that was there once may come back. One that cannot be opened at first is the user's to mend."""
+        if self.settled.is_set():
+            return not self._closing.wait(_RECONNECT_SECS)
+        if type(error) is TargetLost and self._failed_starts < FAILED_STARTS:
+            return True
+        self._post(TargetUnreachable(self.target, self._why_lost(error)))
+        return False
 
     def _serve(self) -> None:
         self.worker = worker = self._open()
+        self._failed_starts = 0
         self._post(WorkerJoined(worker))
         self.settled.set()
         while not self._closing.is_set():

@@ -257,7 +257,7 @@ class Scheduler:
 
 def _refuse_equal_names(workers: Sequence[Worker]) -> None:
     """A phone's serial and this machine's name are not known when the sweep is planned."""
-    names = [worker.name for worker in workers]
+    names = [name for name, _ in {(worker.name, worker.host.target) for worker in workers}]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ConfigError(f"Two targets would both be the host {twice[0]}. Leave one out, or give it a `name`.")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from inferlap.errors import InferlapError, TargetLost, Unsupported
+from inferlap.errors import InferlapError, TargetLost, TargetRefused, Unsupported
 
 _OF_THE_CONNECTION = {
     r"^ssh does not start": "ssh is not installed here. Install OpenSSH's client: `sudo apt install openssh-client`.",
@@ -38,7 +38,7 @@ def explain(login: str, said: str) -> InferlapError:
 
     It is `TargetLost`, unless connecting again cannot help.
     """
-    for kind, troubles in ((Unsupported, _OF_THE_DEVICE), (TargetLost, _OF_THE_CONNECTION)):
+    for kind, troubles in ((Unsupported, _OF_THE_DEVICE), (TargetRefused, _OF_THE_CONNECTION)):
         for sign, advice in troubles.items():
             if re.search(sign, said):
                 return kind(advice.format(login=login))

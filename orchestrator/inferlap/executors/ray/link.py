@@ -9,9 +9,9 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import inferlap
-from inferlap.errors import InferlapError, TargetLost
+from inferlap.errors import InferlapError, TargetLost, TargetRefused
 from inferlap.executors.base import Assignment, Notice, Worker, WorkerNews
-from inferlap.executors.link import Link, Post
+from inferlap.executors.link import FAILED_STARTS, Link, Post
 from inferlap.executors.ray import settings, shipping
 from inferlap.executors.ray.agent import POLL_SECS, Agent, SweepBriefing
 from inferlap.job import Bundle, TargetSpec
@@ -22,7 +22,6 @@ _SILENCE_SECS = 4 * POLL_SECS
 _START_SECS = 90.0
 _DEVICE_START_SECS = 900.0
 """A device may first have to be sent inferlap's code, or a program that has yet to be built."""
-_FAILED_STARTS = 3
 _CLOSE_SECS = 3.0
 _REASONS_SHOWN = 3
 
@@ -108,23 +107,20 @@ class NodeLink(_AgentLink):
     def __init__(self, node: RayNode, target: TargetSpec, briefing: SweepBriefing, post: Post) -> None:
         super().__init__(target, briefing, post)
         self._node = node
-        self._failed_starts = 0
 
     def _open(self) -> Worker:
         worker = self._open_on(self._node, _START_SECS)
         if nice := self._ask("nice"):
             advice = "so other processes come first. Use `inferlap node`."
             self._post(Notice(f"{self._node.host} measures at nice {nice}, {advice}"))
-        self._failed_starts = 0
         return worker
 
     def _may_open_later(self, error: Exception) -> bool:
-        self._failed_starts += 1
         if isinstance(error, ray.exceptions.ActorUnschedulableError):
             return False  # The node itself is gone. If it comes back, it has a new id.
         if isinstance(error, _OtherVersion):
             reason = str(error)
-        elif self._failed_starts == _FAILED_STARTS:
+        elif self._failed_starts == FAILED_STARTS:
             reason = f"inferlap {inferlap.__version__} does not start there: {_cause(error)}"
         else:
             return True
@@ -152,7 +148,7 @@ class PluggedDeviceLink(_AgentLink):
             if self._closing.is_set():
                 break
         told = " ".join(f"From {host}: {reason}" for reason, host in list(reasons.items())[:_REASONS_SHOWN])
-        raise TargetLost(told or "The cluster has no node to reach it from. Start one with `inferlap node`.")
+        raise TargetRefused(told or "The cluster has no node to reach it from. Start one with `inferlap node`.")
 
 
 def _cause(error: Exception) -> str:

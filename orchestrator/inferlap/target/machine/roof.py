@@ -30,6 +30,8 @@ _MAIN_BYTES = 2**27
 """The least that all cores together stream from main memory."""
 _REPEAT_BYTES, _REPEAT_FLOPS = 2**24, 2**26
 _PASSES = 5
+_PATIENCE_SECS = 4
+"""A slow board takes no further pass after this long."""
 _TIMEOUT_SECS = 120
 _FRESH_SECS, _DOUBTED_SECS = 24 * 3600, 30
 """After this it is measured again and the better one is kept, so that a busy moment does not spoil it for good."""
@@ -113,7 +115,9 @@ def _streams(memory: Floats) -> list[_Work]:
     return [(read, len(one) * memory.nbytes), (copy, len(one) * memory.nbytes)]
 
 
-def _on_core(cpu: int, main_bytes: int, barrier: threading.Barrier) -> list[list[tuple[float, float, int]]]:
+def _on_core(
+    cpu: int, main_bytes: int, barrier: threading.Barrier, late: threading.Event
+) -> list[list[tuple[float, float, int]]]:
     """For each kernel and repeat: the start, the end and the work. All cores run the same kernel at once."""
     try:
         os.sched_setaffinity(0, {cpu})
@@ -129,6 +133,8 @@ def _on_core(cpu: int, main_bytes: int, barrier: threading.Barrier) -> list[list
                     start = time.perf_counter()
                     kernel()
                     timed.append((start, time.perf_counter(), work))
+            if late.is_set():
+                break
     except Exception:
         barrier.abort()
         raise
@@ -137,8 +143,11 @@ def _on_core(cpu: int, main_bytes: int, barrier: threading.Barrier) -> list[list
 
 def _measure_here(cpus: Sequence[int]) -> Roof:
     main_bytes = max(_MAIN_BYTES // len(cpus) // 8 * 8, 2 * _CACHED_BYTES[-1])
+    deadline, late = time.monotonic() + _PATIENCE_SECS, threading.Event()
+    # The time is looked at only while all cores wait, so that they all stop after the same pass.
+    barrier = threading.Barrier(len(cpus), lambda: late.set() if time.monotonic() > deadline else None)
     with ThreadPoolExecutor(len(cpus)) as pool:
-        cores = list(pool.map(partial(_on_core, main_bytes=main_bytes, barrier=threading.Barrier(len(cpus))), cpus))
+        cores = list(pool.map(partial(_on_core, main_bytes=main_bytes, barrier=barrier, late=late), cpus))
     flops_per_s, *rates = (max(map(_joint_rate, zip(*kernel, strict=True))) for kernel in zip(*cores, strict=True))
     sizes = (size * len(cpus) for size in (*_CACHED_BYTES, main_bytes))
     return Roof(flops_per_s, rates[-1], tuple(zip(sizes, rates, strict=True)))

@@ -1,0 +1,109 @@
+"""Boards over a real sshd: what is sent, every pass, resuming, and the usual trouble."""
+
+import json
+import shutil
+
+import pytest
+
+import inferlap
+from support import warning
+
+pytestmark = pytest.mark.slow
+
+ON_BOARD = "target=ssh://kitchen"
+
+
+def test_every_pass_runs_on_a_board_with_only_tflite_runtime_beside_this_machine(laptop, kitchen):
+    found = laptop.sweep("model=mlp", "target=local,ssh://kitchen", "profile=true", "counters=software")
+    assert {row["host"]: row["backend"] for row in found["summary"]} == {"head": "litert", "kitchen": "tflite-runtime"}
+    assert len({row["case_id"] for row in found["summary"]}) == 1
+    assert any(row["time_us"] for row in found["ops"] if row["host"] == "kitchen")
+    assert any(row["value"] for row in found["counters"] if (row["host"], row["unit"]) == ("kitchen", "ns"))
+    versions = next(json.loads(row["versions"]) for row in found["hosts"] if row["target"] == "ssh://kitchen")
+    assert versions["python"].startswith("3.10.") and "tflite-runtime" in versions
+
+
+def test_a_runtime_that_the_user_chose_is_not_replaced(laptop, kitchen):
+    (row,) = laptop.sweep("model=mlp", "backend=litert", ON_BOARD, status=1)["summary"]
+    assert (row["status"], row["host"]) == ("unsupported", "kitchen") and "ai-edge-litert" in row["error"]
+
+
+def test_files_are_sent_once_by_their_hash_and_again_if_they_were_damaged(laptop, kitchen):
+    model = inferlap.plan("model=mlp", "backend=litert").cases[0].model.bundle.path
+    for name in ("a.tflite", "b.tflite"):
+        shutil.copy(model, laptop.lab.work / name)
+    words = ON_BOARD, "target.workdir=~/a folder"
+
+    def stored():
+        files = (kitchen.folder / "a folder/inferlap").rglob("*")
+        return {path: path.stat().st_mtime_ns for path in files if path.suffix == ".py" or path.name == ".content"}
+
+    laptop.sweep("model=a.tflite", *words)
+    first = stored()
+    laptop.sweep("model=b.tflite", *words)
+    assert stored() == first
+    (copy,) = (path for path in first if path.name == ".content")
+    copy.write_bytes(b"spoilt")
+    laptop.sweep("model=a.tflite", *words)
+    assert copy.read_bytes() == model.read_bytes()
+
+
+def test_a_folder_resumes_for_each_target_by_itself(laptop, kitchen):
+    words = "model=mlp", "out=resumed"
+    (there,) = laptop.sweep(*words, ON_BOARD)["summary"]
+    both = laptop.sweep(*words, "target=ssh://kitchen,local")["summary"]
+    assert there in both and sorted(row["host"] for row in both) == ["head", "kitchen"]
+    laptop("run", "resumed/config.yaml", "out=resumed")
+    assert laptop.tables("resumed")["summary"] == both
+
+
+def test_a_gate_gives_its_verdict_on_the_board(laptop, kitchen):
+    words = "model=mlp", "batch=1,64", ON_BOARD, "protocol.rounds=4", "protocol.turns=2", "profile=false"
+    (verdict,) = json.loads(laptop("compare", *words, "--json", status=1).stdout)
+    assert verdict["verdict"] == "regression"
+
+
+def test_each_trouble_is_named_and_the_other_targets_go_on(laptop, kitchen, board_python):
+    laptop.board("stranger", board_python)
+    laptop.board("reflashed", board_python)
+    full = laptop.board("full", board_python)
+    full.shell(f"mkdir {full.folder}/small; mount -t tmpfs -o size=64k small {full.folder}/small")
+    known = [line for line in laptop.known_hosts.read_text().splitlines(True) if line.split()[0] in ("kitchen", "full")]
+    laptop.known_hosts.write_text(text := "".join([*known, f"reflashed {laptop.public_key}"]))
+    expected = {
+        "ssh://stranger": "does not know its host key. Run `ssh stranger`",
+        "ssh://reflashed": "not the one that ssh knows",
+        "ssh://nobody@kitchen": "none of your ssh keys",
+        "ssh://kitchen:23": "refuses the connection",
+        "ssh://10.98.0.1": "does not answer",
+        "{address: 'ssh://full', workdir: small}": "storage is full",
+        "{address: 'ssh://kitchen', name: locked, workdir: /proc/version}": "cannot be written",
+        "{address: 'ssh://kitchen', name: bare, python: /usr/bin/python3 -S}": "Python",
+    }
+    (laptop.lab.work / "troubles.yaml").write_text(f"target: [{', '.join(expected)}, 'ssh://kitchen']\n")
+    rows = laptop.sweep("troubles.yaml", "model=mlp", status=1)["summary"]
+    errors = [row["error"] for row in rows if row["status"] == "unsupported"]
+    assert [sum(advice in error for error in errors) for advice in expected.values()] == [1] * len(expected), errors
+    assert [row["host"] for row in rows if row["status"] == "ok"] == ["kitchen"]
+    assert laptop.known_hosts.read_text() == text
+    assert not list(full.inside(full.folder / "small").rglob(".arriving*"))
+
+
+def test_doctor_examines_a_board(laptop, kitchen):
+    found = laptop.doctor(ON_BOARD)
+    assert all(found[name]["ok"] for name in ("ssh://kitchen", "tflite-runtime", "perf::TASK-CLOCK"))
+    assert "kitchen" in found["host"]["detail"] and not found["litert"]["ok"]
+    assert "ssh-copy-id" in laptop.doctor("target=ssh://nobody@kitchen", status=1)["ssh://nobody@kitchen"]["advice"]
+
+
+def test_a_hot_board_is_given_time_to_cool_and_its_heat_is_stored(laptop, board_python):
+    board = laptop.board("hot", board_python)
+    zone, battery = "/sys/class/thermal/thermal_zone0", "/sys/class/power_supply/battery"
+    board.shell(
+        f"mount -t tmpfs invented /sys/class; mkdir -p {zone} {battery}; echo cpu > {zone}/type; "
+        f"echo 71000 > {zone}/temp; cd {battery}; echo Battery > type; echo 83 > capacity; echo Charging > status"
+    )
+    found = laptop.sweep("model=mlp", "target=ssh://hot", "target.max_temperature_c=60", "target.cool_secs=0.5")
+    columns = "cooled_secs", "temperature_c", "battery_percent", "charging"
+    assert [[row[name] for name in columns] for row in found["trials"]] == [[0.5, 71, 83, True], [0, 71, 83, True]]
+    assert "2 of the rounds" in warning(found["summary"][0], "hot")
