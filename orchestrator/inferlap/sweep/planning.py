@@ -1,6 +1,6 @@
 """Turns the words of a command line into a plan. Everything is checked here, before anything is measured."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -9,10 +9,11 @@ from typing import Any
 from inferlap.errors import ConfigError
 from inferlap.job import Execution, Gate, Placement, Plan, Skipped, TargetSpec
 from inferlap.sweep.checking import keys, validation
-from inferlap.sweep.checking.settings import Settings, is_variable, under, unknown_key
+from inferlap.sweep.checking.settings import Settings, under
 from inferlap.sweep.composing import targets
 from inferlap.sweep.composing.blocks import GroupExpander
-from inferlap.sweep.composing.composition import COMMAND_LINE, ComposedSweep, compose
+from inferlap.sweep.composing.claims import Claims
+from inferlap.sweep.composing.composition import COMMAND_LINE, compose
 from inferlap.sweep.composing.interpolation import mentioned
 from inferlap.sweep.composing.words import Word
 from inferlap.sweep.composing.words import read as read_words
@@ -45,9 +46,9 @@ def plan_targets(words: Sequence[Word]) -> tuple[TargetSpec, ...]:
     """Only the targets that these words name. No model is looked for."""
     request = read_words(words)
     composed = compose(request)
-    used = mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()])
-    _check_variables(composed, used)
-    return _targets(composed, used)
+    claims = Claims(composed)
+    claims.check_variables(mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()]))
+    return claims.targets
 
 
 def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
@@ -57,15 +58,13 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     """
     request = read_words(words)
     composed = compose(request)
-    expander = GroupExpander(composed.catalog)
-    blocks = chain.from_iterable(map(expander.blocks, composed.variants))
+    claims, expander = Claims(composed), GroupExpander(composed.catalog)
+    blocks = chain.from_iterable(map(expander.blocks, claims.variants))
     try:
-        shared, grids = _shared(composed, expander), points.grids(blocks)
+        shared, grids = _shared(claims.variants, expander), points.grids(blocks)
     finally:
         # Only now are all the entries read that may use a variable. A misspelt key outranks the errors it leads to.
-        used = mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()])
-        _check_variables(composed, used)
-    machines = _targets(composed, used)
+        claims.check_variables(mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()]))
     _check_options_apply(grids)
     exclusion = ExclusionRules(shared.get("exclude"), composed.catalog, [(grid.block, grid.model) for grid in grids])
     sweep = {name: validation.single(shared, name) for name in shared if name != "exclude"}
@@ -80,7 +79,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     sweep["name"] = sweep.get("name") or composed.name or Path(planned[0].model.name).stem
     executor = _execution(shared, sweep)
     sweep |= {"executor": executor.name, "executor.address": executor.address, "exclude": exclusion.written()}
-    sweep["target"] = targets.written(machines)
+    sweep["target"] = targets.written(claims.targets)
     result = Plan(
         name=sweep["name"],
         cases=planned,
@@ -92,38 +91,19 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         placement=Placement(sweep.get("placement.each"), under("placement.labels", sweep)),
         gate=Gate(**{name: value for name, value in under("compare", sweep).items() if name != "by"}),
         compare_by=sweep.get("compare.by") and keys.canonical(sweep["compare.by"]),
-        targets=machines,
+        targets=claims.targets,
     )
     return ExpandedSweep(result, {draft.identity.case_id: draft.point.grid.source for draft in kept})
 
 
-def _shared(composed: ComposedSweep, expander: GroupExpander) -> Settings:
+def _shared(variants: Sequence[Settings], expander: GroupExpander) -> Settings:
     """The settings that belong to the whole sweep. Raises if one of them would differ between cases."""
-    first, *others = islice(chain.from_iterable(map(expander.sweep_settings, composed.variants)), MAX_CONFIGS)
+    first, *others = islice(chain.from_iterable(map(expander.sweep_settings, variants)), MAX_CONFIGS)
     for other in others:
         for name, setting in {**other, **first}.items():
             if name != "name" and (name not in first or name not in other or first[name].value != other[name].value):
                 raise setting.error(f"{name} cannot be an axis, or depend on one: a sweep has one value of it.")
     return first
-
-
-def _check_variables(composed: ComposedSweep, used: Collection[str]) -> None:
-    """Refuses a key that inferlap does not know, unless something interpolates it or it only holds anchors."""
-    for settings in composed.variants:
-        for name, setting in settings.items():
-            is_free = name.partition(".")[0] in used or name.startswith(("_", "x-", "$")) or targets.is_key(name)
-            if is_variable(name) and not is_free:
-                raise unknown_key(name, setting.origin)
-
-
-def _targets(composed: ComposedSweep, used: Collection[str]) -> tuple[TargetSpec, ...]:
-    """A `target` that is not in inferlap's form is the user's own if something interpolates it, and else a mistake."""
-    try:
-        return targets.read(composed.variants, composed.catalog)
-    except ConfigError:
-        if targets.ROOT not in map(str.lower, used):
-            raise
-    return (TargetSpec(),)
 
 
 def _check_options_apply(grids: Sequence[CaseGrid]) -> None:

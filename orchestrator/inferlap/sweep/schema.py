@@ -5,13 +5,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from inferlap import plugins
-from inferlap.sweep.checking import keys
+from inferlap.sweep.checking import keys, units
 from inferlap.sweep.checking.keys import SweepKey
 from inferlap.sweep.composing.catalog import FOLDERS, Catalog
 
 Schema = dict[str, Any]
 
 _TEXT = {"type": ["string", "number", "boolean"]}
+_QUANTITY = {"type": "string", "pattern": r"^-?[\d.]+ ?\D+$"}
 _FREE_NAMES = {"^(_|x-)": {"description": "A value of your own, for anchors and interpolations."}}
 
 
@@ -64,7 +65,7 @@ def _fields(declared: list[SweepKey], prefix: str) -> Schema:
     schema = _closed({})
     within = {key.name.removeprefix(prefix): key for key in declared if key.name.startswith(prefix)}
     for name, key in within.items():
-        if key.name == "budget.*" and prefix:
+        if key.name.startswith("budget.") and name == "*":
             schema["properties"] |= dict.fromkeys(keys.BUDGET_COLUMNS, _ref(key.name))
         elif "*" in name:
             schema["patternProperties"]["^" + name.replace(".", r"\.").replace("*", ".+") + "$"] = _ref(key.name)
@@ -74,7 +75,8 @@ def _fields(declared: list[SweepKey], prefix: str) -> Schema:
         if section == "*":
             schema["additionalProperties"] = _fields(declared, f"{prefix}*.")
         elif prefix or section not in (*keys.GROUPS, "target"):
-            schema["properties"][section] = {"anyOf": [_fields(declared, f"{prefix}{section}."), _ref("computed")]}
+            bare = schema["properties"].get(section, _ref("computed"))
+            schema["properties"][section] = {"anyOf": [_fields(declared, f"{prefix}{section}."), bare]}
     return schema
 
 
@@ -98,6 +100,7 @@ def _value(key: SweepKey) -> Schema:
     else:
         forms = [_TEXT if key.type is str else TypeAdapter(key.type).json_schema()]
         forms += [{"type": "integer"}] if key.name == "cores" else []
+        forms += [_QUANTITY] if units.of(key.name) else []
     forms.append(_ref("computed"))
     if key.role == "axis" or key.name in ("counters", "exclude"):
         forms.append({"type": "array", "items": {"anyOf": list(forms)}})

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
@@ -114,6 +114,7 @@ Count = Annotated[int, bounds(ge=1, lt=2**31)]
 Natural = Annotated[int, bounds(ge=0, lt=2**32)]
 Positive = Annotated[float, bounds(gt=0, le=1e9)]
 Amount = Annotated[float, bounds(ge=0, allow_inf_nan=False)]
+_Finite = Annotated[float, bounds(allow_inf_nan=False)]
 Name = Annotated[str, bounds(min_length=1)]
 _Threads = Annotated[
     int, before(_threads), described_as({"anyOf": [{"type": "integer", "minimum": -1}, {"const": "all"}]})
@@ -171,6 +172,7 @@ KEYS = (
     *_of_plugins("protocol.", plugins.loops().values(), "axis"),
     *PASS_KEYS,
     SweepKey("tags.*", str, "Text that is stored with every case.", None, "label", verbatim=True),
+    SweepKey("budget.at_least.*", _Finite, "A lower limit on a numeric column of `summary`.", None, "label"),
     SweepKey("budget.*", Amount, "An upper limit on a numeric column of `summary`.", None, "label"),
     SweepKey("name", Name, "The sweep's name. By default, its file's.", None, "sweep", verbatim=True),
     SweepKey("out", Annotated[Path, before(_local)], "The results folder.", None, "sweep", verbatim=True),
@@ -206,9 +208,19 @@ TARGET_KEYS = tuple(
         ("target.fixed_performance", bool, "Whether to put a phone in its fixed-performance mode meanwhile.", False),
     )
 )
-"""These are apart from `KEYS`, because a sweep may use the name `target` for a value of its own."""
+"""These are apart from `KEYS`, because each target has its own values of them. `targets.py` reads them."""
 ROOTS = tuple(dict.fromkeys(key.name.partition(".")[0] for key in KEYS))
-SECTIONS = ("env", "tags", "budget", "placement", "placement.labels", "compare", "model.dims", "model.inputs")
+FIRST_ROOTS = (
+    *(*GROUPS, "threads", "cores", "batch", "seed", "env", "profile", "memory", "counters"),
+    *("tags", "budget", "name", "out", "exclude", "placement", "compare"),
+)
+"""The root keys of version 0.2.0. Any other name may be a variable of the user's, so this never changes."""
+NEW_ROOTS = tuple(root for root in ROOTS if root not in FIRST_ROOTS)
+"""These are inferlap's only where the value has inferlap's form; see `claims.py`."""
+SECTIONS = (
+    *("env", "tags", "budget", "budget.at_least", "placement", "placement.labels", "compare"),
+    *("model.dims", "model.inputs"),
+)
 
 _ALIASES = {f"{group}.{field}": group for group, field in GROUPS.items()} | {
     "hydra.run.dir": "out",
@@ -234,8 +246,12 @@ def _matching(name: str) -> tuple[SweepKey | None, str]:
 @cache
 def declared(name: str) -> SweepKey | None:
     """Looks up a key by name. A backend's option is taken from the first backend that has it; see `for_backend`."""
-    if key := _matching(name)[0]:
-        return key if key.name != "budget.*" or name.removeprefix("budget.") in BUDGET_COLUMNS else None
+    key, starred = _matching(name)
+    if key and key.name.startswith("budget."):
+        # With the column's name, the key has the column's unit.
+        return replace(key, name=name) if starred in BUDGET_COLUMNS else None
+    if key:
+        return key
     return next(filter(None, (option(each, name) for each in plugins.backends())), None) if is_option(name) else None
 
 
@@ -259,7 +275,7 @@ def canonical(name: str) -> str:
         return _ALIASES[name.lower()]
     key, starred = _matching(name)
     if key:
-        return key.name.replace("*", starred) if starred and key.name != "budget.*" else name.lower()
+        return key.name.replace("*", starred) if starred and not key.name.startswith("budget.") else name.lower()
     root, _, rest = name.partition(".")
     if root.lower() == "backend":
         given, dot, entry = rest.partition(".")
@@ -296,4 +312,5 @@ def option(backend: str, name: str) -> SweepKey | None:
 def known_names() -> list[str]:
     """The names of all keys and options, from which a misspelt one gets its suggestion."""
     options = (f"backend.{name}" for backend in plugins.backends().values() for name in backend.options)
-    return [*(key.name for key in KEYS), *dict.fromkeys(options), *(f"budget.{name}" for name in BUDGET_COLUMNS)]
+    budgets = (f"budget.{side}{name}" for side in ("", "at_least.") for name in BUDGET_COLUMNS)
+    return [*(key.name for key in KEYS), *dict.fromkeys(options), *budgets]

@@ -32,6 +32,12 @@ class Setting:
     """The config entry that gave a group its value, such as `tidl`."""
     removes: bool = False
     """Whether it takes away the lower-ranked keys under this one, even those of entries that are read later."""
+    is_variable: bool = False
+    """Whether it is the user's own, and so of use only to an interpolation."""
+
+    @property
+    def root(self) -> str:
+        return self.key.partition(".")[0]
 
     def error(self, message: str) -> ConfigError:
         return self.origin.error(message)
@@ -74,7 +80,7 @@ def overlay(settings: Settings, others: Iterable[Setting]) -> dict[str, Setting]
 
 def _emptied(settings: Settings, section: Setting) -> dict[str, Setting]:
     return {
-        name: Setting(name, None, section.origin, section.rank)
+        name: Setting(name, None, section.origin, section.rank, is_variable=each.is_variable)
         for name, each in settings.items()
         if name.startswith(f"{section.key}.") and each.rank < section.rank
     }
@@ -92,7 +98,7 @@ def flatten_entry(group: str, mapping: Mapping[str, Any], origin: Origin, rank: 
         root = name.partition(".")[0].lower()
         field = keys.canonical(f"{group}.{root}")
         own = keys.declared(field) or field in keys.SECTIONS or root not in keys.ROOTS
-        found += _flatten({name: value}, origin.of(mapping, name), rank, f"{group}." if own else "")
+        found += map(claimed, _flatten({name: value}, origin.of(mapping, name), rank, f"{group}." if own else ""))
     groups = list(keys.GROUPS)
     for each in found:
         key = keys.declared(each.key)
@@ -112,8 +118,24 @@ def under(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_variable(name: str) -> bool:
-    """Whether a key is the user's own, and so of use only to an interpolation."""
-    return name.partition(".")[0].lower() not in (*keys.ROOTS, "hydra", "matrix")
+    """Whether a name is free for a variable of the user's."""
+    return name.partition(".")[0].lower() not in (*keys.FIRST_ROOTS, "hydra", "matrix")
+
+
+def claimed(setting: Setting) -> Setting:
+    """Takes a variable for a key of inferlap's. An empty mapping turns a switch on. Raises if there is no such key."""
+    if not setting.is_variable:
+        return setting
+    key = keys.declared(setting.key)
+    if setting.value == {} and _holds_keys(setting.key):
+        setting = setting.with_value(True if key else None)
+    if key is None and not (setting.value is None and _holds_keys(setting.key)):
+        raise unknown_key(setting.key, setting.origin)
+    return replace(setting, is_variable=False)
+
+
+def _holds_keys(name: str) -> bool:
+    return any(key.name.startswith(f"{name}.") for key in keys.KEYS)
 
 
 def unknown_key(name: str, origin: Origin) -> ConfigError:
@@ -123,7 +145,7 @@ def unknown_key(name: str, origin: Origin) -> ConfigError:
             f"{name} is not supported. Of Hydra's own keys, a sweep takes {SWEEPER_PARAMS} and hydra.sweep.dir. "
             "Use --config-dir for a search path, and executor=ray for a launcher."
         )
-    if name in (*keys.SECTIONS, "matrix", "hydra", SWEEPER_PARAMS):
+    if name in (*keys.SECTIONS, "matrix", "hydra", SWEEPER_PARAMS) or _holds_keys(name):
         return origin.error(f"{name} takes keys of its own: a mapping in a file, or {name}.KEY=VALUE as an override.")
     if name.startswith("model.inputs."):
         return origin.error(f"there is no key {name}. An input takes a mapping with shape, range, value or file.")
@@ -137,7 +159,7 @@ def _suggestion(name: str) -> str:
     if root in keys.ROOTS:
         fields = [each.partition(".")[2] for each in (*known, *keys.SECTIONS) if each.startswith(f"{root}.")]
         fields += [keys.GROUPS[root], *keys.ROOTS] if root == "model" else []
-        if close := get_close_matches(rest.partition(".")[0], fields, n=1):
+        if close := get_close_matches(rest, fields, 1, 0.8) or get_close_matches(rest.partition(".")[0], fields, 1):
             return f"Did you mean {root}.{close[0]}?"
         return f"Did you mean {misplaced[0]}?" if misplaced else nearest(rest, fields) if fields else f"Use {root}."
     if misplaced and not rest:
@@ -151,9 +173,11 @@ def _suggestion(name: str) -> str:
 def _flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], prefix: str) -> Iterator[Setting]:
     for given, value in mapping.items():
         name, where = keys.canonical(prefix + given), origin.of(mapping, given)
-        if is_variable(name):
+        if is_variable(name) and _is_new_section(name, value):
+            yield from _flatten(value, where, rank, f"{name}.")
+        elif is_variable(name):
             swept = isinstance(value, list) and name != prefix + given
-            yield Setting(name, Choice(value) if swept else value, where, rank)
+            yield Setting(name, Choice(value) if swept else value, where, rank, is_variable=True)
         elif isinstance(value, Mapping) and _is_section(name, value):
             yield from _flatten(value, where, rank, f"{name}.")
         elif keys.declared(name) or (name == SWEEPER_PARAMS and isinstance(value, Mapping)):
@@ -162,6 +186,14 @@ def _flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], 
             yield Setting(name, value or None, where, rank)
         elif name not in _WITHOUT_EFFECT and not (value is None and re.match(r"matrix$|hydra\b|model\.inputs\.", name)):
             raise unknown_key(name, where)
+
+
+def _is_new_section(name: str, value: Any) -> bool:
+    if not isinstance(value, Mapping) or not value:
+        return False
+    if name.lower() == "target":
+        return "address" not in map(str.lower, value)
+    return _holds_keys(name.lower())
 
 
 def _is_section(name: str, value: Mapping[str, Any]) -> bool:

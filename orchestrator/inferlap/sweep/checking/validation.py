@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 from inferlap.errors import ConfigError, nearest
-from inferlap.sweep.checking import keys
+from inferlap.sweep.checking import keys, units
 from inferlap.sweep.checking.keys import SweepKey
 from inferlap.sweep.checking.settings import Setting
 from inferlap.sweep.syntax import grammar
@@ -85,6 +85,7 @@ def _values(value: Any, setting: Setting, key: SweepKey) -> list[Any]:
 def _may_be_one_number(text: str, key: SweepKey) -> bool:
     if takes_lists(key.type):
         return False
+    text = re.sub(r"[^\d.,]+$", "", text) if units.of(key.name) else text
     return bool(_GROUPED_DIGITS.fullmatch(text) or (_DECIMAL_COMMA.fullmatch(text) and _takes(key.type, 0.5)))
 
 
@@ -117,6 +118,10 @@ def _one(value: Any, setting: Setting, key: SweepKey) -> Any:
         return key.default
     if (evident := _evident(value, setting, key)) is not None:
         return evident
+    try:
+        value = units.convert(value, key.name)
+    except ValueError as error:
+        raise setting.error(f"{setting.key} cannot be {value[:200]}. {error}.") from None
     from pydantic import ValidationError
 
     words = _words(key.type)

@@ -10,7 +10,7 @@ from typing import get_args
 from inferlap import plugins
 from inferlap.errors import Unsupported, nearest
 from inferlap.sweep.checking import keys, validation
-from inferlap.sweep.checking.settings import Setting, Settings, flatten_entry, is_variable, overlay
+from inferlap.sweep.checking.settings import Setting, Settings, flatten_entry, overlay
 from inferlap.sweep.composing.catalog import Catalog
 from inferlap.sweep.composing.interpolation import interpolate, is_pending
 from inferlap.sweep.syntax import grammar
@@ -142,7 +142,5 @@ def _names(settings: Settings, whole_sweep: bool) -> list[str]:
     return [
         name
         for name, setting in settings.items()
-        if setting.value is not None
-        and not is_variable(name)
-        and (name.partition(".")[0] in _SWEEP_ROOTS) == whole_sweep
+        if setting.value is not None and not setting.is_variable and (setting.root in _SWEEP_ROOTS) == whole_sweep
     ]

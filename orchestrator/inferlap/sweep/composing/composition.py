@@ -137,7 +137,7 @@ def _sweeper_params(params: Setting | None, catalog: Catalog) -> list[_Override]
 
 def _override(key: str, text: str, origin: Origin, layer: int, catalog: Catalog) -> _Override:
     name = keys.canonical(key.lstrip("+~"))
-    declared = keys.declared(name)
+    declared = None if is_variable(name) else keys.declared(name)
     value: Any
     if key.startswith("~"):
         value = None
@@ -159,12 +159,14 @@ def _settings(override: _Override) -> list[Setting]:
     removed = [name] if override.key.startswith("~") else _emptied_keys(name, override.value)
     return [
         *flatten({override.name: override.value}, override.origin, rank),
-        *(Setting(each, None, override.origin, rank, removes=True) for each in removed if not is_variable(each)),
+        *(Setting(each, None, override.origin, rank, removes=True, is_variable=is_variable(each)) for each in removed),
     ]
 
 
 def _emptied_keys(name: str, value: Any) -> Iterator[str]:
     """The keys that an override sets to an empty mapping. Merging that would do nothing, so it stands for `~KEY`."""
+    if is_variable(name):
+        return
     if value == {} or (name in keys.SECTIONS and value in (None, [])):
         yield name
     elif isinstance(value, Mapping):

@@ -13,7 +13,7 @@ from typing import Any
 
 from inferlap.errors import ConfigError, nearest
 from inferlap.sweep.checking import keys, validation
-from inferlap.sweep.checking.settings import Setting, Settings, flatten, overlay
+from inferlap.sweep.checking.settings import Setting, Settings, claimed, flatten, overlay, under
 from inferlap.sweep.syntax.grammar import Choice
 from inferlap.sweep.syntax.limits import MAX_DEPTH, MAX_FILE_BYTES, check_cases
 
@@ -56,6 +56,7 @@ def interpolate(settings: Settings, names: Iterable[str], now: datetime, splits:
     for setting, value in resolved:
         rest = {name: each for name, each in settings.items() if name != setting.key or name not in keys.SECTIONS}
         found = flatten({setting.key: value}, setting.origin, setting.rank)
+        found = found if setting.is_variable else list(map(claimed, found))
         settings = overlay(rest, (replace(each, interpolated=True, entry=setting.entry) for each in found))
     yield settings
 
@@ -138,6 +139,15 @@ class _Resolver:
             target = self._settings.get(keys.canonical(".".join(parts[:length])))
             if target and target.value is not None:
                 return self._within(target, parts[length:], setting)
+        if inner := under(
+            ".".join(parts),
+            {
+                k: s.value and self.setting(s)
+                for k, s in self._settings.items()
+                if s.root == parts[0] and s is not setting
+            },
+        ):
+            return inner
         if (key := keys.declared(keys.canonical(relative))) and key.default is not None:
             return key.default
         if text in os.environ:

@@ -1,8 +1,4 @@
-"""Reads the key `target`: the machines that every case is measured on.
-
-Version 0.2.0 had no such key, so a sweep may use the name for a value of its own. It is inferlap's only where the value
-has inferlap's form.
-"""
+"""Reads the key `target`: the machines that every case is measured on."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -38,7 +34,7 @@ def read(variants: Sequence[Settings], catalog: Catalog) -> tuple[TargetSpec, ..
     """The sweep's targets, without repeats. Raises `ConfigError` if the key does not have inferlap's form."""
     found: dict[TargetSpec, Setting] = {}
     for settings in variants:
-        names = [name for name, each in settings.items() if is_key(name) and each.value is not None]
+        names = [name for name, each in settings.items() if each.root.lower() == ROOT and each.value is not None]
         for done in interpolate(settings, names, datetime.now()):
             found |= dict(_targets([done[name] for name in names], catalog))
     hosts: dict[str, TargetSpec] = {}
@@ -47,10 +43,6 @@ def read(variants: Sequence[Settings], catalog: Catalog) -> tuple[TargetSpec, ..
             both = f"{other.address} and {target.address} would both be the host {target.host}"
             raise setting.error(f"{both}. Give each a mapping with an `address` and a `name` of its own.")
     return tuple(found) or (TargetSpec(),)
-
-
-def is_key(name: str) -> bool:
-    return name.partition(".")[0].lower() == ROOT
 
 
 def written(targets: Sequence[TargetSpec]) -> list[Any]:
