@@ -66,9 +66,8 @@ def graph(program: Any, request: InputRequest) -> Graph:
     tensors: dict[Any, Tensor] = {}
     for node in program.graph.nodes:
         if node.op in ("placeholder", "call_function"):
-            constant = node not in inputs and all(
-                each in tensors and tensors[each].constant for each in node.all_input_nodes
-            )
+            stored = all(each in tensors and tensors[each].constant for each in node.all_input_nodes)
+            constant = stored and node not in inputs and not _random_types(node)
             tensors[node] = _tensor(node, sizes, constant)
     places = {node: place for place, node in enumerate(tensors)}
     outputs = [node for node in tensors if node.name in program.graph_signature.user_outputs]
@@ -122,7 +121,16 @@ def _operator(node: Any, tensors: Mapping[Any, Tensor], places: Mapping[Any, int
         flops,
         integer="float" not in tensors[node].dtype,
         control_flow=op_type in ("cond", "while_loop"),
+        random_types=_random_types(node),
     )
+
+
+def _random_types(node: Any) -> tuple[str, ...]:
+    """Returns the node's type if it draws random numbers, and the types of the nodes in its bodies that do."""
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        return (node.target.__name__.partition(".")[0],)
+    bodies = [getattr(node.graph.owning_module, each.target) for each in node.all_input_nodes if each.op == "get_attr"]
+    return tuple(kind for body in bodies for each in body.graph.nodes for kind in _random_types(each))
 
 
 def _work(node: Any, op_type: str, read: list[Any], tensors: Mapping[Any, Tensor]) -> tuple[int | None, int | None]:

@@ -39,6 +39,8 @@ class Operator:
     control_flow: bool = False
     """Whether it is, or holds, a branch or a loop."""
     access: Access = "all"
+    random_types: tuple[str, ...] = ()
+    """Its own type if it draws random numbers, and the types of the operators inside it that do."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Graph:
     def uncounted(self) -> tuple[Operator, ...]:
         """The operators without a formula. If there is one, the totals are lower bounds."""
         return tuple(operator for operator in self.operators if operator.macs is None or operator.flops is None)
+
+    @property
+    def random_operators(self) -> tuple[str, ...]:
+        """The types of the operators that draw random numbers, sorted. Those in branches, loops and functions count."""
+        return tuple(sorted({op_type for operator in self.operators for op_type in operator.random_types}))
 
     @property
     def empty_outputs(self) -> bool:

@@ -150,6 +150,19 @@ class FlatGraph:
                 place += len(source.attr[arg.type_list_attr].list.type) if arg.type_list_attr else 1
         return place
 
+    def types_within(self, node: FlatNode) -> set[str]:
+        """The node's type, and the types of all nodes in the functions that it runs as branches or loops."""
+        found, stack = set(), [node.source]
+        opened: set[str] = set()
+        while stack:
+            source = stack.pop()
+            found.add(source.op)
+            named = {each.name for value in source.attr.values() for each in (value.func, *value.list.func)}
+            for name in ({source.op, *named} & self._functions.keys()) - opened:
+                opened.add(name)
+                stack += self._functions[name].node_def
+        return found
+
     def has_outputs(self, node: FlatNode) -> bool:
         if node.op in _CALLS:
             return bool(node.source.attr["Tout"].list.type)

@@ -1,5 +1,6 @@
 """Turns a pruned TensorFlow graph into inferlap's operator graph."""
 
+import re
 from collections.abc import Mapping
 
 from inferlap.backend import ModelError
@@ -13,6 +14,10 @@ from inferlap_backends.tensorflow.graphdef.specs import FedInputs
 _STORED = ("Const", *VARIABLES)
 _READS = ("Identity", "ReadVariableOp")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile", "Switch")
+_RANDOM = re.compile(
+    "(Stateful)?(Random|Multinomial|(Parameterized)?TruncatedNormal|StandardNormal|Uniform(Full)?(Int)?$)"
+)
+"""The operators that draw random numbers. The stateless ones are left out: they are functions of their seed."""
 _ACCESS: dict[str, Access] = {
     **dict.fromkeys(("Identity", "Reshape", "Squeeze", "ExpandDims", "StopGradient", "Shape", "Size", "Rank"), "none"),
     **dict.fromkeys(("Gather", "GatherV2", "GatherNd", "ResourceGather", "Slice", "StridedSlice"), "part"),
@@ -54,7 +59,9 @@ class _TensorTable:
     def __init__(self, pruned: PrunedGraph, inferred: Mapping[Port, native.TensorType]) -> None:
         self.listed: list[Tensor] = []
         self._inferred, self._fed = dict(inferred), pruned.fed
-        self._varying = downstream(pruned.nodes, pruned.fed)
+        self._graph = pruned.graph
+        drawing = [node.name for node in pruned.nodes.values() if _RANDOM.match(node.op)]
+        self._varying = {*drawing, *downstream(pruned.nodes, [*pruned.fed, *map(Port, drawing)])}
         self._places: dict[Port, int] = {}
         self._stores: dict[Port, Port] = {}
         self._text_bytes: dict[Port, int] = {}
@@ -101,5 +108,14 @@ class _TensorTable:
         macs, flops = costs.work(shaped, runs_once=runs_once)
         integer = first is None or not ("float" in first.dtype or "complex" in first.dtype)
         return Operator(
-            node.name, node.op, inputs, outputs, macs, flops, integer, node.op in _BRANCHES, _ACCESS.get(node.op, "all")
+            node.name,
+            node.op,
+            inputs,
+            outputs,
+            macs,
+            flops,
+            integer,
+            node.op in _BRANCHES,
+            _ACCESS.get(node.op, "all"),
+            random_types=tuple(filter(_RANDOM.match, self._graph.types_within(node))),
         )

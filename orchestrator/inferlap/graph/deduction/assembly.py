@@ -88,6 +88,7 @@ def _graph(specs: Sequence[InputSpec], inputs: Sequence[KnownTensor], walked: De
             integer=_is_integer(deduced),
             control_flow=deduced.control_flow,
             access=node.rule.access,
+            random_types=deduced.random_types,
         )
         operators.append(operator)
     output_places = locate(walked.outputs)

@@ -64,6 +64,7 @@ class DeducedNode:
     inner: Sequence[KnownTensor] = ()
     """The tensors that its bodies read but do not compute: their weights, and what they take from outside."""
     control_flow: bool = False
+    random_types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,8 @@ class ShapeDeducer:
         if node.rule.uses and any(each and each.origins for each in call.inputs):
             self._note_uses(call)
         deduced = self._flow(call, node.flow, declared, scope) if node.flow else self._plain(call, declared)
+        if node.rule.draws and _ask(node.rule.draws, call):
+            deduced.random_types = (node.op_type,)
         for key, output in zip(node.outputs, call.outputs, strict=True):
             if key is not None:
                 scope.maps[0][key] = output
@@ -190,11 +193,12 @@ class ShapeDeducer:
                 known = replace(result, name=known.name, dtype=known.dtype, shape=known.shape)
             outputs.append(known)
         call.outputs, inner = outputs, _read_within(bodies)
+        random_types = tuple({kind for walked in bodies for each in walked.nodes for kind in each.random_types})
         if flow.kind != "call":
-            return DeducedNode(call, None, None, inner, control_flow=True)
+            return DeducedNode(call, None, None, inner, True, random_types)
         nodes = bodies[0].nodes
         macs, flops = _sum([each.macs for each in nodes]), _sum([each.flops for each in nodes])
-        return DeducedNode(call, macs, flops, inner, any(each.control_flow for each in nodes))
+        return DeducedNode(call, macs, flops, inner, any(each.control_flow for each in nodes), random_types)
 
     def _enter(self, call: OpCall, flow: BodyFlow, body: FunctionBody, scope: _Scope) -> DeducedBody:
         given = list(call.inputs[max(len(call.inputs) - len(body.inputs), 0) :])

@@ -89,6 +89,8 @@ class OpRule:
     dequantizes: bool = False
     varies: bool = False
     """Whether its outputs can differ from run to run even if its inputs are constants."""
+    draws: Callable[["OpCall"], bool] | None = None
+    """Tells whether it draws random numbers."""
 
 
 @dataclass(frozen=True, eq=False)

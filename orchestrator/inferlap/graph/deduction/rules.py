@@ -114,6 +114,11 @@ def multiplying(shapes: Shapes | None, cost: Callable[[OpCall], Cost], **others:
     return OpRule(shapes, cost, multiplies=True, **others)
 
 
+def drawing(rule: OpRule) -> OpRule:
+    """The rule, for an operator that always draws random numbers."""
+    return replace(rule, varies=True, draws=lambda _: True)
+
+
 def same_shape(call: OpCall) -> Shape:
     return call.shape()
 

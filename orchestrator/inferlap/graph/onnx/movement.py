@@ -93,12 +93,17 @@ def _resize_uses(call: OpCall) -> Mapping[int, Use]:
     return {2 if len(call.inputs) > 2 else 1: uses.shape(1), 3: uses.shape(list(call.shape()))}
 
 
+def _is_training(call: OpCall) -> bool:
+    """Whether a Dropout drops anything. It may, if its switch is known only at run time."""
+    return call.has(2) and (call.input(2).data is None or bool(call.data(2).any()))
+
+
 MOVEMENT = {
     "Constant": OpRule(lambda call: _constant(call).deduced, free, dtypes=lambda call: [_constant(call).dtype]),
     "ConstantOfShape": OpRule(_fill, free, dtypes=lambda call: [_filling(call).dtype], uses=needs(0, uses.shape(1))),
     "Size": OpRule(lambda call: np.array(prod(call.shape())), free, access="none", dtypes=typed("int64")),
     "Identity": viewing(rules.unchanged),
-    "Dropout": viewing(lambda call: [call.shape()] * 2, dtypes=typed(0, "bool")),
+    "Dropout": viewing(lambda call: [call.shape()] * 2, dtypes=typed(0, "bool"), draws=_is_training),
     "Cast": moving(rules.unchanged, dtypes=lambda call: [dtype_name(call.attr("to"))]),
     "CastLike": moving(rules.unchanged, dtypes=typed(1)),
     "Reshape": viewing(_reshape, uses=rules.reshapes),

@@ -84,8 +84,8 @@ _ARITHMETIC = {
         per_input(),
         dtypes=typed("int64"),
     ),
-    "RandomNormalLike RandomUniformLike Bernoulli": unary(varies=True, dtypes=_drawn_type),
-    "RandomNormal RandomUniform Multinomial": OpRule(None, per_output(), varies=True),
+    "RandomNormalLike RandomUniformLike Bernoulli": rules.drawing(unary(dtypes=_drawn_type)),
+    "RandomNormal RandomUniform Multinomial": rules.drawing(OpRule(None, per_output())),
     "GridSample RoiAlign": OpRule(None, per_output(formulas.INTERPOLATE_FLOPS)),
 }
 

@@ -188,7 +188,7 @@ _MOVEMENT = {
     "BROADCAST_ARGS": OpRule(lambda call: np.array(np.broadcast_shapes(call.ints(0), call.ints(1))), free),
     "ZEROS_LIKE": OpRule(lambda call: call.fold(call.shape(), np.zeros_like), free),
     "FILL": OpRule(_fill, free, uses=needs(0, uses.shape(1))),
-    "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL": OpRule(lambda call: tuple(call.ints(0)), per_output(), varies=True),
+    "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL": rules.drawing(OpRule(lambda call: tuple(call.ints(0)), per_output())),
     """BITCAST DILATE STABLEHLO_RESHAPE STABLEHLO_CONCATENATE STABLEHLO_BROADCAST_IN_DIM STABLEHLO_SLICE STABLEHLO_PAD
     STABLEHLO_DYNAMIC_SLICE STABLEHLO_GATHER STABLEHLO_SCATTER STABLEHLO_TRANSPOSE STABLEHLO_IOTA""": OpRule(
         None, free
@@ -208,8 +208,10 @@ _VALUE_DEPENDENT = {
     "WHERE UNIQUE": OpRule(None, per_input()),
     # These do no MACs, but their other work has no formula.
     "TFLite_Detection_PostProcess": OpRule(_detections, varies=True),
-    """NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 MULTINOMIAL STABLEHLO_SORT
-    STABLEHLO_RNG_BIT_GENERATOR""": OpRule(varies=True),
+    "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 STABLEHLO_SORT": OpRule(varies=True),
+    # The names in mixed case are custom operators, from before these were built in.
+    """MULTINOMIAL STABLEHLO_RNG_BIT_GENERATOR Multinomial RandomStandardNormal RandomUniform
+    RandomUniformInt""": rules.drawing(OpRule()),
     "WHILE": OpRule(uses=_loop_counts),
 }
 
