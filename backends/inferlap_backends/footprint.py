@@ -94,11 +94,12 @@ def folder_on_disk() -> str:
     """Returns a folder for large temporary files. The usual one is often a tmpfs, whose files take memory."""
     mounts = (line.split() for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines())
     in_memory = {fields[2] for fields in mounts if fields[fields.index("-") + 1] in _IN_MEMORY}
-    for folder in (gettempdir(), "/var/tmp"):
-        if os.access(folder, os.W_OK):
-            device = Path(folder).stat().st_dev
-            if f"{os.major(device)}:{os.minor(device)}" not in in_memory:
-                return folder
+    usual = Path(gettempdir())
+    for parent, folder in ((usual, usual), (Path("/var/tmp"), Path("/var/tmp", usual.name))):
+        device = parent.stat().st_dev if os.access(parent, os.W_OK) else None
+        if device is not None and f"{os.major(device)}:{os.minor(device)}" not in in_memory:
+            folder.mkdir(0o700, exist_ok=True)  # Under the name of the trial's own folder, it is deleted with that.
+            return str(folder)
     raise Unsupported(
         f"the profile needs a copy of the model's weights in a temporary folder, and {gettempdir()} is in memory. "
         "Set env.TMPDIR to a folder on a disk"

@@ -4,11 +4,16 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from inferlap.errors import InferlapError
+
 
 def cache_folder(*parts: str) -> Path:
     """A folder under the user's cache (`XDG_CACHE_HOME`), made if it is missing."""
     # A target has no platformdirs, and is always Linux.
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "inferlap", *parts)
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "inferlap", *parts)
+    except RuntimeError:
+        raise InferlapError("This user has no home folder for a cache. Set HOME, or XDG_CACHE_HOME.") from None
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

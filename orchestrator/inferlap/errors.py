@@ -1,6 +1,7 @@
 """Errors whose message is written for the user: what happened, to which file or key, and what to do next."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -30,6 +31,16 @@ class TargetLost(InferlapError):
 
 class TargetRefused(TargetLost):
     """The reason is known, such as a missing key, and trying again at once would meet it again."""
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Gives an `OSError` this file's name. That of a failed read or write has none."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

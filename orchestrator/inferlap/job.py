@@ -149,6 +149,8 @@ class Case:
     """The name of each pass that it gets, or `NAME:VARIANT`, such as `counters:flops`."""
     pass_settings: Mapping[str, Any] = field(default_factory=dict)
     """The values of the keys that the passes declare."""
+    retried: bool = False
+    """Whether its stored failures are measured again, even without `--retry-failed`."""
     backend_is_auto: bool = False
     """Whether `backend=auto` chose its backend, so that a target may take another."""
     tags: Mapping[str, str] = field(default_factory=dict)

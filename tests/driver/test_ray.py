@@ -283,3 +283,25 @@ def test_a_head_makes_a_private_token_and_takes_its_processes_with_it_when_kille
     assert (row["host"], row["status"]) == ("head", "ok")
     alone.head.node.kill()
     assert until(lambda: not alone.head.processes())
+
+
+def test_a_driver_that_was_suspended_for_longer_than_the_head_may_be_silent_goes_on(alone):
+    words = naps.sweep(alone.work / "models", 3, 1, rounds=10, turns=4, nap_us=10_000)
+    # Ray reads its settings on import, so the limit is shortened only once the driver has made them.
+    command = """if True:
+        import sys, inferlap.cli, inferlap.executors.scheduler as scheduler
+        run = scheduler.Scheduler.run
+        def impatient(self):
+            sys.modules["inferlap.executors.ray.cluster"]._HEAD_SILENCE_SECS = 12
+            run(self)
+        scheduler.Scheduler.run = impatient
+        sys.exit(inferlap.cli.main())"""
+    with alone.head.start(
+        sys.executable, "-c", command, "run", *words, "executor=ray", stderr=subprocess.PIPE
+    ) as driver:
+        assert until(alone.head.trials)
+        driver.send_signal(signal.SIGSTOP)
+        until(lambda: False, 22)
+        driver.send_signal(signal.SIGCONT)
+        said = driver.communicate(timeout=PATIENCE_SECS)[1].decode()
+    assert driver.returncode == 0 and "does not answer" not in said, said

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferlap import load
+from inferlap import InferlapError, load
 from inferlap.executors import placement
 from inferlap.executors.base import CohortFinished, Worker, WorkerJoined, WorkerLost, WorkerNews, needs
 from inferlap.executors.scheduler import Scheduler
@@ -164,6 +164,29 @@ def test_a_new_pass_goes_to_the_host_that_timed_the_case(tmp_path):
     rows = sweep(tmp_path, Invented(node("y")), [case("a")])
     assert sweep(tmp_path, Invented(node("x"), node("y")), [case("a", counters=(CYCLES,))]) == rows
     assert load(tmp_path).counters["host"].to_pylist() == ["y"]
+
+
+def test_a_pass_that_is_lost_with_its_node_is_an_error_and_is_measured_on_resuming(tmp_path):
+    rows, counted = sweep(tmp_path, Invented(node("y")), [case("a")]), [case("a", counters=(CYCLES,))]
+    with pytest.raises(InferlapError, match="m lacks counters:cycles"):
+        sweep(tmp_path, Invented(node("y"), fates=["lost"] * 3), counted)
+    assert sweep(tmp_path, Invented(node("y")), counted) == rows
+    assert load(tmp_path).counters.num_rows == 1
+
+
+def test_a_retried_baseline_is_timed_again_with_every_part_of_its_cohort(tmp_path):
+    cases = [case("a", "gpu"), *(case(name) for name in "bcdefghij")]
+    sweep(tmp_path, Invented(node("x")), cases)
+    rows = sweep(tmp_path, again := Invented(node("x", ("cpu", "gpu"))), cases, retry_failed=True)
+    assert rows == [(name, "x", "ok") for name in "abcdefghij"]
+    assert {name for _, names in again.started for name in names} == set("abcdefghij")
+    assert [names[0] for _, names in again.started] == ["a", "a"]
+
+
+def test_cases_that_cannot_be_timed_again_with_their_baseline_keep_their_rows(tmp_path):
+    cases = [case("a", "gpu"), case("b")]
+    rows = sweep(tmp_path, Invented(node("x")), cases)
+    assert sweep(tmp_path, Invented(node("x", ())), cases, retry_failed=True) == rows
 
 
 DEVICE = st.sampled_from(["cpu", "gpu", "opencl"])

@@ -2,15 +2,18 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from importlib import import_module
 
 from inferlap import __version__
+from inferlap.cli import surroundings
 from inferlap.errors import ConfigError, InferlapError, nearest
 
 OK, FAILED, WRONG_USE, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
@@ -52,6 +55,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a sub-command and returns the exit status. An error that the user can act on gets no traceback."""
+    surroundings.open_closed_streams()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="inferlap",
@@ -74,20 +78,36 @@ def main(argv: Sequence[str] | None = None) -> int:
         _start_and_end_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        status: int = import_module(f"{__name__}.{COMMANDS[command][0]}").main(words[1:])
-        sys.stdout.flush()
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
-    except (InferlapError, OSError) as error:
-        from inferlap.report.text import plain_lines
-
-        print(f"inferlap {command}: {plain_lines(str(error))}", file=sys.stderr)
-        return WRONG_USE if isinstance(error, ConfigError) else FAILED
+    with ExitStack() as held:
+        surroundings.lend_folders(held)
+        held.callback(surroundings.discard_output)
+        status = _status_of(command, words[1:])
     if argv is None and command == "inspect":
         # It has nothing to clean up, and a reader's native library can take a tenth of a second to unload.
         os._exit(status)
     return status
+
+
+def _status_of(command: str, words: Sequence[str]) -> int:
+    try:
+        status: int = import_module(f"{__name__}.{COMMANDS[command][0]}").main(words)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return FAILED
+    except (InferlapError, OSError) as error:
+        from inferlap.report.text import plain_lines
+
+        with suppress(OSError):
+            print(f"inferlap {command}: {plain_lines(_explained(error))}", file=sys.stderr)
+        return WRONG_USE if isinstance(error, ConfigError) else FAILED
+    return status
+
+
+def _explained(error: Exception) -> str:
+    """A failed write names no file. The commands explain their own files, so a full device is the standard output's."""
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    place = error.filename or ("Cannot write the output" if error.errno in (errno.ENOSPC, errno.EDQUOT) else None)
+    return f"{place}: {error.strerror}." if place else f"{error.strerror}."

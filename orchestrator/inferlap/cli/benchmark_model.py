@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from inferlap.benchmark_model.flags import FLAGS, boolean
 from inferlap.cli import OK, WRONG_USE, command_parser
-from inferlap.errors import ConfigError, InferlapError
+from inferlap.errors import ConfigError, InferlapError, naming
 
 if TYPE_CHECKING:
     from inferlap.benchmark_model.measured import MeasuredRun
@@ -42,7 +42,8 @@ def main(argv: Sequence[str]) -> int:
     if asked.tool == "tflite" and found.traced("ops_sum"):
         profile = "\n".join(lines.tflite_profile(asked, found))
         if asked.profile_file:
-            asked.profile_file.write_text(profile + "\n", encoding="utf-8")
+            with naming(asked.profile_file):
+                asked.profile_file.write_text(profile + "\n", encoding="utf-8")
         else:
             print(profile)
     sys.stdout.flush()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from inferlap.job import Case, Cohort, TargetSpec
-from inferlap.measuring.events import CaseFailed, Progress
+from inferlap.measuring.events import News
 from inferlap.store.tables import HostRow
 
 if TYPE_CHECKING:
@@ -87,10 +87,10 @@ class CohortAborted:
 
 @dataclass(frozen=True)
 class WorkerNews:
-    """A worker tells how far its cohort has come, or that one of its cases has failed."""
+    """A worker tells how far its cohort has come, that it waits, or that one of its cases has failed."""
 
     worker: Worker
-    news: Progress | CaseFailed
+    news: News
 
 
 @dataclass(frozen=True)

@@ -116,12 +116,16 @@ def remaining(
     retried: list[Attempt] = []
     additions: dict[str, list[Case]] = defaultdict(list)
     stored: set[tuple[str, str]] = set()
+    # Cases that were timed beside a baseline which failed have no ratios. They get them when it is tried again.
+    baseline = cohort.cases[0]
+    of_baseline = [each.ok for each in attempts(baseline.case_id) if each.pass_name == TIMING]
+    retimes = (retry_failed or baseline.retried) and bool(of_baseline) and not any(of_baseline)
     for case in whole.cases:
-        found = attempts(case.case_id)
-        done = _passes_by_host(found, retry_failed)
+        found, retries = attempts(case.case_id), retry_failed or case.retried
+        done = {} if retimes else _passes_by_host(found, retries)
         complete = any(passes.issuperset(case.passes) for passes in done.values())
-        failed = not done and any(each.pass_name == TIMING for each in found)
-        if complete or (failed and not retry_failed):
+        failed = not done and any(each.pass_name == TIMING and not each.ok for each in found)
+        if complete or (failed and not retries):
             continue
         if host := next((each for each in done if each in hosts), None):
             additions[host].append(case)

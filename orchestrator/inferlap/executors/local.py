@@ -18,7 +18,7 @@ from inferlap.executors.base import (
 )
 from inferlap.executors.link import IDLE_SECS, Link, Post, close_all, hand_over
 from inferlap.job import Plan, TargetSpec
-from inferlap.measuring.events import CaseFailed, Progress
+from inferlap.measuring.events import News
 from inferlap.node.node import Node
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class LocalExecutor:
             return
         assignment = self._started.pop()
 
-        def notify(news: Progress | CaseFailed) -> None:
+        def notify(news: News) -> None:
             """No trial runs here now, so this is also the moment to store the devices' rows and give them more."""
             for event in (WorkerNews(assignment.worker, news), *self._posted()):
                 handle(event)

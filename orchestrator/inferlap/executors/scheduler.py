@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from inferlap.errors import ConfigError
+from inferlap.errors import ConfigError, InferlapError
 from inferlap.executors.base import (
     Assignment,
     CohortAborted,
@@ -21,8 +21,8 @@ from inferlap.executors.base import (
 )
 from inferlap.executors.jobs import CohortJob, Destination, remaining
 from inferlap.executors.placement import JobQueue
-from inferlap.job import Case, Plan, TargetSpec
-from inferlap.measuring.events import CaseFailed, Progress
+from inferlap.job import TIMING, Case, Plan, TargetSpec
+from inferlap.measuring.events import CaseFailed, Delayed, Progress
 from inferlap.node.summary import unmeasured
 from inferlap.report.progress import ProgressDisplay
 from inferlap.report.reading.rows import rows_of
@@ -57,10 +57,14 @@ class Scheduler:
         self._queue = JobQueue()
         self._running: dict[Worker, _RunningJob] = {}
         self._destinations: set[Destination] = set()
+        self._lost_passes: list[str] = []
         self._admitted: list[Worker] = []
 
     def run(self) -> None:
-        """Returns once every case has its rows, which may say that it failed or is unsupported."""
+        """Returns once every case has its rows, which may say that it failed or is unsupported.
+
+        A pass that could not be added to a stored case has no row to say so, and raises `InferlapError` at the end.
+        """
         self._tell_what_is_stored()
         # The first nodes are admitted together: a case is unsupported only if none of them can take it.
         events = self._executor.gather()
@@ -81,10 +85,14 @@ class Scheduler:
             for gone in self._queue.give_up():
                 for job in self._queue.take_unplaceable():
                     self._fail(job, gone.host, f"{gone.name} was lost, and no other node can take the case.")
+        if self._lost_passes:
+            lost = "; ".join(self._lost_passes[:_REASONS_SHOWN])
+            raise InferlapError(f"{counted(len(self._lost_passes), 'stored case')} did not get a further pass: {lost}.")
 
     def _tell_what_is_stored(self) -> None:
         stored = [found for case in self._plan.cases if (found := self._writer.attempts(case.case_id))]
-        failed = sum(not all(each.ok for each in found) for found in stored)
+        retried = {case.case_id for case in self._plan.cases if case.retried}
+        failed = sum(not all(each.ok or each.case_id in retried for each in found) for found in stored)
         if stored:
             self._display.say(f"Resuming: {self._writer.folder} has {counted(len(stored), 'case')} of this sweep.")
         if failed and not self._retry_failed:
@@ -95,6 +103,8 @@ class Scheduler:
             case WorkerNews(worker, Progress(share, doing)):
                 self._running[worker].share = share
                 self._show(f"{self._running[worker].job.cases[0].label}: {doing}")
+            case WorkerNews(worker, Delayed(why)):
+                self._display.say(f"{worker.name}: {why}")
             case WorkerNews(worker, CaseFailed() as failure):
                 self._running[worker].failures.append(failure)
                 case = next(each for each in self._running[worker].job.cohort.cases if each.case_id == failure.case_id)
@@ -184,6 +194,8 @@ class Scheduler:
             self._dispatch(self._queue.workers)
             return
         self._commit(ran.job, commit, f"{_title(ran.job)} on {worker.name}")
+        if ran.failures:
+            self._note_lost_passes(ran.job, worker.name)
         self._dispatch([worker])
 
     def _may_be_the_nodes_fault(self, ran: _RunningJob, worker: Worker) -> bool:
@@ -236,14 +248,23 @@ class Scheduler:
     def _store_unmeasured(self, job: CohortJob, host: HostRow, status: str, errors: Mapping[str, str]) -> None:
         """Gives a job's cases rows without a measurement. One that is timed already keeps its row."""
         sweep_id, cohort_id = self._writer.sweep_id, uuid.uuid4().hex[:16]
+        sound = {each.case_id for each in job.retried if each.ok and each.pass_name == TIMING}
+        job = replace(job, retried=tuple(each for each in job.retried if each.case_id not in sound))
         rows = [
             replace(unmeasured(case, sweep_id, host, status, errors[case.case_id]), cohort_id=cohort_id)
             for case in job.cases
-            if job.times(case)
+            if job.times(case) and case.case_id not in sound
         ]
         self._commit(
             job, encode([*rows, replace(host, sweep_id=sweep_id)]), f"{counted(len(job.cases), 'case')} {status}"
         )
+        self._note_lost_passes(job, job.destination.name)
+
+    def _note_lost_passes(self, job: CohortJob, host: str | None) -> None:
+        for case in (each for each in job.cases if not job.times(each)):
+            stored = {each.pass_name for each in self._writer.attempts(case.case_id) if each.host == host}
+            if lost := [name for name in case.passes if name not in stored]:
+                self._lost_passes.append(f"{case.label} lacks {' and '.join(lost)}")
 
     def _commit(self, job: CohortJob, commit: Commit, what: str) -> None:
         self._writer.commit(commit, job.retried)

@@ -22,4 +22,12 @@ class CaseFailed:
     """Its trial was killed from outside, so another node may do better."""
 
 
-Notify = Callable[[Progress | CaseFailed], None]
+@dataclass(frozen=True)
+class Delayed:
+    """The cohort cannot begin yet, and may have to wait for long."""
+
+    why: str = "Waiting for another sweep that is measuring on these cores."
+
+
+News = Progress | CaseFailed | Delayed
+Notify = Callable[[News], None]

@@ -8,7 +8,7 @@ from inferlap import plugins
 from inferlap.errors import TargetLost
 from inferlap.job import TIMING, Case, Cohort, Cooling
 from inferlap.measuring.cases import PreparedCase
-from inferlap.measuring.events import CaseFailed, Notify, Progress
+from inferlap.measuring.events import CaseFailed, Delayed, Notify
 from inferlap.measuring.passes import CaseGroup, Findings
 from inferlap.measuring.trials import TrialRecord
 from inferlap.node import crowding, summary
@@ -36,8 +36,7 @@ class CohortRun:
         """Prepares the cases, reserves their cores, and has each pass measure them."""
         cases = [prepared for case in self._cohort.cases if (prepared := self._prepare(case))]
         cpus = [cpu for each in cases for cpu in each.setup.cpus]
-        waiting = Progress(0.0, "waiting for another sweep on these cores")
-        with self._target.reserve(cpus, lambda: self._notify(waiting)):
+        with self._target.reserve(cpus, lambda: self._notify(Delayed())):
             for number, group in enumerate(self._groups(cases)):
                 if number:
                     self._records.begin_cohort()

@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from inferlap.report.text import plain, plain_lines
@@ -55,7 +55,8 @@ class _LogLines(ProgressDisplay):
         self._shown_at = self._began
 
     def say(self, text: str) -> None:
-        print(plain_lines(text), file=sys.stderr, flush=True)
+        with suppress(OSError):  # A log that nobody reads any more, as after `| head`, is no reason to stop measuring.
+            print(plain_lines(text), file=sys.stderr, flush=True)
 
     def warn(self, text: str) -> None:
         self.say(text)

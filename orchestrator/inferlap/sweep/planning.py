@@ -21,6 +21,7 @@ from inferlap.sweep.expanding import cases, cohorts, points, resolved
 from inferlap.sweep.expanding.cases import CaseDraft, CaseMaker
 from inferlap.sweep.expanding.exclusion import ExclusionRules
 from inferlap.sweep.expanding.points import CaseGrid, GridPoint
+from inferlap.sweep.resuming import with_stored_ids
 from inferlap.sweep.syntax.limits import MAX_CONFIGS
 
 
@@ -74,7 +75,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         raise ConfigError(f"Nothing is left to measure. {reasons}")
     kept, copies = _distinct(found, CaseMaker(composed.catalog), keep_copies)
     all_axes = cases.axes([draft.point for draft in kept])
-    planned = tuple(draft.case(axes) for draft, axes in zip(kept, all_axes, strict=True))
+    planned = with_stored_ids([draft.case(axes) for draft, axes in zip(kept, all_axes, strict=True)], sweep.get("out"))
 
     sweep["name"] = sweep.get("name") or composed.name or Path(planned[0].model.name).stem
     executor = _execution(shared, sweep)
@@ -93,7 +94,9 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         compare_by=sweep.get("compare.by") and keys.canonical(sweep["compare.by"]),
         targets=claims.targets,
     )
-    return ExpandedSweep(result, {draft.identity.case_id: draft.point.grid.source for draft in kept})
+    return ExpandedSweep(
+        result, {case.case_id: each.point.grid.source for case, each in zip(planned, kept, strict=True)}
+    )
 
 
 def _shared(variants: Sequence[Settings], expander: GroupExpander) -> Settings:

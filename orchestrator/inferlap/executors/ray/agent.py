@@ -1,6 +1,5 @@
 """The Ray actor that holds a node for one sweep."""
 
-import fcntl
 import os
 import queue
 import socket
@@ -19,10 +18,11 @@ from inferlap.executors.base import Worker, refusals
 from inferlap.executors.ray import settings
 from inferlap.executors.ray.shipping import BundleCache, local_copy, rehomed
 from inferlap.job import Bundle, Case, Cohort, TargetSpec
-from inferlap.measuring.events import CaseFailed, Progress
+from inferlap.measuring.events import Delayed, News, Progress
 from inferlap.node.node import Node
 from inferlap.remote.devices import device_at
 from inferlap.store.encoding import Commit
+from inferlap.target.machine import locks
 
 POLL_SECS = 5.0
 _PROGRESS_EVERY_SECS = 2.0
@@ -50,7 +50,7 @@ class Agent:
             os.setpriority(os.PRIO_PROCESS, 0, 0)
         # Fork servers die with the thread that started them, so it is always this one.
         self._thread = ThreadPoolExecutor(max_workers=1)
-        self._news: queue.SimpleQueue[Progress | CaseFailed | Future[Commit]] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[News | Future[Commit]] = queue.SimpleQueue()
         self._held = ExitStack()
         self._bundles = BundleCache()
         self._told_at = 0.0
@@ -90,7 +90,7 @@ class Agent:
         here = rehomed(cohort) if shipped else cohort
         self._thread.submit(self._measure, here, sweep_id).add_done_callback(self._news.put)
 
-    def news(self) -> Progress | CaseFailed | Commit | None:
+    def news(self) -> News | Commit | None:
         """The next news of the running cohort, its rows once it has ended, or None after `POLL_SECS` without either."""
         try:
             news = self._news.get(timeout=POLL_SECS)
@@ -102,11 +102,10 @@ class Agent:
         """Measures once the node's one slot is free. Sweeps that share a node take turns, even on different cores."""
         # The nodes of a cluster often share a home folder, and so this cache.
         machine = quote(str(self._node.host.host), safe="") if self._node.host.target else socket.gethostname()
-        with (cache_folder("slots") / machine).open("a") as slot:
-            fcntl.flock(slot, fcntl.LOCK_EX)
+        with locks.held(cache_folder("node-slots", machine), lambda: self._tell(Delayed())):
             return self._node.measure(cohort, sweep_id, self._tell)
 
-    def _tell(self, news: Progress | CaseFailed) -> None:
+    def _tell(self, news: News) -> None:
         """Queues news for the driver. Progress is thinned out, since the driver may be polling hundreds of nodes."""
         if isinstance(news, Progress):
             if time.monotonic() - self._told_at < _PROGRESS_EVERY_SECS:

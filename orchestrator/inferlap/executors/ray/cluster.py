@@ -43,7 +43,7 @@ class RayExecutor:
         self._address_of: dict[str, str] = {}
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
-        self._head_seen = time.monotonic()
+        self._head_silent_secs = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -71,12 +71,15 @@ class RayExecutor:
         hand_over(assignment, list(self._links))
 
     def wait(self, handle: Callable[[ExecutorEvent], None]) -> None:
+        began = time.monotonic()
         try:
             event = self._events.get(timeout=_LOOK_EVERY_SECS)
         except queue.Empty:
             event = None
+        # A longer wait means that this process was suspended, which is not the head's silence.
+        self._head_silent_secs += min(time.monotonic() - began, _LOOK_EVERY_SECS)
         # Without the head, every node would seem lost, and the cases would fail for no fault of theirs.
-        if not isinstance(event, CohortFinished) and time.monotonic() - self._head_seen > _HEAD_SILENCE_SECS:
+        if not isinstance(event, CohortFinished) and self._head_silent_secs > _HEAD_SILENCE_SECS:
             raise InferlapError("The Ray head does not answer. Start the cluster again, and resume.")
         if event:
             handle(event)
@@ -88,7 +91,7 @@ class RayExecutor:
 
     def _look(self) -> None:
         nodes = ray.nodes()
-        self._head_seen = time.monotonic()
+        self._head_silent_secs = 0.0
         # A node with no CPUs, as heads often are, has been kept free of work on purpose.
         usable = [each for each in nodes if each["Alive"] and each["Resources"].get("CPU")]
         for node in sorted(usable, key=lambda each: each["NodeManagerAddress"]):

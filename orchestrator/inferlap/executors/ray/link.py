@@ -17,7 +17,7 @@ from inferlap.executors.ray.agent import POLL_SECS, Agent, SweepBriefing
 from inferlap.job import Bundle, TargetSpec
 from inferlap.store.encoding import Commit
 
-_SILENCE_SECS = 4 * POLL_SECS
+_SILENT_POLLS = 4
 """Ray can take minutes to notice a partition, and never notices a stopped worker."""
 _START_SECS = 90.0
 _DEVICE_START_SECS = 900.0
@@ -78,7 +78,12 @@ class _AgentLink(Link):
         self._ask("version")
 
     def _ask(self, method: str, *args: object) -> Any:
-        return ray.get(getattr(self._actor, method).remote(*args), timeout=_SILENCE_SECS)
+        """Waits in slices, so that a time for which the driver was suspended is not held against the node."""
+        answer = getattr(self._actor, method).remote(*args)
+        for _ in range(_SILENT_POLLS - 1):
+            with suppress(ray.exceptions.GetTimeoutError):
+                return ray.get(answer, timeout=POLL_SECS)
+        return ray.get(answer, timeout=POLL_SECS)
 
     def _interrupt(self) -> None:
         """Killing the actor ends its trials, and any call that waits for it."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from inferlap.errors import InferlapError
+from inferlap.errors import InferlapError, naming
 from inferlap.report.reading.cases import CaseListing
 from inferlap.report.reading.profiles import StoredProfile, read_profiles, time_of
 from inferlap.report.reading.rows import ResultTables
@@ -28,7 +28,8 @@ def write_trace(results: ResultTables, cases: CaseListing, path: Path) -> None:
     if not events:
         raise InferlapError("no case has operator or kernel times to write. `inferlap show --ops` says why.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"displayTimeUnit": "ns", "traceEvents": events}), encoding="utf-8")
+    with naming(path):
+        path.write_text(json.dumps({"displayTimeUnit": "ns", "traceEvents": events}), encoding="utf-8")
 
 
 def _events(name: str, profile: StoredProfile) -> Iterator[Event]:

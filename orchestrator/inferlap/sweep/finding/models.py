@@ -8,7 +8,7 @@ from pathlib import Path
 
 from inferlap import __version__, plugins
 from inferlap.cache import cache_folder
-from inferlap.errors import ConfigError, ModelError, Unsupported, nearest
+from inferlap.errors import ConfigError, ModelError, Unsupported, naming, nearest
 from inferlap.graph import ONNX, TFLITE, Format
 from inferlap.job import Model
 from inferlap.sweep.finding import hub
@@ -54,7 +54,7 @@ def builtin(name: str, format: Format) -> Model:
     assert format.write_builtin, format.name
     path = cache_folder("builtin", __version__, format.name) / (name + "".join(format.suffixes[:1]))
     if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        with naming(path), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             format.write_builtin(name, Path(scratch, path.name))
             Path(scratch, path.name).replace(path)
     return Model(name, format.name, bundle(path))

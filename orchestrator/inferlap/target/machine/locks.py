@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 from inferlap.errors import InferlapError
@@ -18,16 +19,26 @@ def cores_held(cpus: Iterable[int], waiting: Callable[[], object]) -> Iterator[N
     INFERLAP_LOCK_DIR names another place, for containers that share cores but not that mount.
     """
     root = Path(os.environ.get("INFERLAP_LOCK_DIR") or ROOT / CPUS)
-    with ExitStack() as held:
+    tell_once = cache(waiting)
+    with ExitStack() as stack:
         for cpu in sorted(set(cpus)):  # One order, so that two sweeps never wait for each other.
-            descriptor = _opened(root / f"cpu{cpu}")
-            held.callback(os.close, descriptor)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                waiting()
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            stack.enter_context(held(root / f"cpu{cpu}", tell_once))
         yield
+
+
+@contextmanager
+def held(folder: Path, waiting: Callable[[], object]) -> Iterator[None]:
+    """Holds the lock on a folder, and calls `waiting` first if another process has it."""
+    descriptor = _opened(folder)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            waiting()
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _opened(folder: Path) -> int:

@@ -4,14 +4,17 @@ import ctypes
 import faulthandler
 import gc
 import os
+import shutil
 import signal
 import sys
+import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
+from pathlib import Path
 from typing import NoReturn
 
 from inferlap.target.faults import Fault, explain
@@ -26,22 +29,22 @@ def serve(descriptor: int) -> NoReturn:
     """Imports the runtime, then forks on request until the target closes the connection or dies."""
     target = Connection(descriptor)
     os.set_inheritable(descriptor, False)
-    children: set[int] = set()
+    children: dict[int, str] = {}
     try:
         send(target, _preload(target.recv()))
         while True:
             # A child is reaped only on request, so the target never signals a process id that was reused.
             if pid := target.recv():
-                children.discard(pid)
-                send(target, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+                send(target, _reap(pid, children.pop(pid)))
             else:
-                children.add(pid := _fork(target))
+                scratch = f"inferlap-trial-{os.urandom(8).hex()}"
+                children[pid := _fork(target, scratch)] = scratch
                 send(target, pid)
     except (EOFError, OSError):
-        for pid in children:
+        for pid, scratch in children.items():
             with suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+            _reap(pid, scratch)
     os._exit(0)
 
 
@@ -52,11 +55,21 @@ def _preload(modules: tuple[str, ...]) -> str | None:
     except Exception as error:
         traceback.print_exc()
         return explain(error)
+    tempfile.gettempdir()  # Finding it takes a write, which each trial is then spared.
     gc.freeze()  # A collection in a trial would otherwise walk, and so copy, all of the server's pages.
     return None
 
 
-def _fork(target: Connection) -> int:
+def _reap(pid: int, scratch: str) -> int:
+    """Returns a trial's exit code, and deletes its temporary files, which one that was killed has left behind."""
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    # A backend puts large files under the same name in /var/tmp, where the usual folder takes memory.
+    for parent in (tempfile.gettempdir(), "/var/tmp"):
+        shutil.rmtree(Path(parent, scratch), ignore_errors=True)
+    return code
+
+
+def _fork(target: Connection, scratch: str) -> int:
     channel, log = recv_handle(target), recv_handle(target)
     server = os.getpid()
     if pid := os.fork():
@@ -72,6 +85,8 @@ def _fork(target: Connection) -> int:
             os.dup2(log, sys.stdout.fileno())
             os.dup2(log, sys.stderr.fileno())
             faulthandler.enable()
+            (folder := Path(tempfile.gettempdir(), scratch)).mkdir(0o700)
+            tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
             signal.signal(signal.SIGINT, signal.default_int_handler)
             _answer(Connection(channel))
     finally:

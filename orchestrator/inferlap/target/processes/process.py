@@ -94,7 +94,7 @@ class ForkServer:
         self._connection.close()
         if self._waited:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_STOP_SECS)
+                self._process.wait(_CLOSE_SECS)
         self._process.kill()
         self._process.wait()
         self._log.close()
