@@ -12,9 +12,9 @@ from inferlap.benchmark_model.flags import values
 from inferlap.errors import ConfigError
 from inferlap.graph import Graph, InputSetting, InputSpec
 from inferlap.job import ALL_THREADS, Case, Plan
-from inferlap.sweep.composing.interpolation import escape
 from inferlap.sweep.finding.models import format_named
 from inferlap.sweep.planning import plan
+from inferlap.sweep.syntax.grammar import escape
 
 MAX_RUNS = 10_000_000
 """The most inferences of one loop, since every sample is kept."""

@@ -21,6 +21,7 @@ keys:
   executor=local|ray   executor.address=   placement.each=host|kind   placement.labels.NAME=
   compare.by=KEY   compare.margin=2%   compare.max_secs=N   name=   out=FOLDER
 
+A time or a size may have a unit: budget.p99_us=50ms  budget.peak_rss_bytes=200MiB
 Hydra's --config-dir FOLDER, --config-name NAME and --multirun work too."""
 
 

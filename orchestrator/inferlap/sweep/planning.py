@@ -13,9 +13,9 @@ from inferlap.sweep.checking.settings import Settings, under
 from inferlap.sweep.composing import targets
 from inferlap.sweep.composing.blocks import GroupExpander
 from inferlap.sweep.composing.claims import Claims
-from inferlap.sweep.composing.composition import COMMAND_LINE, compose
+from inferlap.sweep.composing.composition import COMMAND_LINE, ComposedSweep, compose
 from inferlap.sweep.composing.interpolation import mentioned
-from inferlap.sweep.composing.words import Word
+from inferlap.sweep.composing.words import SweepRequest, Word
 from inferlap.sweep.composing.words import read as read_words
 from inferlap.sweep.expanding import cases, cohorts, points, resolved
 from inferlap.sweep.expanding.cases import CaseDraft, CaseMaker
@@ -48,7 +48,7 @@ def plan_targets(words: Sequence[Word]) -> tuple[TargetSpec, ...]:
     request = read_words(words)
     composed = compose(request)
     claims = Claims(composed)
-    claims.check_variables(mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()]))
+    claims.check_variables(_used(request, composed))
     return claims.targets
 
 
@@ -65,7 +65,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         shared, grids = _shared(claims.variants, expander), points.grids(blocks)
     finally:
         # Only now are all the entries read that may use a variable. A misspelt key outranks the errors it leads to.
-        claims.check_variables(mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()]))
+        claims.check_variables(_used(request, composed), expander.variables)
     _check_options_apply(grids)
     exclusion = ExclusionRules(shared.get("exclude"), composed.catalog, [(grid.block, grid.model) for grid in grids])
     sweep = {name: validation.single(shared, name) for name in shared if name != "exclude"}
@@ -97,6 +97,11 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     return ExpandedSweep(
         result, {case.case_id: each.point.grid.source for case, each in zip(planned, kept, strict=True)}
     )
+
+
+def _used(request: SweepRequest, composed: ComposedSweep) -> set[str]:
+    """The keys that the request, or any file that has been read for it, interpolates."""
+    return mentioned([request.sweep, request.overrides, *composed.catalog.documents.values()])
 
 
 def _shared(variants: Sequence[Settings], expander: GroupExpander) -> Settings:

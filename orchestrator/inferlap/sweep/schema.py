@@ -23,7 +23,7 @@ def json_schema() -> Schema:
     hydra = {
         "matrix": _ref("matrix"),
         "defaults": {"type": "array", "description": "Hydra's defaults list."},
-        "hydra": {"type": "object", "description": "`sweeper.params` and `sweep.dir`."},
+        "hydra": {"type": "object", "description": "`sweeper.params`, `sweep.dir` and `job.env_set`."},
         "sweep": {"type": "string", "description": "A `conf/sweep` entry to build on."},
     }
     definitions = {

@@ -222,10 +222,7 @@ SECTIONS = (
     *("model.dims", "model.inputs"),
 )
 
-_ALIASES = {f"{group}.{field}": group for group, field in GROUPS.items()} | {
-    "hydra.run.dir": "out",
-    "hydra.sweep.dir": "out",
-}
+_ALIASES = {f"{group}.{field}": group for group, field in GROUPS.items()}
 
 
 def _matching(name: str) -> tuple[SweepKey | None, str]:
@@ -269,7 +266,10 @@ def for_backend(backend: str, name: str) -> SweepKey | None:
 
 @cache
 def canonical(name: str) -> str:
-    """Spells a key's name as it is declared: in that letter case, with no alias and no leading `matrix.`."""
+    """Spells a key's name as it is declared: in that letter case, with no alias and no leading `matrix.`.
+
+    A group's entry may set any key of a case, so Hydra's name for that key, such as `model.batch`, is an alias too.
+    """
     name = re.sub(r"(?i)^matrix\.", "", name)
     if name.lower() in _ALIASES:
         return _ALIASES[name.lower()]
@@ -277,11 +277,19 @@ def canonical(name: str) -> str:
     if key:
         return key.name.replace("*", starred) if starred and not key.name.startswith("budget.") else name.lower()
     root, _, rest = name.partition(".")
-    if root.lower() == "backend":
-        given, dot, entry = rest.partition(".")
-        names = {each.lower(): each for backend in plugins.backends().values() for each in backend.options}
-        return f"backend.{names.get(given.lower(), given)}{dot}{entry}"
-    return name.lower() if name.lower() in (*SECTIONS, "matrix", "sweep") else name
+    if root.lower() not in GROUPS or not rest:
+        return name.lower() if name.lower() in (*FIRST_ROOTS, *SECTIONS, "matrix", "sweep") else name
+    field, dot, entry = rest.partition(".")
+    options = (each for backend in plugins.backends().values() for each in backend.options if root.lower() == "backend")
+    own = f"{root.lower()}.{next((each for each in options if each.lower() == field.lower()), field)}"
+    if field.lower() in ROOTS and not is_field(own):
+        return canonical(rest)
+    return name.lower() if name.lower() in SECTIONS else own + dot + entry
+
+
+def is_field(name: str) -> bool:
+    """Whether a name such as `model.dims` is one of a group's own fields."""
+    return bool(declared(name)) or name.lower() in (*SECTIONS, *_ALIASES)
 
 
 def spelt(name: str, value: Any) -> Any:

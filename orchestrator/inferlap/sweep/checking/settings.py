@@ -10,9 +10,9 @@ from inferlap.errors import ConfigError, nearest
 from inferlap.sweep.checking import keys
 from inferlap.sweep.syntax.documents import Origin
 from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.merging import MISSING
 
 SWEEPER_PARAMS = "hydra.sweeper.params"
-_WITHOUT_EFFECT = ("hydra.mode", "hydra.job.chdir", "hydra.output_subdir", "hydra.sweep.subdir", "hydra.verbose")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,12 @@ class Setting:
     """Whether it takes away the lower-ranked keys under this one, even those of entries that are read later."""
     is_variable: bool = False
     """Whether it is the user's own, and so of use only to an interpolation."""
+    earlier: tuple["Setting", ...] = ()
+    """The settings of this variable that it overrides. Where they are mappings, an interpolation merges them."""
+    place: str = ""
+    """The key as it was written, such as `model.batch`, from which a relative interpolation starts."""
+    chosen: bool = False
+    """Whether it is a group's final value, with the group's mapping or entry read."""
 
     @property
     def root(self) -> str:
@@ -69,18 +75,29 @@ def overlay(settings: Settings, others: Iterable[Setting]) -> dict[str, Setting]
     """Merges other settings into these. For each key the higher rank wins, and of equal ranks the later."""
     merged = dict(settings)
     for other in others:
-        if other.value is None and other.key in keys.SECTIONS and not other.removes:
+        if other.value is None and other.key in (*keys.SECTIONS, SWEEPER_PARAMS) and not other.removes:
             merged |= _emptied(merged, other)
-        elif other.key not in merged or merged[other.key].rank <= other.rank:
+        elif other.key not in merged:
             merged[other.key] = other
+        else:
+            low, high = sorted((merged[other.key], other), key=lambda each: each.rank)
+            merged[other.key] = _on_top(low, high)
     for removal in [each for each in merged.values() if each.removes]:
         merged |= _emptied(merged, removal)
     return merged
 
 
+def _on_top(low: Setting, high: Setting) -> Setting:
+    if high.value == MISSING and low.value is not None:
+        return low
+    if high.is_variable and low.is_variable and isinstance(high.value, Mapping | Choice):
+        return replace(high, earlier=(*low.earlier, replace(low, earlier=()), *high.earlier))
+    return high
+
+
 def _emptied(settings: Settings, section: Setting) -> dict[str, Setting]:
     return {
-        name: Setting(name, None, section.origin, section.rank, is_variable=each.is_variable)
+        name: Setting(name, None, section.origin, section.rank, removes=each.is_variable, is_variable=each.is_variable)
         for name, each in settings.items()
         if name.startswith(f"{section.key}.") and each.rank < section.rank
     }
@@ -93,12 +110,7 @@ def flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], p
 
 def flatten_entry(group: str, mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...]) -> list[Setting]:
     """Flattens a group's mapping or entry, which may hold the group's own fields and any other key of a case."""
-    found: list[Setting] = []
-    for name, value in mapping.items():
-        root = name.partition(".")[0].lower()
-        field = keys.canonical(f"{group}.{root}")
-        own = keys.declared(field) or field in keys.SECTIONS or root not in keys.ROOTS
-        found += map(claimed, _flatten({name: value}, origin.of(mapping, name), rank, f"{group}." if own else ""))
+    found = [claimed(each) if each.root != group else each for each in _flatten(mapping, origin, rank, f"{group}.")]
     groups = list(keys.GROUPS)
     for each in found:
         key = keys.declared(each.key)
@@ -119,7 +131,7 @@ def under(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 def is_variable(name: str) -> bool:
     """Whether a name is free for a variable of the user's."""
-    return name.partition(".")[0].lower() not in (*keys.FIRST_ROOTS, "hydra", "matrix")
+    return name.partition(".")[0].lower() not in (*keys.FIRST_ROOTS, "matrix")
 
 
 def claimed(setting: Setting) -> Setting:
@@ -129,7 +141,7 @@ def claimed(setting: Setting) -> Setting:
     key = keys.declared(setting.key)
     if setting.value == {} and _holds_keys(setting.key):
         setting = setting.with_value(True if key else None)
-    if key is None and not (setting.value is None and _holds_keys(setting.key)):
+    if key is None and not (_holds_keys(setting.key) and (setting.value is None or _is_reference(setting.value))):
         raise unknown_key(setting.key, setting.origin)
     return replace(setting, is_variable=False)
 
@@ -140,12 +152,7 @@ def _holds_keys(name: str) -> bool:
 
 def unknown_key(name: str, origin: Origin) -> ConfigError:
     """The error for a key that does not exist, with advice on what may have been meant."""
-    if name.startswith(("hydra.", "hydra/")) and name != SWEEPER_PARAMS:
-        return origin.error(
-            f"{name} is not supported. Of Hydra's own keys, a sweep takes {SWEEPER_PARAMS} and hydra.sweep.dir. "
-            "Use --config-dir for a search path, and executor=ray for a launcher."
-        )
-    if name in (*keys.SECTIONS, "matrix", "hydra", SWEEPER_PARAMS) or _holds_keys(name):
+    if name in (*keys.SECTIONS, "matrix") or _holds_keys(name):
         return origin.error(f"{name} takes keys of its own: a mapping in a file, or {name}.KEY=VALUE as an override.")
     if name.startswith("model.inputs."):
         return origin.error(f"there is no key {name}. An input takes a mapping with shape, range, value or file.")
@@ -172,34 +179,42 @@ def _suggestion(name: str) -> str:
 
 def _flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], prefix: str) -> Iterator[Setting]:
     for given, value in mapping.items():
-        name, where = keys.canonical(prefix + given), origin.of(mapping, given)
-        if is_variable(name) and _is_new_section(name, value):
-            yield from _flatten(value, where, rank, f"{name}.")
-        elif is_variable(name):
-            swept = isinstance(value, list) and name != prefix + given
-            yield Setting(name, Choice(value) if swept else value, where, rank, is_variable=True)
-        elif isinstance(value, Mapping) and _is_section(name, value):
-            yield from _flatten(value, where, rank, f"{name}.")
-        elif keys.declared(name) or (name == SWEEPER_PARAMS and isinstance(value, Mapping)):
-            yield Setting(name, value, where, rank)
-        elif name in keys.SECTIONS and (value in (None, []) or re.fullmatch(r"\$\{.*\}", str(value))):
-            yield Setting(name, value or None, where, rank)
-        elif name not in _WITHOUT_EFFECT and not (value is None and re.match(r"matrix$|hydra\b|model\.inputs\.", name)):
+        place, where = prefix + given, origin.of(mapping, given)
+        name = keys.canonical(place)
+        if isinstance(value, Mapping) and _is_section(name, value):
+            yield from _flatten(value, where, rank, f"{place}.")
+        elif is_variable(name) or _is_users_field(name):
+            swept = (
+                isinstance(value, list) and place.lower().startswith("matrix.") and prefix.lower() in ("", "matrix.")
+            )
+            yield Setting(name, Choice(value) if swept else value, where, rank, is_variable=True, place=place)
+        elif keys.declared(name):
+            yield Setting(name, value, where, rank, place=place)
+        elif name in keys.SECTIONS and (value in (None, []) or _is_reference(value)):
+            yield Setting(name, value or None, where, rank, place=place)
+        elif not (value is None and re.match(r"matrix$|model\.inputs\.", name)):
             raise unknown_key(name, where)
 
 
-def _is_new_section(name: str, value: Any) -> bool:
-    if not isinstance(value, Mapping) or not value:
-        return False
-    if name.lower() == "target":
-        return "address" not in map(str.lower, value)
-    return _holds_keys(name.lower())
-
-
 def _is_section(name: str, value: Mapping[str, Any]) -> bool:
-    if name in keys.GROUPS:
-        return keys.GROUPS[name] not in map(str.lower, value)
-    return name not in ("counters", "memory", "exclude", SWEEPER_PARAMS)
+    """Whether a mapping holds keys of their own, and is not the value of one key."""
+    if name in (*keys.GROUPS, "target"):
+        return keys.GROUPS.get(name, "address") not in map(str.lower, value)
+    if name.partition(".")[0] == "hydra":
+        return not name.startswith(f"{SWEEPER_PARAMS}.")
+    if is_variable(name):
+        return bool(value) and _holds_keys(name.lower())
+    return name not in ("counters", "memory", "exclude") and not _is_users_field(name)
+
+
+def _is_users_field(name: str) -> bool:
+    """Whether a key such as `model.width` is under a group and unknown. Like a variable, it must be interpolated."""
+    root, *rest = name.split(".", 2)
+    return root in keys.GROUPS and bool(rest) and not keys.is_field(f"{root}.{rest[0]}")
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("${") and value.endswith("}")
 
 
 def _once(settings: Iterable[Setting]) -> list[Setting]:

@@ -14,11 +14,11 @@ from inferlap.sweep.checking.settings import Setting
 from inferlap.sweep.syntax import grammar
 from inferlap.sweep.syntax.documents import SHIPPED
 from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.merging import MISSING
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-_MISSING = "???"
 _GROUPED_DIGITS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?|\d{1,3}(\.\d{3})+,\d+")
 _DECIMAL_COMMA = re.compile(r"\d+,\d+")
 _SPLIT_THOUSANDS = re.compile(r"(?<![^,])[1-9]\d{0,2}(,\d{3})*,0\d\d(?!\d)")
@@ -28,7 +28,7 @@ _SPLIT_THOUSANDS = re.compile(r"(?<![^,])[1-9]\d{0,2}(,\d{3})*,0\d\d(?!\d)")
 def values(setting: Setting, key: SweepKey) -> tuple[Any, ...]:
     """Returns a setting's checked values without repeats: one, or several for an axis. Raises `ConfigError`."""
     value = setting.value
-    if value == _MISSING:
+    if value == MISSING:
         raise setting.error(f"{setting.key} needs a value. Add {setting.key}=... to the command. {key.help}")
     if key.name == "cores" and isinstance(value, str) and re.search(r"\d, +\d", value):
         raise setting.error(f'cores: {value} is ambiguous. Write "{value.replace(" ", "")}", or [{value}] for an axis.')

@@ -3,18 +3,21 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from math import prod
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from inferlap import plugins
 from inferlap.errors import Unsupported, nearest
 from inferlap.sweep.checking import keys, validation
 from inferlap.sweep.checking.settings import Setting, Settings, flatten_entry, overlay
+from inferlap.sweep.composing import hydra_keys
 from inferlap.sweep.composing.catalog import Catalog
 from inferlap.sweep.composing.interpolation import interpolate, is_pending
 from inferlap.sweep.syntax import grammar
 from inferlap.sweep.syntax.limits import MAX_DEPTH, check_cases
+from inferlap.sweep.syntax.merging import MISSING
 
 Block = Settings
 """The settings of a case's keys. Each group has one value, and nothing is left to interpolate."""
@@ -30,6 +33,8 @@ class GroupExpander:
         self._catalog = catalog
         self._now = datetime.now()
         self._entries: dict[tuple[Path, Setting], list[Setting]] = {}
+        self.variables: list[Setting] = []
+        """The user's own fields in the mappings and entries that have been read."""
 
     def blocks(self, settings: Settings) -> Iterator[Block]:
         """Yields one block for each combination of a model, a backend, a device and a protocol."""
@@ -43,16 +48,23 @@ class GroupExpander:
 
     def _expand(self, settings: Settings, groups: Sequence[str], whole_sweep: bool) -> Iterator[Settings]:
         if groups:
-            for chosen in self._choose(settings, groups[0], ()):
+            for chosen in self._choose(settings, groups[0]):
                 yield from self._expand(chosen, groups[1:], whole_sweep)
             return
-        for done in interpolate(settings, _names(settings, whole_sweep), self._now):
+        for done in self._interpolate(settings, _names(settings, whole_sweep), ()):
             yield {name: done[name] for name in _names(done, whole_sweep)}
 
-    def _choose(self, settings: Settings, group: str, seen: tuple[Path, ...]) -> Iterator[Settings]:
+    def _interpolate(self, settings: Settings, names: Sequence[str], busy: tuple[str, ...]) -> Iterator[Settings]:
+        """A value may refer to a key in a group's entry, which is then read first, unless its choice waits for this."""
+        readers = {group: partial(self._choose, group=group, busy=busy) for group in keys.GROUPS if group not in busy}
+        return interpolate(settings, names, self._now, readers)
+
+    def _choose(
+        self, settings: Settings, group: str, seen: tuple[Path, ...] = (), busy: tuple[str, ...] = ()
+    ) -> Iterator[Settings]:
         """Takes one step from the group's value toward a single name or path, and goes on from there."""
         setting = settings.get(group)
-        if setting is None or setting.value is None:
+        if setting is None or setting.value is None or setting.chosen:
             yield settings
             return
         value = setting.value
@@ -62,21 +74,22 @@ class GroupExpander:
         if isinstance(value, list):
             steps = self._items(settings, setting)
         elif isinstance(value, Mapping):
-            steps = [_with_own(settings, setting, flatten_entry(group, value, setting.origin, setting.rank_above))]
+            steps = [_with_own(settings, setting, self._flatten(value, setting, setting.rank_above))]
         elif is_pending(setting):
-            steps = interpolate(settings, [group], self._now)
+            steps = self._interpolate(settings, [group], (*busy, group))
         elif self._is_several(setting):
-            parsed = grammar.parse(value, setting.origin, self._catalog.entries(group))
+            parsed = grammar.parse(value, setting.origin, self._catalog.options(group))
             steps = [{**settings, group: replace(setting, value=parsed, whole=True)}]
-        elif (path := self._catalog.find(group, str(value))) and path not in seen:
+        elif (path := self._entry_path(setting, settings)) and path not in seen:
             seen = (*seen, path)
-            own = self._own(path, setting, len(seen))
-            steps = [_with_own(settings, replace(setting, entry=setting.entry or path.stem), own)]
+            own = self._own(path, setting, len(seen), hydra_keys.choices(settings))
+            entry = setting.entry or Path(str(value)).with_name(path.stem).as_posix()
+            steps = [_with_own(settings, replace(setting, entry=entry), own)]
         else:
-            yield {**settings, group: setting.with_value(self._checked(setting))}
+            yield {**settings, group: replace(setting, value=self._checked(setting), chosen=True)}
             return
         for step in steps:
-            yield from self._choose(step, group, seen)
+            yield from self._choose(step, group, seen, busy)
 
     @staticmethod
     def _items(settings: Settings, setting: Setting) -> Iterator[Settings]:
@@ -92,11 +105,22 @@ class GroupExpander:
         listed = isinstance(text, str) and ("," in text or grammar.is_call(text))
         return listed and not setting.whole and not setting.origin.holds(text)
 
-    def _own(self, path: Path, setting: Setting, depth: int) -> list[Setting]:
+    def _entry_path(self, setting: Setting, settings: Settings) -> Path | None:
+        """The entry that a group's value names, unless the defaults list has stacked that as a config already."""
+        path = self._catalog.find(setting.key, str(setting.value))
+        listed = path and hydra_keys.choices(settings).get(setting.key) == setting.value
+        return None if path and listed and self._catalog.is_elsewhere(setting.key, path) else path
+
+    def _flatten(self, mapping: Mapping[str, Any], setting: Setting, rank: tuple[int, ...]) -> list[Setting]:
+        found = flatten_entry(setting.key, mapping, setting.origin, rank)
+        self.variables += [each for each in found if each.is_variable]
+        return found
+
+    def _own(self, path: Path, setting: Setting, depth: int, choices: Mapping[str, Any]) -> list[Setting]:
         """The settings that a config entry holds, ranked below the setting that names the entry."""
         group = setting.key
         if (path, setting) not in self._entries:
-            own = flatten_entry(group, self._catalog.entry(group, path), setting.origin, setting.rank_below(depth))
+            own = self._flatten(self._catalog.entry(group, path, choices), setting, setting.rank_below(depth))
             if group != "model" and not any(each.key == group for each in own):
                 own.append(setting.with_value(path.stem if path.stem in _choices(group) else keys.key(group).default))
             self._entries[path, setting] = own
@@ -105,6 +129,8 @@ class GroupExpander:
     def _checked(self, setting: Setting) -> str:
         """The model's path, or the group's name in its declared letter case. Raises for an unknown name."""
         text = validation.as_text(setting.value).strip()
+        if text == MISSING:
+            raise setting.error(f"{setting.key} needs a value. Add {setting.key}=... to the command.")
         if setting.key == "model":
             if not text:
                 raise setting.error("the model's path is empty. Name a file, or leave it out to run the demo.")

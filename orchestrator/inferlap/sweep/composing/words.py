@@ -14,7 +14,7 @@ from inferlap.sweep.syntax import documents
 
 Word = str | os.PathLike[str] | Mapping[str, Any]
 
-_OVERRIDE = re.compile(r"(\+{0,2}[\w$][^=]*?)\s*=(.*)|(~[A-Za-z_][\w.]*)(?:=.*)?", re.DOTALL)
+_OVERRIDE = re.compile(r"(\+{0,2}[\w$][^=]*?)\s*=(.*)|(~[A-Za-z_][\w.@/-]*)(?:=.*)?", re.DOTALL)
 _FOLDER_FLAGS = ("--config-dir", "-cd", "--config-path", "-cp")
 _NAME_FLAGS = ("--config-name", "-cn")
 
@@ -43,7 +43,7 @@ def read(words: Sequence[Word]) -> SweepRequest:
             _add_path(request, os.fspath(word))
         elif word.startswith("-"):
             _add_flag(request, word, rest)
-        elif (match := _OVERRIDE.fullmatch(word)) and not os.path.lexists(word):
+        elif (match := _OVERRIDE.fullmatch(word)) and not os.path.lexists(word) and not _is_under_a_home(word):
             value = match[2] or ""
             # The shell splits `threads=1, 2` in two.
             while value.endswith(",") and rest and not re.search(r"^-|=", str(rest[-1])):
@@ -52,6 +52,11 @@ def read(words: Sequence[Word]) -> SweepRequest:
         else:
             _add_path(request, word)
     return request
+
+
+def _is_under_a_home(word: str) -> bool:
+    """Tells the path `~bob/models` from the override `~db/engine`."""
+    return word.startswith("~") and "/" in word and os.path.expanduser(word) != word  # noqa: PTH111 (Path's raises)
 
 
 def _add_flag(request: SweepRequest, word: str, rest: list[Word]) -> None:

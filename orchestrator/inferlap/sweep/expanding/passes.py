@@ -19,8 +19,9 @@ from inferlap.sweep.checking.validation import checked, single, values
 from inferlap.sweep.composing.catalog import Catalog
 from inferlap.sweep.syntax import grammar
 from inferlap.sweep.syntax.documents import SHIPPED, Origin, as_list
+from inferlap.sweep.syntax.grammar import Choice
 
-_ABOVE_ZERO = bounds(gt=0)
+_LEVEL_SIZE = SweepKey("memory.levels.size_bytes", Annotated[int, bounds(gt=0)], "The size of a level.")
 _Events = Annotated[tuple[Name, ...], bounds(min_length=1)]
 _Figures = Annotated[tuple[_Events, ...], bounds(min_length=1)]
 
@@ -69,7 +70,7 @@ def counter_sets(setting: Setting, catalog: Catalog) -> tuple[CounterSet, ...]:
     """Reads `counters`. Each set's name, mapping and inner list gives a set, and the bare events give one more."""
     value = setting.value
     if isinstance(value, str):
-        value = grammar.parse(value, setting.origin, catalog.entries("counters"))
+        value = grammar.parse(value, setting.origin, catalog.options("counters"))
     sets, events = [], []
     for item in as_list(value):
         if isinstance(item, Mapping):
@@ -110,13 +111,10 @@ def memory_target(setting: Setting, catalog: Catalog) -> MemoryTarget:
 
 
 def _memory_level(given: Mapping[str, Any], setting: Setting) -> MemoryLevel:
-    from pydantic import ByteSize
-
-    level = _fields(given, ("name", "size_bytes"), setting)
-    kind = Annotated[ByteSize, _ABOVE_ZERO] | None
-    size = checked(level.get("size_bytes"), kind, replace(setting, key="memory.levels.size_bytes"))
+    level, sized = _fields(given, ("name", "size_bytes"), setting), replace(setting, key=_LEVEL_SIZE.name)
+    size = values(sized.with_value(Choice([level.get("size_bytes")])), _LEVEL_SIZE)[0]
     name = checked(level.get("name"), Name, replace(setting, key="memory.levels.name"))
-    return MemoryLevel(name, size and int(size))
+    return MemoryLevel(name, size)
 
 
 def _whole(value: CounterSet | MemoryTarget, group: str) -> Any:

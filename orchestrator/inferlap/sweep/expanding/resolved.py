@@ -11,11 +11,10 @@ from inferlap.sweep.checking import keys
 from inferlap.sweep.checking.keys import SweepKey
 from inferlap.sweep.checking.validation import takes_lists
 from inferlap.sweep.composing.catalog import Catalog
-from inferlap.sweep.composing.interpolation import escape
 from inferlap.sweep.expanding import passes
 from inferlap.sweep.expanding.points import CaseGrid, group_value
 from inferlap.sweep.syntax.documents import SHIPPED, read
-from inferlap.sweep.syntax.grammar import is_call
+from inferlap.sweep.syntax.grammar import escape, is_call
 
 _BlockKeys = dict[str, Any]
 

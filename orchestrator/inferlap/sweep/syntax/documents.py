@@ -50,7 +50,7 @@ class Origin:
 
     def of(self, mapping: Mapping[str, Any], key: str) -> "Origin":
         """Where a key of a mapping was written. A mapping that came from no file has this origin for all its keys."""
-        return mapping.origins[key] if isinstance(mapping, YamlMapping) else self
+        return mapping.origins.get(key, self) if isinstance(mapping, YamlMapping) else self
 
     def path(self, text: str | Path) -> Path:
         """Makes a path absolute. `~` and variables are expanded unless a file has that very name. Links are kept."""

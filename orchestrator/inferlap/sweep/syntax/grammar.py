@@ -16,6 +16,10 @@ _PIECE = re.compile(rf"\\.|(?<![^\s,:\[{{(])(?:{_QUOTED})|.", re.DOTALL)
 _ELEMENT = re.compile(rf"{_QUOTED}|(?<=[\[,:])\s*([-+]?[\d.][\d._e+-]*)\s*(?=[,\]}}])")
 
 
+Options = Sequence[Sequence[str]]
+"""The lists of names that `glob()` selects from. It takes the first list in which it finds any."""
+
+
 class Choice(list[Any]):
     """The values of an axis, as against one value that is a list."""
 
@@ -29,8 +33,17 @@ def is_quoted(text: str) -> bool:
     return bool(re.fullmatch(_QUOTED, text))
 
 
-def parse(text: str, origin: Origin, options: Sequence[str] = ()) -> Any:
-    """Parses a text into one value, or a `Choice` of several. `glob()` selects among `options`."""
+def escape(value: Any) -> Any:
+    """Escapes every `${`, so that interpolating the result gives the value back."""
+    if isinstance(value, dict):
+        return {name: escape(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [escape(each) for each in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def parse(text: str, origin: Origin, options: Options = ()) -> Any:
+    """Parses a text into one value, or a `Choice` of several."""
     parts = [_element(part, origin, options) for part in _split(text, origin)]
     if len(parts) == 1:
         return parts[0]
@@ -54,7 +67,9 @@ def _split(text: str, origin: Origin) -> list[str]:
     return [part.strip() for part in joined] or [""]
 
 
-def _element(text: str, origin: Origin, options: Sequence[str]) -> Any:
+def _element(text: str, origin: Origin, options: Options) -> Any:
+    if is_call(text) and "${" in text:
+        return text  # It is parsed once it has been interpolated.
     bracketed = text[:1] + text[-1:] in ("[]", "{}")
     if not (bracketed or is_quoted(text) or is_call(text)) or origin.holds(text):
         return scalar(re.sub(r"\\([\s,=:()\[\]{}])", r"\1", text))

@@ -4,14 +4,14 @@
 and imports whatever a config's `hydra.searchpath` names.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from hydra import version
 from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.defaults_list import Overrides, _create_defaults_list
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser, create_functions
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
@@ -24,7 +24,7 @@ from inferlap.sweep.syntax.documents import YamlMapping, from_python
 from inferlap.sweep.syntax.limits import MAX_CASES, MAX_CONFIGS
 
 
-def parse_value(text: str, options: Sequence[str]) -> tuple[Any, bool]:
+def parse_value(text: str, options: Sequence[Sequence[str]]) -> tuple[Any, bool]:
     """Parses an override's value, and tells whether the result is the list of an axis's values. Raises ValueError."""
     functions = create_functions()
     # The order of an axis chooses the baseline, and a resumed sweep must find the same one.
@@ -38,7 +38,7 @@ def parse_value(text: str, options: Sequence[str]) -> tuple[Any, bool]:
     if override.is_interval_sweep():
         raise ValueError("an interval has no list of values. Use range(start,stop,step).")
     if isinstance(override._value, Glob):
-        return override._value.filter(list(options)), True
+        return next(filter(None, (override._value.filter(list(each)) for each in options)), []), True
     if isinstance(override._value, RangeSweep) and not override._value.step:
         raise ValueError("a range's step cannot be 0.")
     values = [Override._convert_value(each) for each in islice(override.sweep_iterator(), MAX_CASES + 1)]
@@ -59,24 +59,30 @@ class IncludedConfig:
 def expand_defaults(
     primary: str,
     overrides: Sequence[str],
+    optional: Collection[str],
     load: Callable[[str], YamlMapping | None],
     entries: Callable[[str], Sequence[str]],
-) -> list[IncludedConfig]:
-    """Lists the configs that make up `primary`, each overriding those before it. Raises ValueError."""
+) -> tuple[list[IncludedConfig], dict[str, Any]]:
+    """Lists the configs that make up `primary`, each overriding those before it, and each group's choice.
+
+    An override of one of the `optional` groups need not match anything in the defaults list. Raises ValueError.
+    """
     if not version.base_at_least("1.2"):
         version.setbase("1.3")
+    repository = _Repository(load, entries)
     try:
-        parsed = OverridesParser.create().parse_overrides(list(overrides))
-        found = create_defaults_list(
-            _Repository(load, entries), primary, parsed, prepend_hydra=False, skip_missing=False
-        )
+        chosen = Overrides(repository, OverridesParser.create().parse_overrides(list(overrides)))
+        found, _ = _create_defaults_list(repository, primary, chosen, prepend_hydra=False, skip_missing=False)
+        for group in chosen.override_metadata.keys() & optional:
+            chosen.override_metadata[group].used = True
+        chosen.ensure_overrides_used()
+        chosen.ensure_deletions_used()
     except (HydraException, OSError, OmegaConfBaseException, AssertionError) as error:
         raise ValueError(" ".join(str(error).partition("Config search path")[0].split())) from None
     except RecursionError:
         raise ValueError("its defaults lists include each other without end.") from None
-    return [
-        IncludedConfig(each.config_path, each.package or "", each.parent) for each in found.defaults if each.config_path
-    ]
+    included = [IncludedConfig(each.config_path, each.package or "", each.parent) for each in found if each.config_path]
+    return included, chosen.known_choices
 
 
 class _Repository(ConfigRepository):
@@ -106,7 +112,7 @@ class _Repository(ConfigRepository):
         return self._load(config_path) is not None
 
     def group_exists(self, config_path: str) -> bool:
-        return bool(self._entries(config_path))
+        return True  # Hydra asks only about overrides, and is given only those of groups.
 
     def get_group_options(self, group_name: str, results_filter: ObjectType | None = None) -> list[str]:
         return list(self._entries(group_name))
