@@ -7,6 +7,7 @@ from typing import Any
 
 from inferlap.benchmark_model import Tool
 from inferlap.errors import ConfigError, nearest
+from inferlap.sweep.checking import units
 
 
 def boolean(text: str) -> bool:
@@ -15,8 +16,8 @@ def boolean(text: str) -> bool:
 
 
 def seconds(text: str) -> float:
-    """Parses a flag's finite number."""
-    if not math.isfinite(value := float(text)):
+    """Parses a flag's finite number of seconds, which may have a unit, as in `500ms`."""
+    if not math.isfinite(value := float(units.convert(text, "_secs"))):
         raise ValueError(text)
     return value
 
