@@ -147,6 +147,7 @@ def test_entries_merge_deeply_and_have_fields_of_their_own(cases):
     (case,) = cases(files, "model=text/x", "model.width=5")
     assert (case.model.name, case.request.batch, case.request.dims) == ("x5", 5, {"a": 1, "b": 2})
     assert plan("s.yaml", "model=text/x").name == "of-x3"
+    assert cases(files, "model=text/x", "model={width:6}")[0].request.batch == 6
     assert cases(files, "model=text/x", "model.batch=7")[0].request.batch == 7
     with pytest.raises(ConfigError, match="You must specify 'model'"):
         cases(files)

@@ -91,6 +91,8 @@ class _Stacker:
         if not swept:
             yield list(overrides), first
             return
+        # The cases come in the same order as when these groups are plain axes.
+        swept.sort(key=lambda each: keys.ROOTS.index(each.name) if each.name in keys.GROUPS else -1)
         self._count += prod(len(_choices(each)) for each in swept)
         if self._count > MAX_CONFIGS:
             raise ConfigError(f"The swept config groups pass the limit of {MAX_CONFIGS:,} combinations.")
@@ -116,7 +118,7 @@ class _Stacker:
         """Whether an override can only mean an entry of a config group, which Hydra must then load."""
         group, at, _ = override.name.partition("@")
         values, paths = _choices(override), self._paths(override)
-        if not (self._catalog.entries(group) or all(paths)) or isinstance(values[0], Mapping):
+        if not all(paths) and (isinstance(values[0], Mapping | bool) or not self._catalog.entries(group)):
             return False
         if group == targets.ROOT and not at and all(targets.is_target(each, self._catalog) for each in values):
             return False
@@ -132,6 +134,8 @@ class _Stacker:
         """Whether an override is of a key of inferlap's that the defaults list may have as a config group."""
         if override.name not in keys.FIRST_ROOTS or override.value is None:
             return False
+        if isinstance(override.value, Mapping) and keys.GROUPS.get(override.name) not in override.value:
+            return False  # It adds to the entry that is chosen, and chooses none.
         return override.name in FOLDERS or all(self._paths(override))
 
     def _was_taken(self, override: _Override, choices: Mapping[str, Any]) -> bool:

@@ -74,4 +74,5 @@ def applied(settings: Settings, config_name: str | None, overrides: Sequence[str
     below = overlay({"hydra": Setting("hydra", facts, typed, (-1,), is_variable=True)}, meant)
     # An empty `out:` takes back the folder of an earlier file, but not one that is given beside it.
     beside = {(each.key, each.rank) for each in meant}
-    return overlay(below, (e for e in settings.values() if e.value is not None or (e.key, e.rank) not in beside))
+    empty = [each for each in settings.values() if each.value is None and (each.key, each.rank) in beside]
+    return overlay(below, (each for each in settings.values() if each.removes or each not in empty))
