@@ -185,7 +185,7 @@ def test_a_format_that_the_backend_cannot_read_is_skipped_and_a_missing_device_i
     found = plan("model=a.tflite,c.onnx", "backend=onnxruntime", "device=opencl", "threads=1,2")
     assert {case.model.name for case in found.cases} == {"c.onnx"}
     (skipped,) = found.skipped
-    assert skipped.reason == "a.tflite is a TensorFlow Lite model; onnxruntime reads .onnx. Use backend=litert."
+    assert skipped.reason == "a.tflite is a TensorFlow Lite model; onnxruntime reads .onnx, .ort. Use backend=litert."
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def refusal(*words):
         ("protocol.warmup_ms=1,000", "1,000 is ambiguous"),
         ("model.inputs.x.range=[0,nan]", "finite"),
         ("model=*.pb", "No model"),
-        ("model=a.tflite backend=onnxruntime", "onnxruntime reads .onnx. Use backend=litert."),
+        ("model=a.tflite backend=onnxruntime", "onnxruntime reads .onnx, .ort. Use backend=litert."),
         ("model=c.onnx backend.xnnpack=true,false", "no option of onnxruntime"),
         ("model=c.onnx backend.optimization=bassic", "Did you mean basic?"),
         ("model=*.tflite model.name=x", "one name cannot"),

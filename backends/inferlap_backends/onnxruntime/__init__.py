@@ -5,13 +5,13 @@ from typing import ClassVar, Literal
 
 from inferlap.backend import Backend, Option, Session, Setup
 from inferlap.graph import ONNX
+from inferlap.graph.formats import ORT
 
 
 class OnnxRuntime(Backend):
-    """Runs .onnx models on any of ONNX Runtime's execution providers."""
+    """Runs .onnx and .ort models on any of ONNX Runtime's execution providers."""
 
-    formats = (ONNX,)
-    default_for = (ONNX,)
+    formats = default_for = (ONNX, ORT)
     devices = ("cpu", "gpu", "gpu_hidden")
     options: ClassVar[Mapping[str, Option]] = {
         "providers": Option(list[str] | str | None, None, "Execution providers, best first. By default, the device's."),

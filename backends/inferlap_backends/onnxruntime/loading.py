@@ -12,6 +12,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from inferlap.backend import Setup
+from inferlap.graph.files import ORT_MAGIC
 from inferlap_backends.onnxruntime.providers import CPU, CUDA, ProviderChoice
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -49,6 +50,10 @@ def session_options(setup: Setup, *, shares_cores: bool = False) -> Any:
 
 def load(model: Path | bytes, options: Any, providers: ProviderChoice) -> Any:
     """Loads a model, from its file or its bytes, into a session on these providers."""
+    if isinstance(model, Path):
+        with model.open("rb") as file:  # The runtime would go by the suffix.
+            is_ort = file.read(8)[4:] == ORT_MAGIC
+        options.add_session_config_entry("session.load_model_format", "ORT" if is_ort else "ONNX")
     if not providers.cpu_fallback:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     if providers.names != [CPU]:

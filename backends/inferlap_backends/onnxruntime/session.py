@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferlap.backend import ModelError, Profiler, Ran, Session, Setup, Unsupported
-from inferlap.graph import Graph, InputSpec
+from inferlap.graph import ONNX, Graph, InputSpec
 from inferlap_backends.common import check_shape, requested_outputs
 from inferlap_backends.footprint import ONE_COPY, Footprint, folder_on_disk, give_back_memory, resident_bytes
 from inferlap_backends.onnxruntime.failures import load_failure, run_failure
@@ -106,7 +106,7 @@ class OnnxSession(Session):
         saving_bytes = max(0, weight_bytes(graph) - footprint.held_bytes) if graph else 0
         if not footprint.small:
             footprint.require(0, "onnxruntime loads the model again")
-            stripped = without_weights(self._setup.path.resolve())
+            stripped = without_weights(self._setup.path.resolve()) if self._setup.format == ONNX.name else b""
             saving_bytes += len(stripped)
             loader = replace(loader, stripped=stripped, scratch=folder_on_disk())
         return replace(loader, may_save=footprint.has_room_for(saving_bytes))

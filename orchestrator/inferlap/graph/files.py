@@ -8,8 +8,9 @@ from pathlib import Path
 from inferlap.errors import DamagedModel, ModelError
 
 ONNX_TITLE, TFLITE_TITLE = "an ONNX model", "a TensorFlow Lite model"
-TFLITE_MAGIC = b"TFL3"
-"""Bytes 4 to 8 of every .tflite file."""
+ORT_TITLE = "a model in ONNX Runtime's own format"
+TFLITE_MAGIC, ORT_MAGIC = b"TFL3", b"ORTM"
+"""Bytes 4 to 8 of every .tflite file, and of every .ort file."""
 _LFS_POINTER = b"version https://git-lfs"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferlap.graph.files import ONNX_TITLE, TFLITE_MAGIC, TFLITE_TITLE
+from inferlap.graph.files import ONNX_TITLE, ORT_MAGIC, ORT_TITLE, TFLITE_MAGIC, TFLITE_TITLE
 from inferlap.graph.inputs import InputRequest
 from inferlap.graph.model import Graph
 
@@ -27,6 +27,8 @@ class Format:
     """Lists the other files that a model file needs, relative to its folder."""
     write_builtin: Callable[[str, Path], None] | None = None
     """Writes the built-in model of that name to a file, the same bytes every time."""
+    confirm: Callable[[Path], bool] | None = None
+    """Tells whether a file is a model, where other files have the same suffix and magic."""
 
 
 def _read_tflite(path: Path, request: InputRequest) -> Graph:
@@ -53,6 +55,12 @@ def _write_onnx(name: str, path: Path) -> None:
     write_builtin(name, path)
 
 
+def _read_ort(path: Path, request: InputRequest) -> Graph:
+    from inferlap.graph.onnx.ort import read
+
+    return read(path, request)
+
+
 def _onnx_companions(path: Path) -> Sequence[str]:
     from inferlap.graph.onnx.files import external_files
 
@@ -61,3 +69,4 @@ def _onnx_companions(path: Path) -> Sequence[str]:
 
 TFLITE = Format("tflite", TFLITE_TITLE, (".tflite",), (4, TFLITE_MAGIC), read=_read_tflite, write_builtin=_write_tflite)
 ONNX = Format("onnx", ONNX_TITLE, (".onnx",), read=_read_onnx, companions=_onnx_companions, write_builtin=_write_onnx)
+ORT = Format("ort", ORT_TITLE, (".ort",), (4, ORT_MAGIC), read=_read_ort)

@@ -87,6 +87,12 @@ class FlatTable:
     def text(self, slot: int) -> str:
         return self.content[self.blob(slot)].decode("utf-8", "replace")
 
+    def texts(self, slot: int) -> list[str]:
+        items, content = self.blob(slot, _OFFSET_BYTES), self.content
+        starts = (pointer + _uint32(content, pointer)[0] for pointer in range(items.start, items.stop, _OFFSET_BYTES))
+        spans = (span(content, at + _OFFSET_BYTES, int.from_bytes(content[at : at + 4], "little")) for at in starts)
+        return [content[each].decode("utf-8", "replace") for each in spans]
+
     def table(self, slot: int) -> "FlatTable | None":
         return FlatTable(self.content, self._at + offset) if (offset := self._offsets[slot]) else None
 
