@@ -9,7 +9,7 @@ from typing import Any
 
 from inferlap.errors import ConfigError, nearest
 from inferlap.sweep.checking import keys
-from inferlap.sweep.finding import models
+from inferlap.sweep.finding import hub, models
 from inferlap.sweep.syntax import documents
 
 Word = str | os.PathLike[str] | Mapping[str, Any]
@@ -43,7 +43,7 @@ def read(words: Sequence[Word]) -> SweepRequest:
             _add_path(request, os.fspath(word))
         elif word.startswith("-"):
             _add_flag(request, word, rest)
-        elif (match := _OVERRIDE.fullmatch(word)) and not os.path.lexists(word) and not _is_under_a_home(word):
+        elif (match := _OVERRIDE.fullmatch(word)) and not _is_a_place(word):
             value = match[2] or ""
             # The shell splits `threads=1, 2` in two.
             while value.endswith(",") and rest and not re.search(r"^-|=", str(rest[-1])):
@@ -52,6 +52,11 @@ def read(words: Sequence[Word]) -> SweepRequest:
         else:
             _add_path(request, word)
     return request
+
+
+def _is_a_place(word: str) -> bool:
+    """Whether a word that reads as an override is a path or an address."""
+    return os.path.lexists(word) or _is_under_a_home(word) or hub.is_address(word)
 
 
 def _is_under_a_home(word: str) -> bool:

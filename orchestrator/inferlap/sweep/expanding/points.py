@@ -52,7 +52,7 @@ def _source(setting: Setting) -> str:
     text: str = setting.value
     if text.lower() in models.BUILTINS:
         return text.lower()
-    return text if text.lower().startswith(hub.SCHEME) else str(setting.origin.path(text))
+    return text if hub.is_address(text) else str(setting.origin.path(text))
 
 
 def group_value(block: Block, group: str) -> str:
