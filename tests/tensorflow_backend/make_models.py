@@ -96,4 +96,10 @@ layers = keras.layers
 keras.Sequential(
     [keras.Input((8, 8, 3)), layers.Conv2D(4, 3), layers.Dropout(0.5), layers.Flatten(), layers.Dense(5)]
 ).save(folder / "small.keras")
-keras.Sequential([keras.Input((4,)), layers.Lambda(lambda x: x * 2)]).save(folder / "lambda.keras")
+dense = keras.Sequential([keras.Input((16,)), layers.Dense(8)])
+dense.save(folder / "dense.h5")
+(folder / "dense.h5").rename(folder / "DENSE.H5")
+dense.save_weights(folder / "dense.weights.h5")
+doubling = keras.Sequential([keras.Input((4,)), layers.Lambda(lambda x: x * 2)])
+doubling.save(folder / "lambda.h5")
+doubling.save(folder / "lambda.keras")

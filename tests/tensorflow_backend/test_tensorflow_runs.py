@@ -104,6 +104,8 @@ def kinds(module_inferlap, made):
         "shapeless.pb",
         "small.keras",
         "lambda.keras",
+        "DENSE.H5",
+        "lambda.h5",
     )
     entries = [
         *(str(made / name) for name in names),
@@ -123,12 +125,23 @@ def test_it_runs(kinds, name):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("lambda.keras", "safe mode"), ("fixed_batch.pb", "[4, 8]"), ("bare", "whole folder"), ("shapeless.pb", "shape:")],
+    [
+        ("lambda.keras", "safe mode"),
+        ("lambda.h5", "Lambda"),
+        ("fixed_batch.pb", "[4, 8]"),
+        ("bare", "whole folder"),
+        ("shapeless.pb", "shape:"),
+    ],
 )
 def test_a_failure_names_its_cause(kinds, name, words):
     row = kinds[1][name]
     assert (row["status"], row["latency_us"]) == ("failed", None)
     assert words in row["error"]
+
+
+def test_an_h5_file_runs_if_it_holds_more_than_weights(kinds, inferlap, made):
+    assert (kinds[1]["DENSE.H5"]["status"], kinds[1]["DENSE.H5"]["macs"]) == ("ok", 128)
+    assert "model.load_weights" in inferlap("plan", made / "dense.weights.h5", status=2).stderr
 
 
 def test_a_keras_file_is_counted_and_profiled(kinds):

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import ClassVar
 
 from inferlap.backend import Backend, Option, Session, Setup
-from inferlap_backends.tensorflow.formats import FROZEN, KERAS, SAVED_MODEL
+from inferlap_backends.tensorflow.formats import FROZEN, KERAS, KERAS_H5, KERAS_NAMES, SAVED_MODEL
 from inferlap_backends.tensorflow.installing import INSTALL_HINT
 
 
 class TensorFlow(Backend):
     """Describes the backend to inferlap. Importing this does not import TensorFlow."""
 
-    formats = default_for = (FROZEN, SAVED_MODEL, KERAS)
+    formats = default_for = (FROZEN, SAVED_MODEL, KERAS, KERAS_H5)
     devices = ("cpu", "gpu", "gpu_hidden")
     options: ClassVar[Mapping[str, Option]] = {
         "intra_op_threads": Option(int | None, None, "Threads that share one operator's work. Default: threads."),
@@ -33,7 +33,7 @@ class TensorFlow(Backend):
 
     def build(self, setup: Setup, folder: Path) -> None:
         """Exports a Keras model as a SavedModel. That takes seconds, so it is done once and not in each trial."""
-        if setup.format == KERAS.name:
+        if setup.format in KERAS_NAMES:
             from inferlap_backends.tensorflow.graphdef.files import export_keras
 
             export_keras(setup.path, folder)

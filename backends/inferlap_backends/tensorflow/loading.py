@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from inferlap.backend import ModelError, Setup
-from inferlap_backends.tensorflow.formats import FROZEN, KERAS
+from inferlap_backends.tensorflow.formats import FROZEN, KERAS_NAMES
 from inferlap_backends.tensorflow.graphdef import files
 from inferlap_backends.tensorflow.graphdef.pruning import PrunedGraph, of_graph, of_signature
 
@@ -20,7 +20,7 @@ def load(setup: Setup) -> tuple[Any, PrunedGraph]:
         with session.graph.as_default():
             v1.import_graph_def(_runnable(pruned, setup.device), name="")
         return session, pruned
-    folder = setup.built if setup.format == KERAS.name and setup.built else setup.path
+    folder = setup.built if setup.format in KERAS_NAMES and setup.built else setup.path
     meta_graph = files.meta_graph(folder)
     pruned = of_signature(meta_graph, setup.request)
     session = v1.Session(graph=tf.Graph(), config=_config(setup, pruned))

@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -48,15 +49,21 @@ def export_keras(path: Path, folder: Path) -> None:
     """Writes a Keras model's forward pass as a SavedModel. Safe mode runs none of the Python that a file may hold."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
+        import h5py
         import keras
     except ImportError:
         raise Unsupported(f"Reading {path.name} needs TensorFlow and Keras. {INSTALL_HINT}") from None
     try:
-        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        with TemporaryDirectory() as scratch:
+            # Keras goes by the suffix, in lower case, and its version 2 wrote HDF5 under any name.
+            link = Path(scratch, "model.h5" if h5py.is_hdf5(path) else "model.keras")
+            link.symlink_to(path.resolve())
+            model = keras.saving.load_model(link, compile=False, safe_mode=True)
     except Exception as error:
         raise ModelError(
             f"Keras cannot load {path.name}: {_gist(error)}. It is loaded in safe mode, without Lambda layers and "
-            "custom classes. If you trust the file, load it yourself, call model.export(FOLDER), and measure that."
+            "custom classes. If you trust the file, load it yourself (one from Keras 2 may need the package tf_keras), "
+            "call model.export(FOLDER), and measure that."
         ) from error
     try:
         with redirect_stdout(io.StringIO()):
