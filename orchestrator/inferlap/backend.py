@@ -179,6 +179,8 @@ class Session(ABC):
     """If set, it is called before each inference, outside the timed region."""
     device_time_ns: Callable[[], int] | None = None
     """If set, the last inference's time by the device's clock, which replaces the host's. For remote boards."""
+    context_tokens: int = 0
+    """How many earlier tokens the session itself puts into a decoder's cache. It must be known after `feed`."""
 
     run: Callable[[], object]
     """One inference, which returns once the result is ready. Only this call is timed.
@@ -250,6 +252,9 @@ class Backend(ABC):
     def runtime(self) -> str | None:
         """The name of the runtime's Python package."""
         return self.preload[0].partition(".")[0] if self.preload else None
+
+    def check_installed(self) -> None:  # noqa: B027
+        """For `doctor`: raises `Unsupported` if a runtime that is no Python package is missing."""
 
     def exclusive(self, device: str, options: Mapping[str, Any]) -> bool:
         """Whether only one process at a time can hold the device."""

@@ -75,14 +75,16 @@ def test_a_library_gives_prefill_and_decode_rows(decoder, inferlap):
     stages = [
         {"path": str(decoder), "name": "prefill", "signature": "prefill", "inputs": {"ids": {"shape": [8]}}},
         {"path": str(decoder), "name": "decode", "signature": "decode", "backend": {"context": 8}},
+        {"path": str(decoder), "name": "by phase", "phase": ["prefill", "decode"], "tokens": 8},
     ]
     (inferlap.folder / "llm.yaml").write_text(yaml.safe_dump({"matrix": {"model": stages}}))
     swept = inferlap.sweep("llm.yaml", "profile=true")
-    rows = by(swept["summary"], "model", "backend")
-    for name, tokens, context in (("prefill", 8, 0), ("decode", 1, 8)):
-        row = rows[name, "tvm"]
+    assert len(swept["summary"]) == 4
+    for row in swept["summary"]:
+        tokens, context = (1, 8) if "decode" in row["ran_on"] else (8, 0)
+        assert ("decode" in row["ran_on"]) == ("decode" in row["axes"])
         found = metrics(swept, row)
-        assert found["tokens_per_s"] == pytest.approx(tokens / row["latency_us"] * 1e6)
+        assert row["tokens_per_s"] == found["tokens_per_s"] == pytest.approx(tokens / row["latency_us"] * 1e6)
         assert found["context_tokens"] == context
         ops = of(swept, "ops", row)
         assert all(op["time_us"] > 0 for op in ops)

@@ -7,6 +7,7 @@ import pytest
 
 from inferlap.backend import ModelError, Unsupported
 from inferlap.graph import InputSetting
+from inferlap_backends.decoders.tokens import TokenInput
 
 pytestmark = pytest.mark.slow
 
@@ -117,7 +118,8 @@ def test_annotations(tvm, annotation, kind, dtype, dims):
 
 
 def test_decode_sees_the_cache_that_prefill_leaves_on_every_run(opened, decoder):
-    whole = after_reset(stage(opened, decoder, "prefill", [5] * 9, 9))
+    earlier = TokenInput("ids", np.array([5])).earlier(8, range(8))
+    whole = after_reset(stage(opened, decoder, "prefill", [*earlier, 5], 9))
     decode = stage(opened, decoder, "decode", [5], 9)
     for _ in range(3):
         np.testing.assert_allclose(after_reset(decode), whole[-1:], atol=1e-4)

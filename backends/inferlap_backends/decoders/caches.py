@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-Prefill = Callable[[Sequence[Any], int], object]
-"""A function that runs the model on a number of new tokens, with these cache objects."""
+Prefill = Callable[[Sequence[Any], range], object]
+"""A function that runs the model on the earlier tokens at these positions, with these cache objects."""
 
 CHUNK_TOKENS = 64
 """The most tokens in one prefill of a `RewoundCache`. A model plans its memory for a largest one, and this is less."""
@@ -31,7 +31,7 @@ class RebuiltCache(DecoderCache):
     def ready(self, context: int, new: int, prefill: Prefill) -> Sequence[Any]:
         objects = list(self._make())
         if context:
-            prefill(objects, context)
+            prefill(objects, range(context))
         return objects
 
 
@@ -47,7 +47,7 @@ class RewoundCache(DecoderCache):
             for start in range(0, context, CHUNK_TOKENS):
                 chunk = min(CHUNK_TOKENS, context - start)
                 self.begin(chunk)
-                prefill([self._cache], chunk)
+                prefill([self._cache], range(start, start + chunk))
                 self.end()
         else:
             self.end()

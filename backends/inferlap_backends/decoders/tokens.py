@@ -35,9 +35,14 @@ class TokenInput:
         """The number of tokens in all the sequences of a batch."""
         return math.prod(self.values.shape[: self._axis + 1])
 
-    def repeated_to(self, length: int) -> NDArray[Any]:
-        """Returns the values, cut or repeated to that sequence length."""
-        return np.take(self.values, range(length), self._axis, mode="wrap")
+    def earlier(self, context: int, positions: range) -> NDArray[Any]:
+        """Returns those of a cache's `context` tokens that are at these positions. Past the last, they repeat."""
+        source = self.values
+        if _are_ids(self.values):
+            # The vocabulary is not known here, but an id below a valid one is valid.
+            shape, highest = (*source.shape[:-1], context), max(source.max(), 0)
+            source = np.random.default_rng(0).integers(0, highest, shape, endpoint=True).astype(source.dtype)
+        return np.take(source, positions, self._axis, mode="wrap")
 
 
 def find_tokens(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> TokenInput | None:
@@ -45,7 +50,7 @@ def find_tokens(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> TokenInput 
     names = [
         name for name, values in arrays.items() if _are_ids(values) and name.partition(":")[0].endswith(_ID_INPUTS)
     ]
-    if any(stage in (setup.request.signature or "") for stage in _STAGES):
+    if setup.request.phase or any(stage in (setup.request.signature or "") for stage in _STAGES):
         names += [name for name, values in arrays.items() if _are_ids(values) or values.ndim > 1]
     return TokenInput(names[0], arrays[names[0]]) if names else None
 
@@ -53,8 +58,13 @@ def find_tokens(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> TokenInput 
 def token_metrics(setup: Setup, arrays: Mapping[str, NDArray[Any]]) -> list[Metric]:
     """Returns the metric `tokens`, if the model takes any. The backend's option `tokens` overrides the count."""
     count = setup.options["tokens"]
+    if setup.request.phase and (count is not None or setup.options["context"]):
+        raise ModelError(
+            "model.phase and model.tokens take the place of backend.tokens and backend.context. Give one pair."
+        )
     if count is None:
-        if (tokens := find_tokens(setup, arrays)) is None:
+        # With a phase, the trial counts the tokens.
+        if setup.request.phase or (tokens := find_tokens(setup, arrays)) is None:
             return []
         count = tokens.count
     elif count < 1:

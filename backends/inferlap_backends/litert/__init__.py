@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from inferlap.backend import Backend, Option, Session, Setup
 from inferlap.graph import TFLITE
+
+if TYPE_CHECKING:
+    from inferlap_backends.litert.model import InterpreterPackage
 
 _INTERPRETER_OPTIONS = {
     "xnnpack": Option(
@@ -47,14 +50,13 @@ class LiteRT(_InterpreterBackend):
         from ai_edge_litert import __version__, interpreter
 
         from inferlap_backends.litert.model import InterpreterPackage
-        from inferlap_backends.litert.session import InterpreterSession
 
         runtime = InterpreterPackage("LiteRT", __version__, interpreter)
         if setup.device == "gpu":
             from inferlap_backends.litert.gpu import GpuSession
 
             return GpuSession(runtime, setup)
-        return InterpreterSession(runtime, setup)
+        return _on_interpreter(runtime, setup)
 
 
 class TFLiteRuntime(_InterpreterBackend):
@@ -71,6 +73,15 @@ class TFLiteRuntime(_InterpreterBackend):
         from tflite_runtime import __version__, interpreter
 
         from inferlap_backends.litert.model import InterpreterPackage
-        from inferlap_backends.litert.session import InterpreterSession
 
-        return InterpreterSession(InterpreterPackage("tflite-runtime", __version__, interpreter), setup)
+        return _on_interpreter(InterpreterPackage("tflite-runtime", __version__, interpreter), setup)
+
+
+def _on_interpreter(runtime: "InterpreterPackage", setup: Setup) -> Session:
+    if setup.request.phase == "decode":
+        from inferlap_backends.litert.decoding import DecodingSession
+
+        return DecodingSession(runtime, setup)
+    from inferlap_backends.litert.session import InterpreterSession
+
+    return InterpreterSession(runtime, setup)

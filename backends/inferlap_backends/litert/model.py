@@ -4,7 +4,9 @@ import ctypes
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -64,12 +66,24 @@ class LoadedModel:
             ),
             **experimental,
         )
-        signature, signatures = setup.request.signature, self.interpreter.get_signature_list()
+        signatures = self.interpreter.get_signature_list()
+        signature = setup.request.signature_among(signatures)
         if signature and signature not in signatures:
             raise ModelError(f"{setup.path.name} has no signature {signature}. {nearest(signature, signatures)}")
-        self.function = EntrySubgraph(self.interpreter, signature, probe, delegate)
-        self.inputs = {tensor: self._spec(tensor, name) for name, tensor in self._named(self.function.inputs).items()}
+        self._entry = partial(EntrySubgraph, self.interpreter, probe=probe, external_delegate=delegate)
+        self._enter(signature)
         self.outputs = self._outputs(setup)
+
+    def _enter(self, signature: str | None) -> None:
+        self.function = self._entry(signature)
+        self.inputs = {tensor: self._spec(tensor, name) for name, tensor in self._named(self.function.inputs).items()}
+
+    def sibling(self, signature: str | None) -> "LoadedModel":
+        """Returns a view of another signature in the same interpreter. It can be fed and run."""
+        other = copy(self)
+        other._enter(signature)
+        other.outputs = other._named(other.function.outputs)
+        return other
 
     @property
     def subgraph(self) -> SubgraphContext:
@@ -117,7 +131,7 @@ class LoadedModel:
             self.function.write(tensor, arrays[spec.name])
 
     def signature_warnings(self, setup: Setup) -> dict[str, str]:
-        if setup.request.signature or len(self.function.entries) < 2:
+        if setup.request.signature_among(self.function.entries) or len(self.function.entries) < 2:
             return {}
         return {
             "signature": f"The model has the signatures {', '.join(self.function.entries)}, and "

@@ -28,6 +28,10 @@ class OnnxRuntime(Backend):
         return {"ORT_DISABLE_TELEMETRY": "1"}
 
     def open(self, setup: Setup) -> Session:
+        if setup.request.phase:
+            from inferlap_backends.onnxruntime.decoding import OnnxDecoderSession
+
+            return OnnxDecoderSession(setup)
         from inferlap_backends.onnxruntime.session import OnnxSession
 
         return OnnxSession(setup)

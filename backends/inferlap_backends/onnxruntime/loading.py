@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Setup
 from inferlap.graph.files import ORT_MAGIC
+from inferlap_backends.onnxruntime.caches import bind_caches
 from inferlap_backends.onnxruntime.providers import CPU, CUDA, ProviderChoice
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -86,11 +87,13 @@ def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: b
     binding = session.io_binding()
     for name, array in arrays.items():
         binding.bind_cpu_input(name, array)
+    keep_caches = bind_caches(binding, arrays, outputs)
     binding.synchronize_inputs()
 
     def free_outputs() -> None:
         for name in outputs:
             binding.bind_output(name)
+        keep_caches()
 
     def run() -> None:
         """A binding reuses the last outputs' buffers, which do not fit a model that samples its outputs' lengths."""

@@ -40,6 +40,14 @@ def place(rows: Sequence[OpRow], graph: Graph, roof: Roof) -> list[OpRow]:
     return [row if row.op_index is None else _placed(row, least.get(row.op_index, {})) for row in rows]
 
 
+def least_weights_secs(graph: Graph, roof: Roof) -> float | None:
+    """The least time in which an inference can read its weights. None where control flow hides which it reads."""
+    if any(operator.control_flow for operator in graph.operators):
+        return None
+    size_bytes = _weights_read_bytes(graph)
+    return size_bytes / roof.bandwidth(size_bytes)
+
+
 def _placed(row: OpRow, least_secs: Mapping[str, float]) -> OpRow:
     if not least_secs or not row.time_us:
         return row

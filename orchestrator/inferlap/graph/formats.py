@@ -1,8 +1,9 @@
 """File formats of models: how each is recognised, read and written."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from inferlap.graph.files import ONNX_TITLE, ORT_MAGIC, ORT_TITLE, TFLITE_MAGIC, TFLITE_TITLE
 from inferlap.graph.inputs import InputRequest
@@ -29,6 +30,8 @@ class Format:
     """Writes the built-in model of that name to a file, the same bytes every time."""
     confirm: Callable[[Path], bool] | None = None
     """Tells whether a file is a model, where other files have the same suffix and magic."""
+    defaults: Mapping[str, tuple[Any, ...]] = field(default_factory=dict, compare=False)
+    """The values that a sweep's keys take for such a model, where the user gives none."""
 
 
 def _read_tflite(path: Path, request: InputRequest) -> Graph:

@@ -1,11 +1,12 @@
 """A model's inputs, what the user asked of them, and the shapes that follow."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from inferlap.errors import ModelError, nearest
+from inferlap.graph.phases import DEFAULT_TOKENS, DecoderStep, Phase, signature_for
 
 Shape = tuple[int, ...]
 
@@ -59,10 +60,30 @@ class InputRequest:
     batch: int | None = None
     signature: str | None = None
     outputs: tuple[str, ...] = ()
+    phase: Phase | None = None
+    tokens: int | None = None
+
+    @property
+    def step(self) -> DecoderStep | None:
+        """What a language model does in one inference, if a phase is given."""
+        if self.phase is None:
+            return None
+        tokens = self.tokens or DEFAULT_TOKENS
+        past, new = (0, tokens) if self.phase == "prefill" else (tokens, 1)
+        return DecoderStep(past, new, self.batch or 1, self.dims)
+
+    def signature_among(self, names: Iterable[str]) -> str | None:
+        """The signature that the user named, or else the one of these that is meant for the phase."""
+        return self.signature or (self.phase and signature_for(self.phase, self.tokens, names))
 
     def setting(self, spec: InputSpec) -> InputSetting:
-        """What the user gave for this input, under its name or an alias."""
-        return next((self.inputs[name] for name in (spec.name, *spec.aliases) if name in self.inputs), InputSetting())
+        """What the user gave for this input, under its name or an alias. The phase decides the rest."""
+        given = next((self.inputs[name] for name in (spec.name, *spec.aliases) if name in self.inputs), InputSetting())
+        if step := self.step:
+            is_filled = any(each is not None for each in (given.range, given.value, given.file))
+            value = given.value if is_filled else step.value(spec)
+            return replace(given, shape=given.shape or step.shape(spec), value=value)
+        return given
 
     def fills(self, spec: InputSpec) -> bool:
         """Whether the user chose the input's values."""

@@ -27,7 +27,7 @@ def build_key(setup: Setup) -> str:
         return ""
     request = setup.request
     given = InputRequest(request.inputs).shapes([InputSpec(name, "float32", None) for name in request.inputs])
-    shapes = sorted(given.items()), sorted(request.dims.items()), request.batch, request.signature
+    shapes = sorted(given.items()), sorted(request.dims.items()), request.batch, request.signature, request.step
     device = opencl.identity(opencl_device.choose(setup)) if targets.through_pyopencl(setup) else None
     linking = bool(setup.options["rpc"]), setup.options["cross_compiler"]
     return repr((tvm.__version__, _pipeline_version(), str(targets.target(setup)), device, linking, shapes))

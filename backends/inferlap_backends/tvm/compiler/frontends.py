@@ -128,7 +128,7 @@ def _tflite_function(setup: Setup) -> Any:
         for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
     }
     subgraphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
-    subgraphs[0] = subgraphs[signatures.get(setup.request.signature, 0)]
+    subgraphs[0] = subgraphs[signatures.get(setup.request.signature_among(signatures), 0)]
 
     class Reordered(tflite.Model):  # type: ignore[misc]
         Subgraphs = subgraphs.__getitem__

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Hooks, Metric, ModelError, Ran, Session, Setup, Unsupported, nearest
 from inferlap.graph import Graph, InputSpec, Use
+from inferlap.graph.phases import token_input
 from inferlap_backends.common import blamed
 from inferlap_backends.decoders.caches import DecoderCache
 from inferlap_backends.decoders.tokens import find_tokens, token_metrics
@@ -48,14 +50,18 @@ class LibrarySession(Session):
         self._result: Any = None
 
     def inputs(self) -> Sequence[InputSpec]:
-        return [_spec(leaf, self._setup) for leaf in self._given]
+        specs = [_spec(leaf, self._setup) for leaf in self._given]
+        if self._setup.request.phase and specs and not token_input(specs):
+            # Whatever its name, a stage takes the tokens first.
+            specs[0] = replace(specs[0], aliases=("input_ids" if "int" in specs[0].dtype else "inputs_embeds",))
+        return specs
 
     def feed(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._arrays = {leaf.name: arrays[leaf.name] for leaf in self._given if leaf.kind in ("tensor", "unknown")}
         self._values = {leaf.name: self._value(leaf, arrays[leaf.name]) for leaf in self._given}
         self._tokens = find_tokens(self._setup, self._arrays)
         self._metrics = token_metrics(self._setup, self._arrays)
-        self._context = self._place_in_sequence()
+        self.context_tokens = self._place_in_sequence()
         self.reset = self._reset
         self.run = self._bind(self._vm)
 
@@ -68,7 +74,8 @@ class LibrarySession(Session):
         return self._library.ran(f"function {self._function}", {})
 
     def metrics(self) -> Sequence[Metric]:
-        return [*self._metrics, *([Metric("context_tokens", self._context, "tokens")] if self._cache_names else [])]
+        context = [Metric("context_tokens", self.context_tokens, "tokens")] if self._cache_names else []
+        return [*self._metrics, *context]
 
     def hooks(self, graph: Graph | None) -> Hooks:
         if self._library.place.board is not None:
@@ -92,7 +99,8 @@ class LibrarySession(Session):
 
     def _place_in_sequence(self) -> int:
         """Returns the number of earlier tokens. A decoder's only size parameter, if any, is the sequence's length."""
-        context: int = self._setup.options["context"]
+        step = self._setup.request.step
+        context: int = step.past if step and self._cache_names else self._setup.options["context"]
         if context < 0 or (context and not (self._cache_names and self._tokens)):
             raise ModelError(f"backend.context={context} needs a function that takes tokens and a cache object.")
         sizes = [leaf for leaf in self._given if leaf.kind == "shape" and len(self._values[leaf.name]) == 1]
@@ -126,23 +134,24 @@ class LibrarySession(Session):
         for name in self._changed or ():
             self._values[name].copyfrom(self._arrays[name])
         if self._cache:
-            objects = self._cache.ready(self._context, self._tokens.length if self._tokens else 1, self._prefill)
+            objects = self._cache.ready(self.context_tokens, self._tokens.length if self._tokens else 1, self._prefill)
             self._values |= zip(self._cache_names, objects, strict=False)
         self._arguments = list(_arguments(self._parameters, self._values))
         self._library.place.device.sync()
 
-    def _prefill(self, objects: Sequence[Any], count: int) -> None:
+    def _prefill(self, objects: Sequence[Any], positions: range) -> None:
         assert self._tokens is not None
+        context = self.context_tokens
         if (name := self._setup.options["prefill"]) not in self._functions:
             raise ModelError(
-                f"{self._function} needs {self._context} tokens in its cache, and the library has no function {name} "
+                f"{self._function} needs {context} tokens in its cache, and the library has no function {name} "
                 f"to put them there. Name one in backend.prefill. {nearest(name, self._functions)}"
             )
         values = self._values | dict(zip(self._cache_names, objects, strict=False))
-        values[self._tokens.name] = self._library.tensor(self._tokens.repeated_to(count))
+        values[self._tokens.name] = self._library.tensor(self._tokens.earlier(context, positions))
         if self._length:
-            values[self._length] = tvm_ffi.Shape([count])
-        with blamed(f"{name} cannot fill the cache with {self._context} tokens for {self._function}"):
+            values[self._length] = tvm_ffi.Shape([positions.stop])
+        with blamed(f"{name} cannot fill the cache with {context} tokens for {self._function}"):
             self._vm[name](*_arguments(self._parameters, values))
 
 
@@ -176,7 +185,7 @@ def _kinds(module: Any) -> Iterator[str]:
 
 
 def _chosen(setup: Setup, functions: Sequence[str]) -> str:
-    wanted = setup.request.signature or (functions[0] if len(functions) == 1 else "main")
+    wanted = setup.request.signature_among(functions) or (functions[0] if len(functions) == 1 else "main")
     if wanted not in functions:
         raise ModelError(
             f"{setup.path.name} has no function {wanted}; `signature` names one. {nearest(wanted, functions)}"

@@ -23,6 +23,7 @@ from inferlap.graph.files import Corrupt
 from inferlap.graph.inputs import InputRequest, InputSpec
 from inferlap.graph.model import Graph
 from inferlap.graph.onnx import tensors
+from inferlap.graph.onnx.caches import with_cache_widths
 from inferlap.graph.onnx.contrib import CONTRIB_RULES
 from inferlap.graph.onnx.files import open_model
 from inferlap.graph.onnx.inference import infer
@@ -46,7 +47,9 @@ def read(path: Path, request: InputRequest) -> Graph:
             raise Corrupt("its graph has no outputs")
         declared = [body.declared[key] for key in body.inputs]
         specs = [InputSpec(each.name, each.dtype or "unknown", each.shape) for each in declared]
-        return assemble(body, specs, request)
+        graph = assemble(body, specs, request)
+        sized = with_cache_widths(specs, [body.declared[key].shape for key in body.outputs], graph, request)
+        return graph if sized == specs else assemble(body, sized, request)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def read(path: Path, request: InputRequest) -> Graph:
         if content[4:8] != TFLITE_MAGIC:
             raise Corrupt("its header lacks the mark TFL3")
         file = _TFLiteReader(FlatTable(content))
-        signature = file.signature(request.signature, path)
+        signature = file.signature(request, path)
         number = signature.number(SignatureSlot.SUBGRAPH, "I") if signature else 0
         return assemble(file.body(number), file.specs(number, signature), request)
 
@@ -124,10 +124,10 @@ class _TFLiteReader:
         self._tensors: dict[int, Sequence[FlatTable]] = {}
         self._bodies: dict[int, FunctionBody] = {}
 
-    def signature(self, key: str | None, path: Path) -> FlatTable | None:
-        """The signature with that key; without a key, that of the first subgraph, which is what the runtime runs."""
+    def signature(self, request: InputRequest, path: Path) -> FlatTable | None:
+        """The requested signature; without one, that of the first subgraph, which is what the runtime runs."""
         signatures = {each.text(SignatureSlot.KEY): each for each in self._model.tables(ModelSlot.SIGNATURES)}
-        if key is None:
+        if (key := request.signature_among(signatures)) is None:
             return next((each for each in signatures.values() if not each.number(SignatureSlot.SUBGRAPH, "I")), None)
         if key not in signatures:
             raise ModelError(f"{path.name} has no signature {key}. {nearest(key, signatures)}")

@@ -111,6 +111,8 @@ def _under_roof(prepared: PreparedCase, rows: list[OpRow], metrics: list[MetricR
     caveat = prepared.target.ask(roof.caveat)
     metrics.append(MetricRow(name="roof_flops_per_s", value=found.flops_per_s, unit="FLOP/s", note=caveat))
     metrics.append(_metric("roof_bytes_per_s", found.bytes_per_s, "bytes/s"))
+    if prepared.case.request.phase == "decode" and (secs := roofline.least_weights_secs(prepared.graph, found)):
+        metrics.append(_metric("roof_weights_us", secs * 1e6, "us"))
     return placed
 
 

@@ -32,6 +32,7 @@ def of_timing(series: Series, latency: Latency) -> dict[str, Any]:
     warmups_ns = [ns for trial in series.trials for ns in trial.required(WarmUp).times_ns]
     turns, testimonies, ran = series.turns(), series.testimonies(), ends[0].ran
     flops = series.prepared.graph.flops if series.prepared.graph else None
+    tokens = next((each.value for each in ends[0].metrics if each.name == "tokens"), None)
     grown_bytes = (max(0, end.peak_rss_bytes - load.base_rss_bytes) for load, end in zip(loads, ends, strict=True))
     return _of_samples(series.measured_ns()) | {
         "runtime_version": ran.runtime_version,
@@ -54,6 +55,7 @@ def of_timing(series: Series, latency: Latency) -> dict[str, Any]:
         "cpu_utilization": sum(turn.usage.cpu_ns for turn in turns) / sum(turn.usage.wall_ns for turn in turns),
         "peak_rss_bytes": int(median(end.peak_rss_bytes for end in ends)),
         "model_rss_bytes": int(median(grown_bytes)),
+        "tokens_per_s": tokens and tokens / latency.ns * 1e9,
         "flops_per_s": None if flops is None else flops / latency.ns * 1e9,
     }
 

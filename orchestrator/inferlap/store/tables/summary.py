@@ -72,4 +72,5 @@ class SummaryRow(CaseRow):
     macs: int | None = column("Multiply-accumulates of convolutions, matrix products and recurrent layers.")
     flops: int | None = column("Twice `macs`, plus the element-wise work.")
     macs_lower_bound: bool | None = column("Whether an operator without a formula is missing from those two.")
+    tokens_per_s: float | None = column("The tokens that a language model reads or makes, over `latency_us`.")
     flops_per_s: float | None = column("`flops` over `latency_us`.")

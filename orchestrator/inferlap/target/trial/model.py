@@ -15,7 +15,7 @@ from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import InputSpec, Shape
 from inferlap.graph.guesses import shape_keys
 from inferlap.target.faults import explain
-from inferlap.target.trial import threads, timers
+from inferlap.target.trial import phases, threads, timers
 from inferlap.target.trial.program import Program, TrialSetup
 from inferlap.target.trial.reports import EndReport, LoadReport, UnreadableOutputs, WarmUp
 from inferlap.target.trial.timers import Run
@@ -60,7 +60,7 @@ class ModelProgram(Program):
         # These come first, because asking the runtime what ran may take memory and threads.
         peak_rss_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         cpus, os_threads = threads.allowed_cpus(), len(threads.thread_ids())
-        metrics = tuple(self.session.metrics())
+        metrics = tuple({each.name: each for each in (*self._phase_metrics, *self.session.metrics())}.values())
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         ran = self.session.ran()
         ran = replace(ran, runtime_version=str(ran.runtime_version), ran_on=str(ran.ran_on))
@@ -81,6 +81,7 @@ class ModelProgram(Program):
         init_ns = perf_counter_ns() - began
 
         specs = self._specs()
+        phases.check(request, specs)
         self._arrays = inputs.make(specs, request, self.setup.seed)
         shapes = {name: values.shape for name, values in self._arrays.items()}
         with self._advice(specs, shapes):
@@ -88,7 +89,9 @@ class ModelProgram(Program):
             self.session.feed(self._arrays)
             init_ns += perf_counter_ns() - began
             init_rss_bytes = _rss_bytes()
+            phases.check_cached(request, specs, self.session.context_tokens)
             first_ns = timers.once(self.session, self.session.run)
+        self._phase_metrics = phases.metrics(request, specs, shapes)
         batch = request.batch_of(specs, shapes)
         return LoadReport(init_ns, first_ns, shapes, batch, base_rss_bytes, init_rss_bytes, self._guesses(specs))
 
@@ -130,7 +133,7 @@ class ModelProgram(Program):
         """The outputs are read before the warm-up, so that a model with state has run just once."""
         from inferlap.target.trial.outputs import FirstOutputs
 
-        digest = 0
+        digest = self.session.context_tokens  # They decide the outputs as the inputs do.
         for values in self._arrays.values():
             data = repr(values.tolist()).encode() if values.dtype.kind == "O" else values.tobytes()
             digest = zlib.crc32(data, zlib.crc32(values.dtype.str.encode(), digest))
