@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 _EPILOG = """\
 The keys are those of a sweep:
-  batch=N   model.dims.NAME=N   model.inputs.NAME.shape=[...]   model.signature=NAME   memory=host|j784s4|NAME"""
+  batch=N   model.dims.NAME=N   model.inputs.NAME.shape=[...]   model.signature=NAME   memory=host|j784s4|NAME
+  model.phase=prefill|decode   model.tokens=N"""
 
 
 def main(argv: Sequence[str]) -> int:
@@ -55,7 +56,10 @@ def _subject(text: str, overrides: Sequence[str]) -> tuple["Model", "InputReques
         # Hydra and pydantic take longer to import than most models take to read.
         from inferlap.sweep.planning import plan
 
-        subjects = [(case.model, case.request, case.memory) for case in plan(text, *overrides).cases]
+        cases = plan(text, *overrides).cases
+        # A .gguf file has both phases unasked, and the first will do.
+        phases = {case.request.phase for case in (cases if "model.phase" in str(overrides) else cases[:1])}
+        subjects = [(case.model, case.request, case.memory) for case in cases if case.request.phase in phases]
     else:
         subjects = [(model, InputRequest(), MemoryTarget()) for model in resolve(text)]
     first, *others = subjects

@@ -95,6 +95,8 @@ def _compared_axis(plan: Plan, axes: Sequence[_Axes]) -> str:
         if plan.compare_by not in swept:
             raise ConfigError(f"compare.by={plan.compare_by}, but that is not swept. {nearest(plan.compare_by, swept)}")
         return plan.compare_by
+    # A .gguf file has both phases unasked, and they are different work.
+    swept = [name for name in swept if name != "model.phase"] or swept
     for name in swept:
         if all(_follows(other, name, axes) for other in swept):
             return name

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from inferlap import plugins
+from inferlap.graph.phases import Phase
 from inferlap.job import ALL_THREADS, DEVICES, LOCAL, Execution, Gate, Protocol
 from inferlap.store.tables import SummaryRow
 from inferlap.sweep.checking.rules import after, before, bounds, described_as
@@ -119,6 +120,7 @@ Name = Annotated[str, bounds(min_length=1)]
 _Threads = Annotated[
     int, before(_threads), described_as({"anyOf": [{"type": "integer", "minimum": -1}, {"const": "all"}]})
 ]
+_Tokens = Annotated[int, bounds(ge=1, le=2**20)]
 _Share = Annotated[float, before(_share), described_as({"type": ["number", "string"]})]
 _Device = _one_of([*DEVICES, *(device for each in plugins.backends().values() for device in each.devices)])
 _Range = Annotated[tuple[int | float, int | float], after(_ordered)]
@@ -151,6 +153,8 @@ KEYS = (
     SweepKey("model", Name, "A file, folder, glob, `hf://owner/repo/file`, built-in, `conf/model` entry or mapping."),
     SweepKey("model.name", Name, "The model's name in the results. By default, its file's name."),
     SweepKey("model.signature", Name, "The signature or function to run."),
+    SweepKey("model.phase", Phase, "For a language model: `prefill` or `decode`. A .gguf file gets both."),
+    SweepKey("model.tokens", _Tokens, "The tokens that `prefill` reads, and that `decode` follows. By default, 128."),
     SweepKey("model.outputs", tuple[Name, ...], "The tensors to compute."),
     SweepKey("model.dims.*", Natural, "The size of a named free dimension."),
     SweepKey("model.inputs.*.shape", tuple[Natural, ...], "An input's shape."),

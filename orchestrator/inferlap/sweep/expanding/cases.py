@@ -134,7 +134,8 @@ def _request(fields: Mapping[str, Any], batch: int | None) -> InputRequest:
         tensor, _, field = name.rpartition(".")
         inputs.setdefault(tensor, {})[field] = value
     settings = {name: InputSetting(**given) for name, given in inputs.items()}
-    return InputRequest(settings, under("dims", fields), batch, fields.get("signature"), fields.get("outputs", ()))
+    named = {name: fields[name] for name in ("signature", "outputs", "phase", "tokens") if name in fields}
+    return InputRequest(settings, under("dims", fields), batch, **named)
 
 
 def _options(backend: str, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,14 @@ from inferlap.job import COHORT_SIZE, Case, Cohort, Gate, Protocol
 def by_model(cases: Sequence[Case]) -> list[Cohort]:
     """Makes each model's cases a cohort, with the first as the baseline.
 
-    Where each model has only one case, the models are compared with the sweep's first instead.
+    Where each model has only one case, the models are compared with the sweep's first instead. A language
+    model's phases are different work, so a case is compared only with others of its phase and tokens.
     """
+    phases: dict[object, list[Case]] = {}
+    for case in cases:
+        phases.setdefault(case.request.step and (case.request.step.past, case.request.step.new), []).append(case)
+    if len(phases) > 1:
+        return [cohort for alike in phases.values() for cohort in by_model(alike)]
     groups: dict[str | None, list[Case]] = {}
     for case in cases:
         groups.setdefault(case.axes.get("model"), []).append(case)

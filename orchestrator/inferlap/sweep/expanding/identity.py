@@ -71,6 +71,7 @@ def identify(case: Mapping[str, Any], protocol: ProtocolFields, of_passes: Mappi
         for name, each in request.inputs.items()
     }
     model = {"name": case["model"].name, "sha256": case["model"].bundle.sha256, "format": case["model"].format}
+    model |= {name: value for name in ("phase", "tokens") if (value := getattr(request, name))}
     options = {
         name: v for name, v in case["options"].items() if not declared[name].added or v != declared[name].default
     }

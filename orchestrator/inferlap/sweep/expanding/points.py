@@ -60,13 +60,15 @@ def group_value(block: Block, group: str) -> str:
     return str(block[group].value if group in block else keys.key(group).default)
 
 
-def _axes(block: Block, backend: str) -> dict[str, tuple[Any, ...]]:
+def _axes(block: Block, backend: str, defaults: Mapping[str, tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
     """The checked values of a block's axes, in one order however the keys were written."""
     found = {}
-    for name in sorted(block, key=lambda name: (keys.ROOTS.index(name.partition(".")[0]), name)):
+    for name in sorted({*block, *defaults}, key=lambda name: (keys.ROOTS.index(name.partition(".")[0]), name)):
         key = keys.for_backend(backend, name)
         if key and key.role == "axis" and name not in keys.GROUPS:
-            found[name] = validation.values(block[name], key)
+            found[name] = validation.values(block[name], key) if name in block else defaults[name]
+    if "model.tokens" in found and "model.phase" not in found:
+        raise block["model.tokens"].error("model.tokens needs a phase. Add model.phase=prefill,decode.")
     if _PYTHON in found:
         found[_PYTHON] = tuple(
             each / "bin/python" if isinstance(each, Path) and each.is_dir() else each for each in found[_PYTHON]
@@ -124,7 +126,8 @@ def _grid(block: Block, source: str, model: Model) -> CaseGrid:
             raise block["model"].error(f"no backend that loads here reads {model.name}. Run `inferlap doctor`.")
         backend = readers[0]
     mismatch = None if backend in readers else _mismatch(model, backend, readers)
-    return CaseGrid(block, source, model, backend, _axes(block, backend), mismatch)
+    axes = _axes(block, backend, models.format_named(model.format).defaults)
+    return CaseGrid(block, source, model, backend, axes, mismatch)
 
 
 def _builtin_format(backend: str) -> Format:

@@ -55,6 +55,7 @@ def _part(grids: Sequence[CaseGrid], catalog: Catalog) -> _BlockKeys:
         name: _axis(keys.for_backend(grid.backend, name), values)
         for grid in grids
         for name, values in grid.axes.items()
+        if name in block  # The rest are defaults of one model's format.
     }
     part |= {name: None for name in _preset_keys(group_value(block, "protocol")) if name not in part}
     if "backend.python" in part:
