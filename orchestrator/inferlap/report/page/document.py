@@ -29,6 +29,7 @@ from inferlap.report.table import TextTable
 from inferlap.report.tables.budget import budget_lines
 from inferlap.report.tables.counters import counter_tables
 from inferlap.report.tables.operators import operator_tables
+from inferlap.report.tables.phases import phase_tables
 from inferlap.report.tables.summary import legend, remarks, summary_table
 from inferlap.report.tables.totals import totals_table, whole_counts
 from inferlap.store.tables import HostRow
@@ -53,7 +54,7 @@ def render(results: "Results", cases: CaseListing, by: str) -> str:
     sections = [
         Section("history", "History", [history_pane(each) for each in pasts[:_PANES]], _cut(_PANES, len(pasts))),
         Section("speed", "Speed", [Pane("", charts)] if charts else [], uncharted),
-        Section("cases", "Cases", [Pane("", tables=[_summary(cases)])]),
+        Section("cases", "Cases", [Pane("", tables=[_summary(cases), *phase_tables(results, cases)])]),
         Section("failures", "Failures", list(_failures(cases))),
         Section("scaling", "Thread scaling", list(scaling_panes(charted)), uncharted),
         Section("detail", "Case in detail", list(_details(results, cases, profiles)), _cut(_PANES, len(cases.shown))),

@@ -7,13 +7,24 @@ from inferlap.analysis.inspection import Inspection
 from inferlap.graph import Use
 from inferlap.report import text
 from inferlap.report.table import TextTable
+from inferlap.report.tables.blocks import block_tables
+from inferlap.store.tables import OpRow
 
 _NAME_LENGTH = 48
+_FOLDED, _FOLDED_ROWS = ("name", "op_type", "macs"), 20
 
 
 def inspection_tables(inspection: Inspection) -> list[TextTable]:
     """Returns the tables of a model. The totals come last, where a long listing leaves them on the screen."""
-    return [_operators(inspection), _by_type(inspection), _ports(inspection), _totals(inspection)]
+    takes_tokens = any(each.name == "input_ids" for each in inspection.inputs)
+    named = (OpRow(**{column: op[column] for column in _FOLDED}) for op in inspection.operators if takes_tokens)
+    return [
+        _operators(inspection),
+        *block_tables(list(named), _FOLDED_ROWS),
+        _by_type(inspection),
+        _ports(inspection),
+        _totals(inspection),
+    ]
 
 
 def _shape(dims: Sequence[int | str | None] | None) -> str:

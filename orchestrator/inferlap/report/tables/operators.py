@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from inferlap.report import text
 from inferlap.report.reading.profiles import LEVEL_PREFIX, StoredProfile, macs_of, time_of
 from inferlap.report.table import TextTable
+from inferlap.report.tables.blocks import block_tables
 from inferlap.report.tables.kernels import kernel_table
 from inferlap.store.tables import MetricRow, OpRow
 
@@ -15,6 +16,7 @@ _NAME_LENGTH = 64
 def operator_tables(profile: StoredProfile, top: int | None) -> Iterator[TextTable]:
     """Yields each table for which the case has data. `top` limits those that have a row per operator or kernel."""
     if profile.slowest:
+        yield from block_tables(profile.ops, top) if profile.case.row.tokens_per_s else ()
         yield _slowest(profile, top)
     elif not profile.kernels:
         yield TextTable(notes=[f"No operator times: {_why_empty(profile)}"])

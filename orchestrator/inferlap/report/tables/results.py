@@ -8,6 +8,7 @@ from inferlap.report.reading.profiles import read_profiles
 from inferlap.report.table import TextTable
 from inferlap.report.tables.budget import budget_lines
 from inferlap.report.tables.operators import operator_tables
+from inferlap.report.tables.phases import phase_tables
 from inferlap.report.tables.summary import legend, summary_table
 from inferlap.report.tables.totals import totals_table, whole_counts
 
@@ -59,4 +60,8 @@ def summary_tables(results: "Results", cases: CaseListing) -> list[TextTable]:
         logs = (folder / "logs" for folder in results.folders)
         closing += [f"The failed trials' output: {folder}" for folder in logs if folder.is_dir()]
     paragraphs = (budget_lines(cases), list(filter(None, closing)))
-    return [summary_table(cases), *(TextTable(notes=notes) for notes in paragraphs if notes)]
+    return [
+        summary_table(cases),
+        *phase_tables(results, cases),
+        *(TextTable(notes=notes) for notes in paragraphs if notes),
+    ]
