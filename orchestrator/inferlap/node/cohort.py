@@ -71,8 +71,7 @@ class CohortRun:
         timed = [each for each in cases if TIMING in each.due]
         if timed and baseline and timed[0] is not baseline:
             timed.insert(0, baseline)
-        needs_bytes = [crowding.expected_bytes(each.case, each.graph) for each in timed]
-        for places in crowding.split(needs_bytes, self._target.free_memory_bytes()):
+        for places in crowding.parts_of(timed, self._target.free_memory_bytes()):
             part = [timed[place] for place in places]
             if baseline:
                 why = None if part[0] is baseline else "the case and its baseline do not fit in memory together"
