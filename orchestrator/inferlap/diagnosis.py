@@ -119,6 +119,8 @@ def _lacking(target: Target, name: str) -> str | None:
     """Why the target cannot run that backend."""
     try:
         backend = plugins.backend(name)
+        if not target.is_remote:
+            backend.check_installed()
     except Unsupported as error:
         return str(error)
     return target.lacks(Launch(name, preload=backend.preload, install_hint=backend.install_hint))

@@ -1,0 +1,2 @@
+# llama.cpp, for .gguf files.
+name: llamacpp
