@@ -74,6 +74,8 @@ class Setup:
     request: InputRequest = field(default_factory=InputRequest)
     built: Path | None = None
     """The folder that `build` filled."""
+    stale_shapes: bool = False
+    """Whether the file declares shapes that its operators contradict. A runtime that trusts them would go wrong."""
 
 
 @dataclass(frozen=True)

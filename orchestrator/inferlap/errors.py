@@ -17,7 +17,11 @@ class ModelError(InferlapError):
     """The model, or the inputs given to it, cannot be read or run. The case is `failed`."""
 
 
-class DamagedModel(ModelError):
+class MustNotRun(ModelError):
+    """A graph reader has found that a run would be timed as something it is not, so the case fails without one."""
+
+
+class DamagedModel(MustNotRun):
     """The file breaks its format's rules. It is never run: some runtimes would time whatever lies past its end."""
 
 

@@ -237,7 +237,7 @@ def test_shapes_pass_through_the_branch_that_shapes_decide(tmp_path):
     one, five = (ONNX.read(path, InputRequest(batch=batch)) for batch in (1, 5))
 
     assert (one.macs, five.macs) == (2 * 12, 5 * 12)
-    assert [(each.op_type, each.control_flow) for each in five.uncounted] == [("If", True)]
+    assert [(each.op_type, each.flops) for each in five.operators if each.control_flow] == [("If", 5 * 4)]
     assert static_metrics(five)[0].value == 8 + 4 * 4 + 4 * 3 * 4
 
 

@@ -84,7 +84,6 @@ def test_a_batch_that_breaks_a_reshape_leaves_no_stale_shape(models):
     [
         ("silero_vad.onnx", "If", True),
         ("burn_loop_simple.onnx", "Loop", True),
-        ("if_branch.tflite", "IF", True),
         ("litert_nested_while.tflite", "WHILE", True),
         ("mobilenet_v1_0.25_128_quant_edgetpu.tflite", "edgetpu-custom-op", False),
     ],
@@ -94,6 +93,15 @@ def test_work_without_a_formula_is_null_and_not_zero(models, name, op_type, cont
 
     assert graph.macs is None
     assert [(each.op_type, each.control_flow) for each in graph.uncounted] == [(op_type, control_flow)]
+
+
+def test_a_tflite_branch_has_the_work_of_the_side_that_it_takes(models):
+    heavy, light = (
+        read(models / "if_branch.tflite", inputs={"heavy": InputSetting(value=each)}) for each in (True, False)
+    )
+
+    assert (heavy.macs, light.macs) == (2 * 64 * 256 * 256, 0)
+    assert not heavy.uncounted and any(each.control_flow for each in heavy.operators)
 
 
 def test_a_signature_selects_its_subgraph(models):

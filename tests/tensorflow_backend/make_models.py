@@ -71,6 +71,56 @@ loop.__name__ = "old_loop"
 frozen(loop)
 v1.enable_control_flow_v2()
 
+
+def branch():
+    x, wide, narrow = v1.placeholder(tf.float32, [None, 8], "x"), weights(8, 6), weights(8, 2)
+    chosen = tf.cond(v1.placeholder(tf.bool, [], "wide"), lambda: x @ wide, lambda: x @ narrow)
+    tf.identity(chosen, "y")
+
+
+frozen(branch)
+v1.disable_control_flow_v2()
+branch.__name__ = "old_branch"
+frozen(branch)
+v1.enable_control_flow_v2()
+
+
+@frozen
+def noisy():
+    start = v1.placeholder(tf.float32, [1, 8], "x")
+    tf.identity(tf.while_loop(lambda i, _: i < 5, lambda i, x: (i + 1, x + tf.random.normal([8])), (0, start))[1], "y")
+
+
+@frozen
+def recording():
+    signal = v1.placeholder(tf.float32, [None, 2], "waveform")[None]
+    tf.reduce_mean(tf.nn.conv1d(signal, weights(9, 2, 8), 1, "SAME"), 1, name="y")
+
+
+@frozen
+def speech():
+    frames = tf.cast(200 / v1.placeholder(tf.float32, [], "speed"), tf.int32)
+    tf.matmul(tf.tile(v1.placeholder(tf.float32, [1, 16], "style"), [frames, 1]), weights(16, 32), name="y")
+
+
+@frozen
+def tied():
+    table = weights(1000, 16)
+    tf.matmul(tf.gather(table, v1.placeholder(tf.int32, [4], "ids")), tf.transpose(table), name="y")
+
+
+@frozen
+def bfloat16():
+    tf.matmul(tf.cast(v1.placeholder(tf.bfloat16, [1, 16], "x"), tf.float32), weights(16, 8), name="y")
+
+
+with tf.Graph().as_default() as exported:
+    tf.matmul(v1.placeholder(tf.float32, [1, 8], "x"), weights(8, 4), name="y")
+stale = exported.as_graph_def(add_shapes=True)
+stale.node[0].attr["shape"].shape.dim[0].size = -1
+del stale.node[0].attr["_output_shapes"]
+(folder / "stale.pb").write_bytes(stale.SerializeToString())
+
 custom = v1.GraphDef.FromString((folder / "fixed_batch.pb").read_bytes())
 custom.node.add(name="boxes", op="TFLite_Detection_PostProcess", input=["y"])
 (folder / "custom_tail.pb").write_bytes(custom.SerializeToString())

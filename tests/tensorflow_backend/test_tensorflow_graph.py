@@ -100,6 +100,38 @@ def test_a_loop_is_flagged_and_not_counted_as_one_pass(made, name):
     assert any(operator.control_flow for operator in graph.operators)
 
 
+@pytest.mark.parametrize("name", ["branch.pb", "old_branch.pb"])
+@pytest.mark.parametrize(("wide", "columns"), [(True, 6), (False, 2)])
+def test_the_side_that_a_branch_takes_is_counted(made, name, wide, columns):
+    graph = read(made / name, batch=3, inputs={"wide": InputSetting(value=wide)})
+    assert (graph.macs, graph.uncounted) == (3 * 8 * columns, ())
+
+
+def test_a_draw_inside_a_loop_is_found(made):
+    assert read(made / "noisy.pb").random_operators == ("RandomStandardNormal",)
+    assert read(made / "loop.pb").random_operators == ()
+
+
+def test_a_leading_time_is_a_guess_and_no_batch(made):
+    assert InputRequest().guessed(read(made / "recording.pb").input_specs)
+    assert not InputRequest().guessed(read(made / "pinned.pb").input_specs)
+
+
+def test_a_speed_is_named_and_decides_the_work(made):
+    graph = read(made / "speech.pb")
+    assert [spec.name for spec in graph.input_specs if spec.use and spec.use.guessed] == ["speed"]
+    assert graph.macs == 200 * 16 * 32
+    assert read(made / "speech.pb", inputs={"speed": InputSetting(value=2)}).macs == 100 * 16 * 32
+
+
+def test_a_table_and_its_transpose_weigh_once(made):
+    assert static_metrics(read(made / "tied.pb"))[0].value == 64_000 + 4  # The rest is the axis of the lookup.
+
+
+def test_shapes_that_were_recorded_for_another_batch_are_passed_over(made):
+    assert read(made / "stale.pb", batch=4).macs == 4 * 8 * 4
+
+
 def test_each_signature_is_its_own_graph(made):
     assert read(made / "two", signature="encode").macs == 8 * 32
     graph = read(made / "two", signature="second_half")

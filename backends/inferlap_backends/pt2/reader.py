@@ -1,7 +1,8 @@
 """Reads a PyTorch exported program into the operator graph."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ import torch
 from torch.utils.flop_counter import flop_registry
 
 from inferlap.backend import ModelError
-from inferlap.graph import Graph, InputRequest, InputSpec, Operator, Tensor, Use
+from inferlap.graph import Graph, InputRequest, InputSpec, Operator, Shape, Tensor, Use, batches, uses
+from inferlap.graph.deduction.assembly import fed_value
+from inferlap.graph.formulas import total
 from inferlap_backends.common import blamed
 
 # They move or rename values, and do no arithmetic.
@@ -18,6 +21,7 @@ _MOVES = {
     "getitem", "index", "index_select", "permute", "repeat", "scalar_tensor", "select", "slice", "slice_scatter",
     "split_with_sizes", "squeeze", "sym_size", "unsqueeze", "view", "_assert_tensor_metadata", "_to_copy",
 }  # fmt: skip
+_REARRANGES = {"alias", "clone", "permute", "squeeze", "unsqueeze", "view", "_to_copy"}
 # A few operations for each value read, and no products to accumulate.
 _PASSES = {
     "amax", "amin", "any", "argmax", "argmin", "avg_pool2d", "max_pool2d_with_indices", "mean", "native_group_norm",
@@ -49,13 +53,20 @@ def input_specs(program: Any) -> tuple[InputSpec, ...]:
         # Compiled kernels may check no bounds, and an integer input is nearly always an index or a mask.
         use = None if value.is_floating_point() else Use("index", range=(0, 1))
         specs.append(InputSpec(node.name, _dtype(value), shape, example, use=use))
-    return tuple(specs)
+    return tuple(
+        replace(spec, use=_steers(node) or spec.use) if uses.is_knob(spec, specs, spec.default_shape or ()) else spec
+        for spec, node in zip(specs, _user_inputs(program), strict=True)
+    )
 
 
 def graph(program: Any, request: InputRequest) -> Graph:
     """Returns the program's operator graph at the requested shapes."""
-    specs = input_specs(program)
-    shapes = request.shapes(specs)
+    declared = input_specs(program)
+    specs = batches.judged(declared, request, lambda shapes: _graph(program, declared, shapes, request))
+    return _graph(program, specs, request.shapes(specs), request)
+
+
+def _graph(program: Any, specs: Sequence[InputSpec], shapes: Mapping[str, Shape], request: InputRequest) -> Graph:
     sizes = {
         dim: size
         for spec in specs
@@ -63,21 +74,68 @@ def graph(program: Any, request: InputRequest) -> Graph:
         if isinstance(dim, str)
     }
     inputs = _user_inputs(program)
-    tensors: dict[Any, Tensor] = {}
-    for node in program.graph.nodes:
-        if node.op in ("placeholder", "call_function"):
-            stored = all(each in tensors and tensors[each].constant for each in node.all_input_nodes)
-            constant = stored and node not in inputs and not _random_types(node)
-            tensors[node] = _tensor(node, sizes, constant)
+    values = {node: fed_value(spec, shapes[spec.name], request) for node, spec in zip(inputs, specs, strict=True)}
+    tensors = _tensors(program.graph.nodes, inputs, sizes)
     places = {node: place for place, node in enumerate(tensors)}
+    operators = []
+    for node in calls(program):
+        operator = _operator(node, tensors, places)
+        if operator.op_type == "cond" and (condition := values.get(node.args[0])) is not None:
+            operator = _as_taken(operator, _body(node.args[1 if condition.all() else 2]), sizes)
+        operators.append(operator)
     outputs = [node for node in tensors if node.name in program.graph_signature.user_outputs]
     return Graph(
-        specs,
+        tuple(specs),
         tuple(tensors.values()),
-        tuple(_operator(node, tensors, places) for node in calls(program)),
+        tuple(operators),
         tuple(places[node] for node in inputs),
         tuple(places[node] for node in outputs),
     )
+
+
+def _tensors(nodes: Sequence[Any], varying: Sequence[Any], sizes: Mapping[str, int]) -> dict[Any, Tensor]:
+    """Describes the nodes' results. What is computed from none of the nodes in `varying` is a weight."""
+    tensors: dict[Any, Tensor] = {}
+    for node in nodes:
+        if node.op in ("placeholder", "call_function"):
+            stored = all(each in tensors and tensors[each].constant for each in node.all_input_nodes)
+            tensor = _tensor(node, sizes, stored and node not in varying and not _random_types(node))
+            if tensor.constant:
+                rearranged = _op_type(node) in _REARRANGES
+                tensor = replace(tensor, storage=tensors[node.args[0]].storage if rearranged else node.name)
+            tensors[node] = tensor
+    return tensors
+
+
+def _as_taken(branch: Operator, side: Sequence[Any], sizes: Mapping[str, int]) -> Operator:
+    """Returns a branch with the work of the side that it takes."""
+    tensors = _tensors(side, [node for node in side if node.op == "placeholder"], sizes)
+    inner = [_operator(node, tensors, dict.fromkeys(tensors, 0)) for node in side if node.op == "call_function"]
+    return replace(branch, macs=total([each.macs for each in inner]), flops=total([each.flops for each in inner]))
+
+
+def _body(attribute: Any) -> list[Any]:
+    """Returns the nodes of the branch or the loop's body that a `get_attr` node names."""
+    return list(getattr(attribute.graph.owning_module, attribute.target).graph.nodes)
+
+
+def _op_type(node: Any) -> str:
+    return str(node.target.__name__).partition(".")[0] if node.op == "call_function" else ""
+
+
+def _steers(knob: Any) -> Use | None:
+    """Returns the use of a small input from which a branch's condition or a size is computed."""
+    queue, seen = [knob], {knob}
+    for node in queue:
+        for user in node.users:
+            if _op_type(user) == "cond" and user.args[0] is node:
+                return uses.CONDITION if knob.meta["val"].dtype == torch.bool else uses.SCALE
+            if _op_type(user) in ("_local_scalar_dense", "item"):
+                return uses.SCALE
+            if user not in seen and _op_type(user) != "sym_size":
+                seen.add(user)
+                queue.append(user)
+    return None
 
 
 def _user_inputs(program: Any) -> list[Any]:
@@ -109,7 +167,7 @@ def _evaluated(expression: Any, sizes: Mapping[str, int]) -> int | None:
 
 
 def _operator(node: Any, tensors: Mapping[Any, Tensor], places: Mapping[Any, int]) -> Operator:
-    op_type = node.target.__name__.partition(".")[0]
+    op_type = _op_type(node)
     read = [each for each in node.all_input_nodes if each in tensors]
     macs, flops = _work(node, op_type, read, tensors)
     return Operator(
@@ -128,9 +186,9 @@ def _operator(node: Any, tensors: Mapping[Any, Tensor], places: Mapping[Any, int
 def _random_types(node: Any) -> tuple[str, ...]:
     """Returns the node's type if it draws random numbers, and the types of the nodes in its bodies that do."""
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-        return (node.target.__name__.partition(".")[0],)
-    bodies = [getattr(node.graph.owning_module, each.target) for each in node.all_input_nodes if each.op == "get_attr"]
-    return tuple(kind for body in bodies for each in body.graph.nodes for kind in _random_types(each))
+        return (_op_type(node),)
+    bodies = [_body(each) for each in node.all_input_nodes if each.op == "get_attr"]
+    return tuple(kind for body in bodies for each in body for kind in _random_types(each))
 
 
 def _work(node: Any, op_type: str, read: list[Any], tensors: Mapping[Any, Tensor]) -> tuple[int | None, int | None]:

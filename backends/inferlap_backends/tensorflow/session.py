@@ -34,7 +34,7 @@ class TensorFlowSession(Session):
         self._inputs = FedInputs(self._pruned, setup.request)
 
     def inputs(self) -> Sequence[InputSpec]:
-        return self._inputs.specs
+        return self._inputs.with_uses(self._inputs.declared)
 
     def feed(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._inputs.check({name: array.shape for name, array in arrays.items()})

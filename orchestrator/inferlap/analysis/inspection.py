@@ -6,7 +6,7 @@ from typing import Any
 
 from inferlap.analysis.operators import static_columns, static_metrics, uncounted_types
 from inferlap.graph import Graph, InputRequest, Shape, Use
-from inferlap.graph.guesses import shape_keys
+from inferlap.graph.guesses import shape_keys, value_keys
 from inferlap.job import MemoryLevel, Model
 
 
@@ -45,7 +45,9 @@ class Inspection:
     control_flow: bool
     empty_outputs: bool
     shape_keys: Sequence[str]
-    """The overrides that would choose what was guessed, each with the guess as its value."""
+    """The overrides that would choose the dimensions that were guessed, each with the guess as its value."""
+    value_keys: Sequence[str]
+    """The same for the guessed values on which the work depends."""
     weight_bytes: int | None
     live_peak_bytes: int | None
     dram_bytes: int | None
@@ -76,6 +78,7 @@ def inspect(model: Model, graph: Graph, request: InputRequest, levels: Sequence[
         control_flow=any(operator.control_flow for operator in graph.operators),
         empty_outputs=graph.empty_outputs,
         shape_keys=shape_keys(graph.input_specs, request),
+        value_keys=value_keys(graph.input_specs, request),
         weight_bytes=totals["weight_bytes"],
         live_peak_bytes=totals["live_peak_bytes"],
         dram_bytes=None if None in traffic else sum(filter(None, traffic)),

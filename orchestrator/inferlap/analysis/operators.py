@@ -47,7 +47,7 @@ def static_columns(graph: Graph, levels: Sequence[MemoryLevel]) -> Iterator[dict
 
 def static_metrics(graph: Graph) -> list[MetricRow]:
     """The whole model's `weight_bytes` and `live_peak_bytes`, as rows of the table `metrics`."""
-    weight_bytes, steps = _total_bytes(graph, weights(graph)), live_bytes(graph)
+    weight_bytes, steps = _stored_bytes(graph), live_bytes(graph)
     peak = None if None in steps else max(filter(None, steps), default=0)
     unknown = "Some sizes are known only at run time."
     hidden = any(operator.control_flow or operator.macs is None for operator in graph.operators)
@@ -143,6 +143,17 @@ def _total_bytes(graph: Graph, places: Iterable[int]) -> int | None:
             return None
         total += size_bytes
     return total
+
+
+def _stored_bytes(graph: Graph) -> int | None:
+    """The size of all weights. One that is read in several forms counts once, in its largest."""
+    sizes: dict[int | str, int] = {}
+    for place in weights(graph):
+        if (tensor := graph.tensors[place]).size_bytes is None:
+            return None
+        key = tensor.storage or place
+        sizes[key] = max(tensor.size_bytes, sizes.get(key, 0))
+    return sum(sizes.values())
 
 
 def _level(working_set_bytes: int | None, levels: Sequence[MemoryLevel]) -> str | None:

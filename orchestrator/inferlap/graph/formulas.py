@@ -36,6 +36,11 @@ def size_bytes(dtype: str, shape: Shape | None) -> int | None:
     return None if shape is None or dtype not in DTYPE_BITS else -(-prod(shape) * DTYPE_BITS[dtype] // 8)
 
 
+def total(counts: Sequence[int | None]) -> int | None:
+    """The sum of these counts, or None if one is unknown."""
+    return None if None in counts else sum(filter(None, counts))
+
+
 @dataclass(slots=True)
 class Cost:
     """The work of an operation: its multiply-accumulates, and its floating-point operations with those included."""

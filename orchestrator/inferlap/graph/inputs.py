@@ -1,14 +1,18 @@
 """A model's inputs, what the user asked of them, and the shapes that follow."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from inferlap.errors import ModelError, nearest
+from inferlap.errors import ModelError, MustNotRun, nearest
 from inferlap.graph.phases import DEFAULT_TOKENS, DecoderStep, Phase, signature_for
 
 Shape = tuple[int, ...]
+
+_PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|unk|unknown|undefined|dyn|dynamic|any", re.IGNORECASE)
+"""What exporters write for a free dimension that has no name, such as `?` and `-1`."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class InputSpec:
     aliases: tuple[str, ...] = ()
     """Other names by which the user may mean it, such as its name in a signature."""
     use: Use | None = None
+    unbatched_axes: tuple[int, ...] = ()
+    """The axes that stand where a batch would, but that the model uses for something else, such as time."""
 
 
 @dataclass(frozen=True)
@@ -92,24 +98,24 @@ class InputRequest:
 
     def batch_of(self, specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> int | None:
         """The batch size in these shapes, if an input has a batch dimension."""
-        axes = ((shapes[spec.name], _batch_axis(spec, specs)) for spec in specs)
+        axes = ((shapes[spec.name], batch_axis(spec, specs)) for spec in specs)
         return next((shape[axis] for shape, axis in axes if axis is not None and len(shape) > max(axis, 1)), self.batch)
 
     def shapes(self, specs: Sequence[InputSpec]) -> dict[str, Shape]:
         """The shape of each input, by name. Graph readers, build steps and trials all ask here, so they agree."""
         self._check_names(specs)
         given = {spec.name: self._given_shape(spec) for spec in specs}
-        sizes = dict(self.dims)
+        sizes, shared = dict(self.dims), shared_dims(specs)
         for spec in specs:
             for dim, size in zip(spec.shape or (), given[spec.name] or (), strict=False):
-                if isinstance(dim, str):
+                if isinstance(dim, str) and dim in shared:
                     sizes.setdefault(dim, size)
-        axes = {spec.name: _batch_axis(spec, specs) for spec in specs}
+        axes = {spec.name: batch_axis(spec, specs) for spec in specs}
         if self.batch is not None:
-            for spec in specs:
-                if (axis := axes[spec.name]) is not None and spec.shape and isinstance(dim := spec.shape[axis], str):
-                    sizes.setdefault(dim, self.batch)
-        _link_cache_lengths(specs, sizes)
+            batches = {spec.shape[axis] for spec in specs if spec.shape and (axis := axes[spec.name]) is not None}
+            sizes = {name: self.batch for name in shared if name in batches} | sizes
+        for total, terms in _sums(specs).items():
+            sizes.setdefault(total, sum(int(term) if term.isdigit() else sizes.get(term, 1) for term in terms))
         shapes = {spec.name: self._shape(spec, given[spec.name], sizes, axes[spec.name]) for spec in specs}
         self._check_batch(specs, shapes, axes)
         return shapes
@@ -117,16 +123,22 @@ class InputRequest:
     def guessed(self, specs: Sequence[InputSpec]) -> list[InputSpec]:
         """The inputs with a free dimension, other than the batch, whose size nobody gave."""
         unset = [spec for spec in specs if self._given_shape(spec) is None]
-        known = set(self.dims) | {dim for spec in specs if spec not in unset for dim in spec.shape or () if dim}
+        given = {dim for spec in specs if spec not in unset for dim in spec.shape or ()}
+        known = set(self.dims) | (given & shared_dims(specs))
+        names = {dim for spec in specs for dim in spec.shape or ()} | known
+        known |= {total for total, terms in _sums(specs).items() if all(t.isdigit() or t in names for t in terms)}
+        axes = {spec.name: batch_axis(spec, specs) for spec in specs}
+        # The only dimension of a vector is as likely to be its length.
+        batched = self.batch is not None or any(
+            axes[spec.name] is not None and spec.shape and (len(spec.shape) > 1 or is_batch(spec.shape[0]))
+            for spec in specs
+        )
         return [
             spec
             for spec in unset
             if spec.shape is None
             or any(
-                not isinstance(dim, int)
-                and dim not in known
-                and axis != _batch_axis(spec, specs)
-                and not _is_total(dim)
+                not isinstance(dim, int) and dim not in known and not (batched and axis == axes[spec.name])
                 for axis, dim in enumerate(spec.shape)
             )
         ]
@@ -178,7 +190,13 @@ class InputRequest:
             return
         batched = {s.name: shapes[s.name][axis] for s in specs if (axis := axes[s.name]) is not None and shapes[s.name]}
         if not batched and self.batch != 1:
-            raise ModelError(f"batch={self.batch} cannot apply: no input has a batch dimension.")
+            problem = f"batch={self.batch} cannot apply: no input has a batch dimension."
+            for name in (spec.name for spec in specs if spec.unbatched_axes):
+                raise MustNotRun(
+                    f"{problem} The model uses the first of {name} for something else, such as time. "
+                    f"Set model.inputs.{name}.shape instead."
+                )
+            raise ModelError(problem)
         for name, size in batched.items():
             if size != self.batch:
                 raise ModelError(
@@ -186,46 +204,70 @@ class InputRequest:
                 )
 
 
-def _batch_axis(spec: InputSpec, specs: Sequence[InputSpec]) -> int | None:
+def batch_axis(spec: InputSpec, specs: Sequence[InputSpec]) -> int | None:
     """The axis of an input that counts the batch, if it has one.
 
     That is a dimension named for the batch; else the first free one of the leading two; else, in a model with fixed
-    shapes, the first.
+    shapes, the first. It is never one of the `unbatched_axes`.
     """
     if spec.shape is None:
-        return 0
+        return None if spec.unbatched_axes else 0
     for axis, dim in enumerate(spec.shape):
-        if _is_batch(dim):
+        if is_batch(dim):
             return axis
-    if not spec.shape or any(_is_batch(dim) for other in specs for dim in other.shape or ()):
+    if not spec.shape or any(is_batch(dim) for other in specs for dim in other.shape or ()):
         return None
-    if not isinstance(spec.shape[0], int):
+    if not isinstance(spec.shape[0], int) and not spec.unbatched_axes:
         return 0
-    if any(other.shape and not isinstance(other.shape[0], int) for other in specs):
-        # A recurrent state, [layers, batch, units], beside an input whose batch is free.
-        return 1 if len(spec.shape) == 3 and not isinstance(spec.shape[1], int) else None
+    if spec.unbatched_axes or any(other.shape and not isinstance(other.shape[0], int) for other in specs):
+        # A sequence, [time, batch, features], or a recurrent state, [layers, batch, units].
+        second_is_free = len(spec.shape) == 3 and not isinstance(spec.shape[1], int)
+        return 1 if second_is_free and 1 not in spec.unbatched_axes else None
     return 0 if len(spec.shape) > 1 or len(specs) == 1 else None
 
 
-def _is_batch(dim: int | str | None) -> bool:
+def is_batch(dim: int | str | None) -> bool:
     return isinstance(dim, str) and "batch" in dim.lower()
 
 
-def _is_total(dim: int | str | None) -> bool:
-    return isinstance(dim, str) and ("total" in dim.lower() or "+" in dim)
+def is_placeholder(name: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(name))
 
 
-def _link_cache_lengths(specs: Sequence[InputSpec], sizes: dict[str, int]) -> None:
-    """Adds the sizes of dimensions that are sums of others.
+def words_of(name: str) -> set[str]:
+    """The words of a name, in lower case. `attention_mask:0` and `attentionMask` both hold `mask`."""
+    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)}
+
+
+def shared_dims(specs: Sequence[InputSpec]) -> set[str]:
+    """The names of free dimensions that stand for one size wherever they occur.
+
+    Some exporters give every free dimension the same name, so that an image is `[?, 3, ?, ?]`.
+    """
+    shapes = [spec.shape for spec in specs if spec.shape]
+    axes: dict[str, set[int]] = {}
+    for shape in shapes:
+        for axis, dim in enumerate(shape):
+            if isinstance(dim, str):
+                axes.setdefault(dim, set()).add(axis)
+    repeated = {shape[0] for shape in shapes if len(shape) > 2 and shape[0] in shape[1:]}
+    return {name for name in axes if name not in repeated and (len(axes[name]) == 1 or not is_placeholder(name))}
+
+
+def _sums(specs: Sequence[InputSpec]) -> dict[str, list[str]]:
+    """The dimensions that are sums of others, each with its terms.
 
     A decoder's mask spans the cached tokens and the new ones, and only the dimensions' names declare that.
     """
     names = dict.fromkeys(dim for spec in specs for dim in spec.shape or () if isinstance(dim, str))
-    parts = [name for name in names if not _is_total(name) and ("seq" in name.lower() or "past" in name.lower())]
-    for total in filter(_is_total, names):
+    totals = [name for name in names if "total" in name.lower() or "+" in name]
+    parts = [name for name in names if name not in totals and ("seq" in name.lower() or "past" in name.lower())]
+    sums = {}
+    for total in totals:
         terms = [term.strip() for term in total.split("+")] if "+" in total else parts
         # Exporters write "past + 1" even where the new tokens are a free dimension too.
         if "1" in terms and len(parts) == 2:
             terms = parts
         if terms:
-            sizes.setdefault(total, sum(int(term) if term.isdigit() else sizes.get(term, 1) for term in terms))
+            sums[total] = terms
+    return sums

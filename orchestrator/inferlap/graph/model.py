@@ -20,6 +20,8 @@ class Tensor:
     size_bytes: int | None
     constant: bool = False
     """Whether it is stored in the file, or computed from stored tensors alone."""
+    storage: str | None = None
+    """Weights with the same key are one stored array in several forms, such as a table and its transpose."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Graph:
     inputs: tuple[int, ...]
     """The model's inputs, as places in `tensors`, in the order of `input_specs`."""
     outputs: tuple[int, ...]
+    stale_shapes: bool = False
+    """Whether the file declares shapes that its operators contradict, as when a batch was freed after the export."""
 
     @property
     def macs(self) -> int | None:

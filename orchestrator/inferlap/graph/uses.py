@@ -3,14 +3,14 @@
 Random numbers are no valid indices, masks or shapes. Each operator states its need as a `Use`, and `settle` picks one.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from inferlap.graph.inputs import InputSpec, Shape, Use
+from inferlap.graph.inputs import InputSpec, Shape, Use, batch_axis, words_of
 
 MASK = Use("mask", value=1)
 CONDITION = Use("condition", value=True, guessed=True)
@@ -18,10 +18,16 @@ COUNT = Use("count", value=10, guessed=True)
 POSITIVE = Use("positive", range=(1, 2))
 """The use of a divisor, and of the argument of a root or a logarithm."""
 
-SHAPING_ROLES = ("shape", "length", "count", "choice", "condition")
+SCALE = Use("scale", value=1, guessed=True)
+"""The use of a knob from which a shape, a count or a condition is computed, such as the speed of speech."""
+THRESHOLD = Use("threshold", value=0.5, guessed=True)
+"""The use of a knob that decides how many elements are selected."""
+
+SHAPING_ROLES = ("shape", "length", "count", "choice", "condition", "scale", "threshold")
 """The roles whose value can decide later shapes."""
 
-_PRECEDENCE = ("shape", "position", "index", "mask", "length", "count", "choice", "condition", "positive")
+_PRECEDENCE = ("shape", "position", "index", "mask", *SHAPING_ROLES[1:], "positive")
+_KNOB_VALUES = 4
 _LOOKUP_ROLES = ("position", "index")
 _POSITION_WORDS = frozenset({"position", "positions", "pos"})
 _SAMPLE_RATE_HZ = 16_000
@@ -49,8 +55,27 @@ def choice(value: Any) -> Use:
     return Use("choice", value=value, guessed=True)
 
 
+def is_knob(spec: InputSpec, specs: Sequence[InputSpec], given: Shape) -> bool:
+    """Whether an input holds so few numbers that it is a setting of the model, and not its data."""
+    if spec.shape is None or spec.dtype == "string":
+        return False
+    # A vector that stands alone is data, whatever its free dimension is called.
+    batch = batch_axis(spec, specs) if len(specs) > 1 else None
+    free = [axis for axis, dim in enumerate(spec.shape) if not isinstance(dim, int)]
+    return free in ([], [batch]) and prod(size for axis, size in enumerate(given) if axis not in free) <= _KNOB_VALUES
+
+
+def of_knob(use: Use) -> Use | None:
+    """The use of a knob, where an operator has that use of something that was computed from it."""
+    if use.role in ("shape", "count", "condition"):
+        return SCALE
+    return use if use == THRESHOLD else None
+
+
 def before_shift(use: Use, offset: float) -> Use | None:
     """The use of a value to which `offset` is added before an operator with that use reads it."""
+    if use == THRESHOLD:
+        return None  # Only a knob is a threshold. Data that is selected from stays random.
     if not offset:
         return use
     if use.role not in _LOOKUP_ROLES or use.range is None:
@@ -64,9 +89,9 @@ def settle(spec: InputSpec, given: Shape, found: Sequence[Use], sequence_length:
 
     `given` is the input's shape, `found` what its readers need, and `sequence_length` the length of the main input.
     """
-    needed = min((_fitted(use, given) for use in found), key=lambda use: _PRECEDENCE.index(use.role), default=None)
-    # `attention_mask:0`, `attentionMask` and `serving_default_attention_mask` all hold the word `mask`.
-    words = {word.lower() for name in (spec.name, *spec.aliases) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)}
+    fitting = [_fitted(use, given) for use in found if use != THRESHOLD or "float" in spec.dtype]
+    needed = min(fitting, key=lambda use: _PRECEDENCE.index(use.role), default=None)
+    words = words_of(" ".join((spec.name, *spec.aliases)))
     if needed and needed.role in _LOOKUP_ROLES:
         return _within_tables(found, given, needed.role == "position" or bool(words & _POSITION_WORDS))
     if needed and needed.role in ("shape", "length", "choice"):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from inferlap.cache import cache_folder
 from inferlap.errors import ModelError
 from inferlap.graph import Graph
+from inferlap.graph.guesses import shape_keys
 from inferlap.job import Case
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.events import Notify, Progress
@@ -49,7 +50,8 @@ class Preparer:
         graph, warnings = self._graph(case, launch, setup)
         if graph:
             _refuse_empty_outputs(graph, case)
-            setup = replace(setup, specs=graph.input_specs)
+            backend_setup = replace(setup.backend_setup, stale_shapes=graph.stale_shapes)
+            setup = replace(setup, specs=graph.input_specs, backend_setup=backend_setup)
         if setup.backend.builds:
             setup = self._built(there, launch, setup, notify)
         uses_memory = crowding.working_set_bytes(case, graph) > (self._facts.host.l2_bytes or 0)
@@ -66,7 +68,7 @@ class Preparer:
             trial = TrialRecord("graph")
             request = _untimed(case, self._for_graphs(launch), replace(setup, backend_setup=here), ReadGraph)
             run_round(self._local, request, [trial])
-            if trial.fault and (trial.fault.killed or trial.fault.damaged):
+            if trial.fault and (trial.fault.killed or trial.fault.must_not_run):
                 raise trial.fault
             self._graphs[key] = trial.fault or trial.report(Graph)
         found = self._graphs[key]
@@ -104,4 +106,5 @@ def _refuse_empty_outputs(graph: Graph, case: Case) -> None:
         from inferlap.target.trial import inputs
 
         example = inputs.example(guessed, request.shapes(graph.input_specs))
-        raise ModelError(f"At the guessed input sizes every output is empty. Add the true ones: {example}")
+        keys = " ".join(shape_keys(graph.input_specs, request))
+        raise ModelError(f"At the guessed input sizes every output is empty. Raise them in {keys}, or in {example}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from inferlap.errors import DamagedModel, InferlapError, Unsupported
+from inferlap.errors import InferlapError, MustNotRun, Unsupported
 
 _LONGEST_MESSAGE = 1500
 
@@ -16,8 +16,8 @@ class Fault(Exception):
     error: str
     killed: bool = False
     """Whether it was killed from outside, by a person or by the kernel for memory. Another try may then go well."""
-    damaged: bool = False
-    """Whether the model's file is at fault, so that nothing should read it."""
+    must_not_run: bool = False
+    """Whether it is a `MustNotRun`, such as a damaged file."""
     output: bytes = b""
     """What the process printed, for the log."""
 
@@ -25,14 +25,14 @@ class Fault(Exception):
         return self.error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fault, (self.status, self.error, self.killed, self.damaged)
+        return Fault, (self.status, self.error, self.killed, self.must_not_run)
 
     @classmethod
     def of(cls, error: BaseException) -> "Fault":
         if isinstance(error, Fault):
             return error
         status = "unsupported" if isinstance(error, Unsupported) else "failed"
-        return cls(status, explain(error), damaged=isinstance(error, DamagedModel))
+        return cls(status, explain(error), must_not_run=isinstance(error, MustNotRun))
 
 
 def explain(error: BaseException) -> str:

@@ -8,6 +8,7 @@ from inferlap.backend import ModelError
 from inferlap_backends.tensorflow.graphdef import native
 from inferlap_backends.tensorflow.graphdef.protos import Proto
 
+IFS = ("If", "StatelessIf")
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _MAX_CALL_DEPTH = 100
 
@@ -57,8 +58,9 @@ class FlatNode:
 class FlatGraph:
     """A GraphDef whose function calls are inlined as they are reached."""
 
-    def __init__(self, graph_def: Proto) -> None:
-        self.graph_def = graph_def
+    def __init__(self, graph_def: Proto, conditions: Mapping[str, bool] | None = None) -> None:
+        """An `If` whose name is in `conditions` counts as a call of the side that it takes."""
+        self.graph_def, self._conditions = graph_def, dict(conditions or {})
         self._functions = {each.signature.name: each for each in graph_def.library.function}
         self._top = {source.name: _top_node(source) for source in graph_def.node}
         self._nodes = dict(self._top)
@@ -112,15 +114,16 @@ class FlatGraph:
             return True
         if (call := self._nodes.get(name)) is None:
             raise ModelError(f"The graph reads a node {name} that it does not hold, so the file is damaged.")
-        function = self._functions.get(call.source.attr["f"].func.name if call.op in _CALLS else call.op)
-        if function is None:
+        called, given = call.source.attr["f"].func.name if call.op in _CALLS else call.op, call.inputs
+        if call.op in IFS and name in self._conditions:
+            called = call.source.attr["then_branch" if self._conditions[name] else "else_branch"].func.name
+            given = given[1:]
+        if (function := self._functions.get(called)) is None:
             return False
         if name.count("/") > _MAX_CALL_DEPTH:
             raise ModelError(f"The function {function.signature.name} calls itself, which cannot be followed.")
         body = {source.name: source for source in function.node_def}
-        arguments: dict[str, Port] = dict(
-            zip((arg.name for arg in function.signature.input_arg), call.inputs, strict=False)
-        )
+        arguments: dict[str, Port] = dict(zip((arg.name for arg in function.signature.input_arg), given, strict=False))
 
         def port(text: str) -> Port:
             if text in arguments:

@@ -66,8 +66,9 @@ _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
 
 # The enumeration DataType, by numpy's names. Quantised types count as the integers that hold them.
 _TYPES = """unknown float32 float64 int32 uint8 int16 int8 string complex64 int64 bool int8 uint8 int32 bfloat16 int16
-    uint16 uint16 complex128 float16 resource variant uint32 uint64""".split()  # noqa: SIM905
-FLOAT32, INT32 = 1, 3
+    uint16 uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 float8_e4m3fn float8_e4m3fnuz unknown
+    float8_e5m2fnuz int4 uint4 int2 uint2""".split()  # noqa: SIM905
+FLOAT32, INT32, BOOL = 1, 3, 10
 SCALAR_PLACEHOLDERS_VERSION = 22
 """Older graphs write a placeholder's unknown shape as a scalar's."""
 _REFERENCE = 100
@@ -92,6 +93,14 @@ def add_placeholder(graph: Proto, name: str, dtype: int, shape: tuple[int | None
     node = graph.node.add(name=name, op="Placeholder")
     node.attr["dtype"].type = dtype
     set_dimensions(node.attr["shape"].shape, shape)
+
+
+def add_constant(graph: Proto, name: str, dtype: int, shape: tuple[int, ...], content: bytes) -> None:
+    node = graph.node.add(name=name, op="Const")
+    tensor = node.attr["value"].tensor
+    node.attr["dtype"].type = tensor.dtype = dtype
+    set_dimensions(tensor.tensor_shape, shape)
+    tensor.tensor_content = content
 
 
 def _declare(message: Proto, name: str, number: int, kind: Any) -> None:

@@ -1,18 +1,21 @@
 """Turns a pruned TensorFlow graph into inferlap's operator graph."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from inferlap.backend import ModelError
-from inferlap.graph import Graph, InputRequest, Operator, Shape, Tensor, formulas
+from inferlap.graph import Graph, InputRequest, InputSpec, Operator, Shape, Tensor, batches, formulas, guesses
+from inferlap.graph.formulas import total
 from inferlap.graph.model import Access
-from inferlap_backends.tensorflow.graphdef import costs, native, protos, shapes
+from inferlap_backends.tensorflow.graphdef import branches, costs, native, protos, shapes
 from inferlap_backends.tensorflow.graphdef.nodes import FlatNode, Port, no_such_output
 from inferlap_backends.tensorflow.graphdef.pruning import VARIABLES, PrunedGraph, downstream
 from inferlap_backends.tensorflow.graphdef.specs import FedInputs
 
 _STORED = ("Const", *VARIABLES)
 _READS = ("Identity", "ReadVariableOp")
+_REARRANGES = ("Transpose", "Reshape", "ExpandDims", "Squeeze", "Cast", *_READS)
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile", "Switch")
 _RANDOM = re.compile(
     "(Stateful)?(Random|Multinomial|(Parameterized)?TruncatedNormal|StandardNormal|Uniform(Full)?(Int)?$)"
@@ -27,30 +30,61 @@ _ACCESS: dict[str, Access] = {
 def read(pruned: PrunedGraph, request: InputRequest) -> Graph:
     """The operator graph at the requested shapes. Constants and variables become weights, not operators."""
     inputs = FedInputs(pruned, request)
-    fed = inputs.sized()
+
+    def graph_at(sizes: Mapping[str, Shape]) -> Graph | None:
+        with suppress(ModelError):
+            return _graph(pruned, inputs.declared, inputs.feeds(sizes))
+        return None
+
+    specs = inputs.with_uses(batches.judged(inputs.declared, request, graph_at))
+    sizes = request.shapes(specs)
     try:
-        inferred = shapes.infer(pruned.graph.graph_def, pruned.nodes, fed)
+        return _graph(pruned, specs, inputs.feeds(sizes, specs))
     except native.GraphRejected as error:
-        given = ", ".join(f"{name}: {{shape: {list(fed[port].shape or ())}}}" for name, port in pruned.feeds.items())
+        given = ", ".join(f"{name}: {{shape: {list(shape)}}}" for name, shape in sizes.items())
+        guessed = "".join(f"\n{each}" for each in guesses.warnings(specs, request).values())
         raise ModelError(
-            f"The graph does not fit its inputs' shapes: {error} Give other shapes, in place of:\n  inputs: {{{given}}}"
+            f"The graph does not fit its inputs' shapes: {error} Give other shapes, in place of:\n"
+            f"  inputs: {{{given}}}{guessed}"
         ) from None
-    tensors = _TensorTable(pruned, inferred)
+
+
+def _graph(pruned: PrunedGraph, specs: Sequence[InputSpec], fed: shapes.Feeds) -> Graph:
+    path = branches.follow(pruned, fed)
+    tensors = _TensorTable(pruned, path.inferred)
     input_places = tensors.places(*pruned.feeds.values())
-    unsure = _in_loops_or_branches(pruned.nodes)
+    work = _work(pruned, path)
     operators = [
-        tensors.operator(node, runs_once=node.name not in unsure)
+        tensors.operator(node, *work[node.name])
         for node in pruned.nodes.values()
         if not tensors.is_weight(node) and node.op != "NoOp"
     ]
     outputs = tensors.places(*(pruned.graph.resolve(port, pruned.fed) for port in pruned.fetches.values()))
-    return Graph(tuple(inputs.specs), tuple(tensors.listed), tuple(operators), input_places, outputs)
+    return Graph(tuple(specs), tuple(tensors.listed), tuple(operators), input_places, outputs)
 
 
-def _in_loops_or_branches(nodes: Mapping[str, FlatNode]) -> set[str]:
-    """The nodes in TensorFlow 1's loops and branches, which are no nodes themselves, but lie between markers."""
-    starts = [Port(node.name, place) for node in nodes.values() if node.op in ("Switch", "Enter") for place in (0, 1)]
-    return downstream({name: node for name, node in nodes.items() if node.op not in ("Merge", "Exit")}, starts)
+def _work(pruned: PrunedGraph, path: branches.TakenPath) -> dict[str, tuple[int | None, int | None]]:
+    """Each node's MACs and FLOPs. An `If` with a known condition has those of the side that it takes."""
+    skipped, unsure = path.skipped(), path.unsure()
+
+    def of(node: FlatNode) -> tuple[int | None, int | None]:
+        if node.name in skipped or node.op in _STORED:
+            return 0, 0
+        *read, written = (_sizes(path.inferred.get(port)) for port in (*node.inputs, Port(node.name)))
+        return costs.work(costs.ShapedNode(node, read, written), runs_once=node.name not in unsure)
+
+    work = {name: of(node) for name, node in (dict(pruned.nodes) | dict(path.nodes)).items()}
+    for name in path.conditions.keys() - path.nodes.keys():
+        inner = [work[each] for each in path.nodes if each.startswith(f"{name}/") and each not in pruned.nodes]
+        work[name] = total([macs for macs, _ in inner]), total([flops for _, flops in inner])
+    return work
+
+
+def _sizes(tensor: native.TensorType | None) -> Shape | None:
+    """A tensor's shape, if all of it is known."""
+    if tensor is None or tensor.shape is None or None in tensor.shape:
+        return None
+    return tuple(size or 0 for size in tensor.shape)
 
 
 class _TensorTable:
@@ -64,6 +98,7 @@ class _TensorTable:
         self._varying = {*drawing, *downstream(pruned.nodes, [*pruned.fed, *map(Port, drawing)])}
         self._places: dict[Port, int] = {}
         self._stores: dict[Port, Port] = {}
+        self._forms: dict[Port, Port] = {}
         self._text_bytes: dict[Port, int] = {}
         for node in pruned.nodes.values():
             if node.op == "Const":
@@ -72,6 +107,8 @@ class _TensorTable:
                 self._stores[Port(node.name)] = Port(node.name)
             elif node.op in _READS and node.inputs[0] in self._stores:
                 self._stores[Port(node.name)] = self._stores[node.inputs[0]]
+            if node.op in _REARRANGES:
+                self._forms[Port(node.name)] = self._forms.get(node.inputs[0], node.inputs[0])
             if node.op == "VarHandleOp":
                 declared = node.source.attr
                 held = native.TensorType(declared["dtype"].type, protos.dimensions(declared["shape"].shape))
@@ -91,21 +128,24 @@ class _TensorTable:
     def _tensor(self, port: Port) -> Tensor:
         if port not in self._inferred:
             raise no_such_output(port)
-        dtype, sizes = protos.data_type(self._inferred[port].dtype), self._inferred[port].shape
-        known: Shape = tuple(size for size in sizes or () if size is not None)
-        shape = known if sizes is not None and len(known) == len(sizes) else None
+        dtype, shape = protos.data_type(self._inferred[port].dtype), _sizes(self._inferred[port])
         constant = port not in self._fed and port.node not in self._varying
         size_bytes = self._text_bytes.get(port) if dtype == "string" else formulas.size_bytes(dtype, shape)
-        return Tensor(port.short, dtype, shape, size_bytes, constant)
+        return Tensor(
+            port.short,
+            dtype,
+            shape,
+            size_bytes,
+            constant,
+            storage=str(self._forms.get(port, port)) if constant else None,
+        )
 
-    def operator(self, node: FlatNode, *, runs_once: bool) -> Operator:
+    def operator(self, node: FlatNode, macs: int | None, flops: int | None) -> Operator:
         count = next(place for place in range(len(self._inferred) + 1) if Port(node.name, place) not in self._inferred)
         # The others are statistics for training.
         count = 1 if node.op.startswith("FusedBatchNorm") else count
         inputs, outputs = self.places(*node.inputs), self.places(*(Port(node.name, place) for place in range(count)))
         first = self.listed[outputs[0]] if outputs else None
-        shaped = costs.ShapedNode(node, [self.listed[place].shape for place in inputs], first.shape if first else None)
-        macs, flops = costs.work(shaped, runs_once=runs_once)
         integer = first is None or not ("float" in first.dtype or "complex" in first.dtype)
         return Operator(
             node.name,

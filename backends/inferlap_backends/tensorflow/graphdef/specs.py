@@ -2,16 +2,17 @@
 
 import io
 import wave
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from inferlap.graph import InputRequest, InputSpec, Shape, Use, uses
+from inferlap.graph.deduction.assembly import fed_value
 from inferlap_backends.common import check_shape
 from inferlap_backends.tensorflow.graphdef import protos, shapes
 from inferlap_backends.tensorflow.graphdef.native import TensorType
-from inferlap_backends.tensorflow.graphdef.nodes import FlatNode, Port, no_such_output
+from inferlap_backends.tensorflow.graphdef.nodes import IFS, FlatNode, Port, no_such_output
 from inferlap_backends.tensorflow.graphdef.pruning import PLACEHOLDERS, VARIABLES, PrunedGraph, readers
 
 Dimensions = tuple[int | None, ...]
@@ -27,25 +28,42 @@ _KEEPS_VALUES = frozenset(
     {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Slice", "Transpose", "AddV2", "SelectV2"}
 )
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "Conv3D")
+_READS_ONLY_SHAPE = ("Shape", "ShapeN", "Size", "Rank")
+_SHAPED_BY = {
+    **dict.fromkeys(("Reshape", "Tile", "BroadcastTo", "Pad", "PadV2", "MirrorPad", "TopKV2", "OneHot"), (1,)),
+    **dict.fromkeys(("ResizeBilinear", "ResizeBicubic", "ResizeArea", "ResizeNearestNeighbor", "Switch"), (1,)),
+    **dict.fromkeys(("Fill", "RandomUniform", "RandomStandardNormal", "LoopCond", "Case", "StatelessCase", *IFS), (0,)),
+    **dict.fromkeys(("Slice", "StridedSlice", "NonMaxSuppressionV3", "NonMaxSuppressionV4"), (2,)),
+    "Range": (1, 2),
+}
+"""For each kind of operator, the inputs whose values decide how much work follows."""
 
 
 class FedInputs:
     """The tensors that a case feeds: their specs, and their shapes under the user's request."""
 
     def __init__(self, pruned: PrunedGraph, request: InputRequest) -> None:
-        self._pruned = pruned
+        self._pruned, self._request = pruned, request
         self._readers = readers(pruned.nodes)
         self._declared = self._declarations()
-        specs = [self._spec(name, port) for name, port in pruned.feeds.items()]
-        self._sizes = request.shapes(specs)
-        length = max((size for shape in self._sizes.values() for size in shape[1:2]), default=1)
-        self.specs = [replace(spec, use=self._use(spec, length)) for spec in specs]
+        self.declared = [self._spec(name, port) for name, port in pruned.feeds.items()]
+        """The specs, still without a `use`."""
 
-    def sized(self) -> dict[Port, TensorType]:
-        """Each fed tensor at the shape that the request gives it."""
-        self.check(self._sizes)
-        feeds = self._pruned.feeds
-        return {port: replace(self._declared[port], shape=self._sizes[name]) for name, port in feeds.items()}
+    def with_uses(self, specs: Sequence[InputSpec]) -> list[InputSpec]:
+        """These specs, each with the values that are valid at the requested shapes."""
+        sizes = self._request.shapes(specs)
+        length = max((size for shape in sizes.values() for size in shape[1:2]), default=1)
+        return [replace(spec, use=self._use(spec, specs, sizes[spec.name], length)) for spec in specs]
+
+    def feeds(self, sizes: Mapping[str, Shape], specs: Sequence[InputSpec] = ()) -> shapes.Feeds:
+        """Each fed tensor at these shapes, and the values of those among `specs` on which shapes may depend."""
+        self.check(sizes)
+        ports = self._pruned.feeds
+        values = {ports[spec.name]: fed_value(spec, sizes[spec.name], self._request) for spec in specs}
+        return shapes.Feeds(
+            {port: replace(self._declared[port], shape=sizes[name]) for name, port in ports.items()},
+            {port: value for port, value in values.items() if value is not None},
+        )
 
     def check(self, sizes: Mapping[str, Shape]) -> None:
         """Refuses shapes that contradict the declared ones.
@@ -61,7 +79,7 @@ class FedInputs:
         inner = [port for port in fed if graph.top[port.node].op not in (*PLACEHOLDERS, "PlaceholderWithDefault")]
         found = {port: self._placeholder(graph.top[port.node]) for port in fed if port not in inner}
         if inner:
-            inferred = shapes.infer(graph.graph_def, graph.needed(inner, (), ()), {})
+            inferred, _ = shapes.infer(graph.graph_def, graph.needed(inner, (), ()), shapes.Feeds())
             found |= {port: inferred[made] for port in inner if (made := graph.resolve(port)) in inferred}
         if absent := [port for port in fed if port not in found or (port.output and port not in inner)]:
             raise no_such_output(absent[0])
@@ -102,7 +120,7 @@ class FedInputs:
                 return (None, None, None, None), (1, _IMAGE_SIDE, _IMAGE_SIDE, 3)
         return None
 
-    def _use(self, spec: InputSpec, sequence_length: int) -> Use | None:
+    def _use(self, spec: InputSpec, specs: Sequence[InputSpec], shape: Shape, sequence_length: int) -> Use | None:
         found = []
         for node, place in self._reached(self._pruned.feeds[spec.name], _KEEPS_VALUES):
             if node.op == "DecodeWav":
@@ -113,9 +131,16 @@ class FedInputs:
             elif spec.dtype == "bool" and (node.op, place) in (("Switch", 1), ("If", 0), ("StatelessIf", 0)):
                 # In a frozen graph this is nearly always the switch between training and inference.
                 found.append(replace(uses.CONDITION, value=False))
-        return uses.settle(spec, self._sizes[spec.name], found, sequence_length)
+        if uses.is_knob(spec, specs, shape):
+            through = {node.op for node in self._pruned.nodes.values()}.difference(_READS_ONLY_SHAPE)
+            for node, place in self._reached(self._pruned.feeds[spec.name], through):
+                if place in _SHAPED_BY.get(node.op, ()):
+                    found.append(uses.SCALE)
+                elif node.op == "Where" or (node.op.startswith("NonMaxSuppression") and place > 2):
+                    found.append(uses.THRESHOLD)
+        return uses.settle(spec, shape, found, sequence_length)
 
-    def _reached(self, port: Port, through: frozenset[str]) -> Iterator[tuple[FlatNode, int]]:
+    def _reached(self, port: Port, through: Container[str]) -> Iterator[tuple[FlatNode, int]]:
         """Each reader of the value, nearest first, and which of its inputs that is."""
         queue, seen = [port], {port}
         for each in queue:

@@ -1,16 +1,16 @@
 """Turns a reader's nodes into the `Graph` at the requested shapes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from inferlap.graph import uses
+from inferlap.graph import batches, uses
 from inferlap.graph.deduction.deducer import DeducedBody, DeducedNode, ShapeDeducer
 from inferlap.graph.deduction.nodes import NUMPY_DTYPES, FunctionBody, KnownTensor, Values, is_small
 from inferlap.graph.formulas import DTYPE_BITS, size_bytes
-from inferlap.graph.inputs import InputRequest, InputSpec, Shape
+from inferlap.graph.inputs import InputRequest, InputSpec, Shape, Use, is_placeholder, shared_dims
 from inferlap.graph.model import Graph, Operator, Tensor
 
 _NARROW_INTEGERS = frozenset(dtype for dtype, bits in DTYPE_BITS.items() if "int" in dtype and bits <= 16)
@@ -18,24 +18,38 @@ _NARROW_INTEGERS = frozenset(dtype for dtype, bits in DTYPE_BITS.items() if "int
 
 def assemble(body: FunctionBody, specs: Sequence[InputSpec], request: InputRequest) -> Graph:
     """The graph of a model's main function. `specs` are in the order of the body's inputs, and have no `use` yet."""
+    specs = batches.judged(specs, request, lambda shapes: _deduce(body, specs, shapes, {})[0])
     shapes = request.shapes(specs)
-    inputs = [
-        KnownTensor(spec.name, spec.dtype, shapes[spec.name], origins=frozenset({(place, 0)}))
-        for place, spec in enumerate(specs)
-    ]
-    deducer = ShapeDeducer()
-    walked = deducer.model(body, inputs)
+    graph, needs = _deduce(body, specs, shapes, {})
     steps = _sequence_length(specs, shapes)
     specs = [
-        replace(spec, use=uses.settle(spec, shapes[spec.name], deducer.uses[place], steps))
-        for place, spec in enumerate(specs)
+        replace(spec, use=uses.settle(spec, shapes[spec.name], needs[place], steps)) for place, spec in enumerate(specs)
     ]
     # Only the first pass tells which inputs are shapes or conditions, and so what values they will be given.
-    values = [_fed_value(spec, shapes[spec.name], request) for spec in specs]
-    if any(value is not None for value in values):
-        inputs = [replace(known, data=value) for known, value in zip(inputs, values, strict=True)]
-        walked = ShapeDeducer().model(body, inputs)
-    return _graph(specs, inputs, walked)
+    values = {spec.name: value for spec in specs if (value := fed_value(spec, shapes[spec.name], request)) is not None}
+    return _deduce(body, specs, shapes, values)[0] if values else replace(graph, input_specs=tuple(specs))
+
+
+def _deduce(
+    body: FunctionBody, specs: Sequence[InputSpec], shapes: Mapping[str, Shape], values: Mapping[str, Values]
+) -> tuple[Graph, Mapping[int, Sequence[Use]]]:
+    """The graph for these inputs, and what its operators need of each input, by its place."""
+    inputs = [
+        KnownTensor(
+            spec.name,
+            spec.dtype,
+            shapes[spec.name],
+            values.get(spec.name),
+            origins=frozenset({(place, 0)}),
+            knobs=frozenset([place] if uses.is_knob(spec, specs, shapes[spec.name]) else []),
+        )
+        for place, spec in enumerate(specs)
+    ]
+    names = {name for name in shared_dims(specs) if not is_placeholder(name)}
+    dims = (pair for spec in specs for pair in zip(spec.shape or (), shapes[spec.name], strict=False))
+    deducer = ShapeDeducer({str(dim): size for dim, size in dims if dim in names})
+    graph = _graph(specs, inputs, deducer.model(body, inputs))
+    return replace(graph, stale_shapes=not deducer.declarations_hold), deducer.uses
 
 
 def _sequence_length(specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> int:
@@ -47,7 +61,7 @@ def _sequence_length(specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) ->
     return 1
 
 
-def _fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Values | None:
+def fed_value(spec: InputSpec, shape: Shape, request: InputRequest) -> Values | None:
     """The values that the trials will feed, for an input on which shapes can depend."""
     value = request.setting(spec).value
     if not request.fills(spec) and spec.use and spec.use.role in uses.SHAPING_ROLES:
@@ -92,9 +106,15 @@ def _graph(specs: Sequence[InputSpec], inputs: Sequence[KnownTensor], walked: De
         )
         operators.append(operator)
     output_places = locate(walked.outputs)
+    stores: dict[Hashable, int] = {}
     tensors = tuple(
         Tensor(
-            each.name, each.dtype, each.shape, each.stored_bytes or size_bytes(each.dtype, each.shape), each.constant
+            each.name,
+            each.dtype,
+            each.shape,
+            each.stored_bytes or size_bytes(each.dtype, each.shape),
+            each.constant,
+            storage=str(stores.setdefault(each.storage or each, len(stores))) if each.constant else None,
         )
         for each in places
     )

@@ -1,7 +1,7 @@
 """Follows shapes and small values through a model, node by node, without running it."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat, zip_longest
 from math import prod
@@ -27,7 +27,7 @@ from inferlap.graph.deduction.nodes import (
     check_node_count,
     is_small,
 )
-from inferlap.graph.formulas import size_bytes
+from inferlap.graph.formulas import size_bytes, total
 from inferlap.graph.inputs import Shape, Use
 
 _MAX_ELEMENTS, _MAX_FLOPS = 2**44, 2**56
@@ -79,20 +79,16 @@ class DeducedBody:
 class ShapeDeducer:
     """Walks a model once, applying each node's rule, and notes what the operators need of the model's inputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        """`sizes` are those of the free dimensions, by their names in the file."""
         self.uses: defaultdict[int, list[Use]] = defaultdict(list)
         """What operators need of each of the model's inputs, by its place."""
+        self.declarations_hold = True
         self._calls = 0
-        self._sizes: dict[str, int] = {}
-        self._declarations_hold = True
+        self._sizes = sizes
 
     def model(self, body: FunctionBody, inputs: Sequence[KnownTensor]) -> DeducedBody:
         """Deduces the model's main function from these inputs."""
-        for key, known in zip(body.inputs, inputs, strict=True):
-            declared = body.declared[key].shape or ()
-            self._sizes |= {
-                dim: size for dim, size in zip(declared, known.shape or (), strict=False) if isinstance(dim, str)
-            }
         with np.errstate(all="ignore"):
             return self._body(body, inputs, ChainMap())
 
@@ -120,10 +116,10 @@ class ShapeDeducer:
                 return
             pairs = zip_longest(declared.shape, shape, fillvalue=-1)
             if any(isinstance(dim, int) and dim != size for dim, size in pairs):
-                self._declarations_hold = False
+                self.declarations_hold = False
 
     def _declared_shape(self, declared: DeclaredTensor) -> Shape | None:
-        if declared.shape is None or not self._declarations_hold:
+        if declared.shape is None or not self.declarations_hold:
             return None
         return _valid(tuple(self._sizes.get(dim) if isinstance(dim, str) else dim for dim in declared.shape))
 
@@ -132,21 +128,29 @@ class ShapeDeducer:
         check_node_count(self._calls)
         call = OpCall(node, [None if key is None else self._find(key, body, scope) for key in node.inputs])
         declared = [body.declared.get(key) or DeclaredTensor(str(key or "")) for key in node.outputs]
-        if node.rule.uses and any(each and each.origins for each in call.inputs):
+        if node.rule.uses and any(each and (each.origins or each.knobs) for each in call.inputs):
             self._note_uses(call)
         deduced = self._flow(call, node.flow, declared, scope) if node.flow else self._plain(call, declared)
         if node.rule.draws and _ask(node.rule.draws, call):
             deduced.random_types = (node.op_type,)
+        knobs = _knobs(chain(call.inputs, deduced.inner)) if node.rule.reads_values else None
         for key, output in zip(node.outputs, call.outputs, strict=True):
+            if knobs and not (node.flow and node.flow.kind == "call"):
+                output.knobs = knobs
             if key is not None:
                 scope.maps[0][key] = output
         return deduced
 
     def _note_uses(self, call: OpCall) -> None:
         for place, use in (_ask(call.node.rule.uses, call) or {}).items():
-            for source, offset in call.input(place).origins if call.has(place) else ():
+            if not call.has(place):
+                continue
+            for source, offset in call.input(place).origins:
                 if shifted := uses.before_shift(use, offset):
                     self.uses[source].append(shifted)
+            if indirect := uses.of_knob(use):
+                for source in call.input(place).knobs:
+                    self.uses[source].append(indirect)
 
     def _plain(self, call: OpCall, declared: Sequence[DeclaredTensor]) -> DeducedNode:
         rule = call.node.rule
@@ -165,7 +169,8 @@ class ShapeDeducer:
             result = results[place] if place < len(results) else None
             known = self._output(each, each.dtype or dtypes[min(place, len(dtypes) - 1)], result)
             known.constant, known.dequantized, known.origins = constant, rule.dequantizes and not constant, origins
-            known.stored_bytes = _stored_bytes(call, known) if constant else None
+            if constant:
+                _inherit_storage(call, known)
             outputs.append(known)
         call.outputs = outputs
         if constant and not rule.multiplies:
@@ -184,6 +189,9 @@ class ShapeDeducer:
         return KnownTensor(declared.name, dtype, shape)
 
     def _flow(self, call: OpCall, flow: BodyFlow, declared: Sequence[DeclaredTensor], scope: _Scope) -> DeducedNode:
+        taken = _ask(lambda call: bool(call.data().item()), call) if flow.kind == "branch" else None
+        if taken is not None:
+            flow = replace(flow, bodies=[flow.bodies[0 if taken else 1]])
         bodies = [self._enter(call, flow, body, scope) for body in flow.bodies]
         outputs = []
         for each, result in zip(declared, chain(_flow_results(call, flow, bodies), repeat(None)), strict=False):
@@ -194,11 +202,12 @@ class ShapeDeducer:
             outputs.append(known)
         call.outputs, inner = outputs, _read_within(bodies)
         random_types = tuple({kind for walked in bodies for each in walked.nodes for kind in each.random_types})
-        if flow.kind != "call":
+        if not flow.runs_once:
             return DeducedNode(call, None, None, inner, True, random_types)
         nodes = bodies[0].nodes
-        macs, flops = _sum([each.macs for each in nodes]), _sum([each.flops for each in nodes])
-        return DeducedNode(call, macs, flops, inner, any(each.control_flow for each in nodes), random_types)
+        macs, flops = total([each.macs for each in nodes]), total([each.flops for each in nodes])
+        control_flow = flow.kind == "branch" or any(each.control_flow for each in nodes)
+        return DeducedNode(call, macs, flops, inner, control_flow, random_types)
 
     def _enter(self, call: OpCall, flow: BodyFlow, body: FunctionBody, scope: _Scope) -> DeducedBody:
         given = list(call.inputs[max(len(call.inputs) - len(body.inputs), 0) :])
@@ -212,20 +221,19 @@ class ShapeDeducer:
             else:
                 # A loop's values change from one pass to the next.
                 inputs.append(known if flow.kind == "branch" else replace(known, data=None, constant=False))
+        if flow.runs_once:
+            return self._body(body, inputs, scope)
         # The branch that is not taken may not fit these shapes, which says nothing of the declarations outside it.
-        held = self._declarations_hold
+        held = self.declarations_hold
         walked = self._body(body, inputs, scope)
-        self._declarations_hold = held
+        self.declarations_hold = held
         return walked
 
 
 def _flow_results(call: OpCall, flow: BodyFlow, bodies: Sequence[DeducedBody]) -> Sequence[KnownTensor | None]:
-    if flow.kind == "call":
+    if flow.runs_once:
         return bodies[0].outputs
     if flow.kind == "branch":
-        taken = _ask(lambda call: bool(call.data().item()), call)
-        if taken is not None:
-            return bodies[0 if taken else 1].outputs
         pairs = zip(bodies[0].outputs, bodies[1].outputs, strict=False)
         return [KnownTensor("", one.dtype, one.shape if one.shape == other.shape else None) for one, other in pairs]
     state = list(zip(call.inputs[flow.state_from :], bodies[-1].outputs, strict=False)) if flow.kind == "loop" else []
@@ -242,16 +250,21 @@ def _read_within(bodies: Sequence[DeducedBody]) -> list[KnownTensor]:
     return [known for known in dict.fromkeys(read) if known not in computed and known not in passed]
 
 
-def _stored_bytes(call: OpCall, output: KnownTensor) -> int | None:
-    """The size in the file of a dequantised weight, which it keeps through reshapes and transposes."""
+def _knobs(tensors: Iterable[KnownTensor | None]) -> frozenset[int] | None:
+    found = [each.knobs for each in tensors if each and each.knobs]
+    return frozenset().union(*found) if found else None
+
+
+def _inherit_storage(call: OpCall, output: KnownTensor) -> None:
+    """Notes that a weight is another form of the operator's first input, if it has as many elements.
+
+    A dequantised weight has the size that it has in the file, and keeps it through reshapes and transposes.
+    """
     source = next(iter(call.inputs), None)
     if source is None or source.shape is None or output.shape is None or prod(source.shape) != prod(output.shape):
-        return None
-    return source.stored_bytes or (size_bytes(source.dtype, source.shape) if call.node.rule.dequantizes else None)
-
-
-def _sum(counts: Sequence[int | None]) -> int | None:
-    return None if None in counts else sum(filter(None, counts))
+        return
+    narrow_bytes = size_bytes(source.dtype, source.shape) if call.node.rule.dequantizes else None
+    output.storage, output.stored_bytes = source.storage or source, source.stored_bytes or narrow_bytes
 
 
 def _valid(dims: DeclaredShape | None) -> Shape | None:

@@ -55,6 +55,10 @@ class KnownTensor:
     dequantized: bool = False
     """Whether it is an activation that was just widened from integers."""
     origins: Origins = frozenset()
+    knobs: frozenset[int] = frozenset()
+    """The places of the model's knobs (see `uses.is_knob`) from whose values it is computed, in whatever way."""
+    storage: Hashable = None
+    """For a weight that is another form of a stored array, something that identifies that array."""
 
     @property
     def deduced(self) -> Deduced:
@@ -86,6 +90,8 @@ class OpRule:
     origins: Callable[["OpCall"], Origins] | None = None
     """Gives the model's inputs whose values its outputs still hold."""
     access: Access = "all"
+    reads_values: bool = True
+    """Whether its outputs depend on more than its inputs' shapes."""
     dequantizes: bool = False
     varies: bool = False
     """Whether its outputs can differ from run to run even if its inputs are constants."""
@@ -114,6 +120,11 @@ class BodyFlow:
     """A branch has two, then and else. Of a loop's, the last has outputs that start with the next state."""
     state_from: int = 0
     """For a loop, the place of the first input that is state."""
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether one known body runs, once: it is a call, or a branch cut down to the side that is taken."""
+        return self.kind in ("call", "branch") and len(self.bodies) == 1
 
 
 @dataclass(slots=True)

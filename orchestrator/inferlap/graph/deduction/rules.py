@@ -95,6 +95,16 @@ def slices(_: OpCall) -> Mapping[int, Use]:
     return {1: uses.shape(0), 2: uses.shape(1)}
 
 
+def suppresses(_: OpCall) -> Mapping[int, Use]:
+    """The `uses` of non-maximum suppression: the most boxes to keep, and the limits on overlap and score."""
+    return {2: uses.COUNT, 3: uses.THRESHOLD, 4: uses.THRESHOLD}
+
+
+def measuring(shapes: Shapes, **others: Any) -> OpRule:
+    """An operator that tells something of its input's shape."""
+    return OpRule(shapes, free, access="none", reads_values=False, **others)
+
+
 def moving(shapes: Shapes, **others: Any) -> OpRule:
     """An operator that does no arithmetic. Unless `origins` is given, its outputs hold its first input's values."""
     return OpRule(shapes, free, **{"origins": carried(0), **others})

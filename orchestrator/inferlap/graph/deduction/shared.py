@@ -111,7 +111,7 @@ _SHARED = [
     ("L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION", "LpNormalization LRN", unary(formulas.RMS_NORMALISE_FLOPS)),
     ("DEQUANTIZE", "DequantizeLinear", unary(formulas.SCALE_SHIFT_FLOPS, dequantizes=True, dtypes=typed(1))),
     ("TOPK_V2", "TopK", OpRule(_top, rules.per_input(), dtypes=typed(0, "int64"), uses=_ONES)),
-    ("SHAPE", "Shape", OpRule(_shape, free, access="none", dtypes=typed("int64"))),
+    ("SHAPE", "Shape", rules.measuring(_shape, dtypes=typed("int64"))),
     ("RANGE", "Range", OpRule(_range, free, uses=lambda _: {0: uses.shape(0), 1: uses.COUNT, 2: uses.shape(1)})),
     ("SQUEEZE", "Squeeze", viewing(lambda call: call.view(lambda data: data.squeeze(_axes(call))))),
     ("EXPAND_DIMS", "Unsqueeze", viewing(lambda call: call.view(lambda data: np.expand_dims(data, _axes(call))))),

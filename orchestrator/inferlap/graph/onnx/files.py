@@ -15,6 +15,7 @@ from inferlap.graph.onnx.schema import (
     PairField,
     SparseField,
     TensorField,
+    TypeField,
 )
 from inferlap.graph.onnx.wire import Message
 
@@ -52,6 +53,27 @@ def _graph_tensors(graph: Message) -> Iterator[Message]:
     for sparse in graph.messages(GraphField.SPARSE_INITIALIZERS):
         yield from (sparse.message(SparseField.VALUES), sparse.message(SparseField.INDICES))
     yield from _node_tensors(graph.messages(GraphField.NODES, _LOCATION))
+
+
+def without_declared_shapes(content: bytes) -> bytes:
+    """A model's bytes without the shapes that it declares for its inner tensors and its outputs."""
+
+    def value_type(message: Message) -> bytes:
+        return message.edited({TypeField.TENSOR: lambda tensor: tensor.edited({TypeField.SHAPE: None})})
+
+    def attribute(message: Message) -> bytes:
+        return message.edited({AttributeField.GRAPH: graph}) if AttributeField.GRAPH in message else bytes(message)
+
+    def graph(message: Message) -> bytes:
+        return message.edited(
+            {
+                GraphField.VALUE_INFOS: None,
+                GraphField.OUTPUTS: lambda output: output.edited({PairField.VALUE: value_type}),
+                GraphField.NODES: lambda node: node.edited({NodeField.ATTRIBUTES: attribute}),
+            }
+        )
+
+    return Message(content, 0, len(content)).edited({ModelField.GRAPH: graph})
 
 
 def leaves_folder(location: str) -> bool:

@@ -101,7 +101,7 @@ def _is_training(call: OpCall) -> bool:
 MOVEMENT = {
     "Constant": OpRule(lambda call: _constant(call).deduced, free, dtypes=lambda call: [_constant(call).dtype]),
     "ConstantOfShape": OpRule(_fill, free, dtypes=lambda call: [_filling(call).dtype], uses=needs(0, uses.shape(1))),
-    "Size": OpRule(lambda call: np.array(prod(call.shape())), free, access="none", dtypes=typed("int64")),
+    "Size": rules.measuring(lambda call: np.array(prod(call.shape())), dtypes=typed("int64")),
     "Identity": viewing(rules.unchanged),
     "Dropout": viewing(lambda call: [call.shape()] * 2, dtypes=typed(0, "bool"), draws=_is_training),
     "Cast": moving(rules.unchanged, dtypes=lambda call: [dtype_name(call.attr("to"))]),

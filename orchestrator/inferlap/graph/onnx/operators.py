@@ -90,10 +90,17 @@ _ARITHMETIC = {
 }
 
 _VALUE_DEPENDENT = {
-    "NonZero": OpRule(lambda call: np.array(np.nonzero(call.data())), per_input(), dtypes=typed("int64")),
-    "Compress Unique": OpRule(None, per_input()),
+    "NonZero": OpRule(
+        lambda call: np.array(np.nonzero(call.data())),
+        per_input(),
+        dtypes=typed("int64"),
+        uses=needs(0, uses.THRESHOLD),
+    ),
+    "Compress": OpRule(None, per_input(), uses=needs(1, uses.THRESHOLD)),
+    "Unique": OpRule(None, per_input()),
     # These do no MACs, but their other work has no formula.
-    """NonMaxSuppression DFT STFT Det AffineGrid MaxRoiPool ImageDecoder RegexFullMatch StringConcat StringNormalizer
+    "NonMaxSuppression": OpRule(uses=rules.suppresses),
+    """DFT STFT Det AffineGrid MaxRoiPool ImageDecoder RegexFullMatch StringConcat StringNormalizer
     StringSplit TfIdfVectorizer""": OpRule(),
     "Loop": OpRule(uses=lambda _: {0: uses.COUNT, 1: uses.CONDITION}),
 }

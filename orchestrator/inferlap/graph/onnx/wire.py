@@ -3,7 +3,7 @@
 Google's parser copies the whole file, weights included, and refuses one over 2 GB.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from mmap import mmap
 
 from inferlap.graph.files import Corrupt
@@ -98,6 +98,19 @@ class Message:
 
     def message(self, number: int) -> "Message":
         return next(self.messages(number), None) or Message(b"", 0, 0)
+
+    def edited(self, edits: Mapping[int, Callable[["Message"], bytes] | None]) -> bytes:
+        """The message's bytes, with the messages of these fields replaced, or left out for None.
+
+        It must have no field of fixed width.
+        """
+        fields = [encoded(number, value % 2**64) for number, values in self._numbers.items() for value in values]
+        for number, spans in self._spans.items():
+            if number not in edits:
+                fields += (encoded(number, self._content[span]) for span in spans)
+            elif edit := edits[number]:
+                fields += (encoded(number, edit(each)) for each in self.messages(number))
+        return b"".join(fields)
 
     def texts(self, number: int) -> list[str]:
         return [self._content[span].decode("utf-8", "replace") for span in self._spans.get(number, ())]

@@ -177,14 +177,14 @@ _MOVEMENT = {
         lambda call: tuple(call.ints(2)), free, uses=lambda call: {0: uses.index(min(call.ints(2)[: call.shape()[-1]]))}
     ),
     "SPARSE_TO_DENSE": OpRule(lambda call: tuple(call.ints(1)), free, uses=needs(0, uses.index(1))),
-    "PAD PADV2 MIRROR_PAD": moving(_pad),
+    "PAD PADV2 MIRROR_PAD": moving(_pad, uses=needs(1, uses.shape(0))),
     "SPACE_TO_BATCH_ND": moving(_space_to_batch),
     "BATCH_TO_SPACE_ND": moving(_batch_to_space),
     "SPACE_TO_DEPTH": rules.blocks_to_depth(channel_axis=3),
     "DEPTH_TO_SPACE": rules.blocks_to_depth(channel_axis=3, inverse=True),
     "RESIZE_NEAREST_NEIGHBOR": moving(_resize, uses=_keeps_size),
     "MATRIX_DIAG": moving(lambda call: (*call.shape(), call.shape()[-1])),
-    "RANK": OpRule(lambda call: np.array(len(call.shape())), free, access="none"),
+    "RANK": rules.measuring(lambda call: np.array(len(call.shape()))),
     "BROADCAST_ARGS": OpRule(lambda call: np.array(np.broadcast_shapes(call.ints(0), call.ints(1))), free),
     "ZEROS_LIKE": OpRule(lambda call: call.fold(call.shape(), np.zeros_like), free),
     "FILL": OpRule(_fill, free, uses=needs(0, uses.shape(1))),
@@ -205,10 +205,12 @@ def _detections(call: OpCall) -> list[Deduced]:
 
 
 _VALUE_DEPENDENT = {
-    "WHERE UNIQUE": OpRule(None, per_input()),
+    "WHERE": OpRule(None, per_input(), uses=needs(0, uses.THRESHOLD)),
+    "UNIQUE": OpRule(None, per_input()),
     # These do no MACs, but their other work has no formula.
     "TFLite_Detection_PostProcess": OpRule(_detections, varies=True),
-    "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 STABLEHLO_SORT": OpRule(varies=True),
+    "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5": OpRule(varies=True, uses=rules.suppresses),
+    "STABLEHLO_SORT": OpRule(varies=True),
     # The names in mixed case are custom operators, from before these were built in.
     """MULTINOMIAL STABLEHLO_RNG_BIT_GENERATOR Multinomial RandomStandardNormal RandomUniform
     RandomUniformInt""": rules.drawing(OpRule()),

@@ -185,7 +185,9 @@ class _TFLiteReader:
         if dtype in NUMPY_DTYPES and is_small(shape) and size_bytes == prod(shape) * np.dtype(dtype).itemsize:
             data = None if TensorSlot.SPARSITY in tensor else np.frombuffer(content[where], dtype).reshape(shape)
         constant = bool(size_bytes or not prod(shape) or tensor.number(TensorSlot.EXTERNAL_BUFFER, "I"))
-        return KnownTensor(declared.name, dtype, shape, data, constant, size_bytes if dtype == "string" else None)
+        text_bytes = size_bytes if dtype == "string" else None
+        # Tensors may share a buffer, as tied weights do.
+        return KnownTensor(declared.name, dtype, shape, data, constant, text_bytes, storage=size_bytes and where.start)
 
     def _node(self, operator: FlatTable, keys: Sequence[TensorKey], depth: int) -> FileNode:
         op_type = _item(self._op_types, operator.number(OperatorSlot.CODE, "I"), "operator code")

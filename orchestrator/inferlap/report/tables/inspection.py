@@ -90,8 +90,8 @@ def _ports(inspection: Inspection) -> TextTable:
     ]
     rows += [["output", each.name, each.dtype, _shape(each.shape), "", ""] for each in inspection.outputs]
     headers = ["", "name", "type", "shape", "declared", "values"]
-    keys = " ".join(inspection.shape_keys)
-    notes = [f"Free dimensions were guessed. To choose them, add: {keys}"] if keys else []
+    guesses = {"Free dimensions": inspection.shape_keys, "Values that the work depends on": inspection.value_keys}
+    notes = [f"{what} were guessed. To choose them, add: {' '.join(keys)}" for what, keys in guesses.items() if keys]
     return TextTable("Inputs and outputs", headers, rows, keys=2, tail=True, notes=notes).without_empty_columns()
 
 

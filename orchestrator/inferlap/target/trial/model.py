@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from inferlap.backend import Session
 from inferlap.errors import ModelError, Unsupported
-from inferlap.graph import InputSpec, Shape
-from inferlap.graph.guesses import shape_keys
+from inferlap.graph import InputSpec, Shape, guesses
 from inferlap.target.faults import explain
 from inferlap.target.trial import phases, threads, timers
 from inferlap.target.trial.program import Program, TrialSetup
@@ -93,7 +92,9 @@ class ModelProgram(Program):
             first_ns = timers.once(self.session, self.session.run)
         self._phase_metrics = phases.metrics(request, specs, shapes)
         batch = request.batch_of(specs, shapes)
-        return LoadReport(init_ns, first_ns, shapes, batch, base_rss_bytes, init_rss_bytes, self._guesses(specs))
+        return LoadReport(
+            init_ns, first_ns, shapes, batch, base_rss_bytes, init_rss_bytes, guesses.warnings(specs, request)
+        )
 
     def warm_up(self) -> list[int]:
         """Runs the model for `protocol.warmup_ms`, and returns the times that are to be stored."""
@@ -149,15 +150,6 @@ class ModelProgram(Program):
             return self.setup.specs
         return [known.get(spec.name, spec) for spec in reported]
 
-    def _guesses(self, specs: Sequence[InputSpec]) -> dict[str, str]:
-        request = self.setup.backend_setup.request
-        warnings = {}
-        if request.guessed(specs):
-            warnings["shape"] = f"Free dimensions were guessed. Choose them: {' '.join(shape_keys(specs, request))}"
-        if names := [spec.name for spec in specs if spec.use and spec.use.guessed and not request.fills(spec)]:
-            warnings["value"] = f"The work depends on {', '.join(names)}, whose value was guessed. Give a `value`."
-        return warnings
-
     @contextmanager
     def _advice(self, specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> Iterator[None]:
         """Adds to a failure what was fed, and how to feed something else."""
@@ -169,8 +161,11 @@ class ModelProgram(Program):
             raise
         except Exception as error:
             fed = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-            if guessed := self.setup.backend_setup.request.guessed(specs):
-                advice = f"Free dimensions were guessed; add their true sizes: {inputs.example(guessed, shapes)}"
+            request = self.setup.backend_setup.request
+            if warnings := guesses.warnings(specs, request):
+                advice = ". ".join(warnings.values())
+                if guessed := request.guessed(specs):
+                    advice += f". In a sweep file, the shapes are {inputs.example(guessed, shapes)}"
             elif isinstance(error, ModelError):
                 raise
             else:
