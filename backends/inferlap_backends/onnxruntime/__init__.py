@@ -1,11 +1,13 @@
 """The backend for ONNX Runtime."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from inferlap.backend import Backend, Option, Session, Setup
 from inferlap.graph import ONNX
 from inferlap.graph.formats import ORT
+from inferlap_backends.onnxruntime.installing import INSTALL_FOR_GPU
 
 
 class OnnxRuntime(Backend):
@@ -20,9 +22,18 @@ class OnnxRuntime(Backend):
         "optimization": Option(Literal["none", "basic", "extended", "all"], "all", "The graph optimisation level."),
         "spinning": Option(bool, True, "Let idle threads spin, as the runtime does by default."),
         "inter_op_threads": Option(int, 1, "Above 1, independent nodes run in parallel on this many threads."),
+        "session_config": Option(
+            dict[str, str | int | float | bool],
+            {},
+            "The session's config entries, for `add_session_config_entry`.",
+            added=True,
+        ),
+        "custom_ops_library": Option(
+            Path | None, None, "A shared library of custom operators to register.", added=True
+        ),
     }
     preload = ("onnxruntime", "inferlap_backends.onnxruntime.session")
-    install_hint = "Install it with: pip install onnxruntime"
+    install_hint = f"Install it with `pip install onnxruntime`, or for an NVIDIA GPU with `{INSTALL_FOR_GPU}`."
 
     def environment(self, setup: Setup) -> Mapping[str, str]:
         return {"ORT_DISABLE_TELEMETRY": "1"}

@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnxruntime as ort
 
 from inferlap.backend import ModelError, Setup, Unsupported
-from inferlap_backends.onnxruntime.loading import Arrays, load, session_options
+from inferlap_backends.onnxruntime.loading import Arrays, load_case, session_options
 from inferlap_backends.onnxruntime.providers import CPU, ProviderChoice, not_started, placement
 
 _NOISE = re.compile(
@@ -29,7 +29,7 @@ def load_failure(setup: Setup, providers: ProviderChoice, error: Exception) -> E
     if "fallback to CPU EP has been explicitly disabled" in text:
         # The runtime says the same where the provider never started. With fallback on, `placement` tells which.
         lenient = replace(providers, cpu_fallback=True)
-        share = placement(load(setup.path, session_options(setup), lenient), lenient).delegated_share
+        share = placement(load_case(setup, session_options(setup), lenient), lenient).delegated_share
         return Unsupported(
             f"{first} takes {share:.0%} of the nodes of {name}, and CPU fallback is off. "
             "backend.cpu_fallback=true leaves the rest, often only shape arithmetic, to the CPU."
@@ -44,7 +44,13 @@ def load_failure(setup: Setup, providers: ProviderChoice, error: Exception) -> E
     if re.search("is not a registered function/op|No Op registered|Could not find an implementation", text):
         return ModelError(
             f"onnxruntime {ort.__version__} lacks an operator of {name}: {cause(error)}. "
-            "Export the model with standard operators and types."
+            "If it is a custom operator, give its library as backend.custom_ops_library=PATH. "
+            "Otherwise export the model with standard operators and types."
+        )
+    if (library := setup.options["custom_ops_library"]) and re.search("Failed to (load library|get symbol)", text):
+        return Unsupported(
+            f"backend.custom_ops_library: onnxruntime cannot register {library}: {cause(error)}. "
+            "Give a shared library that was built for this machine and exports RegisterCustomOps."
         )
     # Errors about the model come with a status code; those of a provider's start-up are plain C++ exceptions.
     if first != CPU and isinstance(error, RuntimeError):

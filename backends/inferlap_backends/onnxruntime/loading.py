@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from inferlap.backend import Setup
 from inferlap.graph.files import ORT_MAGIC
+from inferlap.graph.onnx.files import without_declared_shapes
 from inferlap_backends.onnxruntime.caches import bind_caches
+from inferlap_backends.onnxruntime.narrow import NARROW_TYPES, bind_narrow, read_output
 from inferlap_backends.onnxruntime.providers import CPU, CUDA, ProviderChoice
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -46,7 +48,24 @@ def session_options(setup: Setup, *, shares_cores: bool = False) -> Any:
     elif shares_cores:
         options.add_session_config_entry("session.intra_op.spin_duration_us", str(_BRIEF_SPIN_US))
         options.add_session_config_entry("session.inter_op.spin_duration_us", str(_BRIEF_SPIN_US))
+    for key, value in setup.options["session_config"].items():
+        options.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
+    if library := setup.options["custom_ops_library"]:
+        options.register_custom_ops_library(str(library))
     return options
+
+
+def load_case(setup: Setup, options: Any, providers: ProviderChoice, content: bytes | None = None) -> Any:
+    """Loads the case's model from its file, or from `content`, which stands for the file.
+
+    The runtime builds on the shapes that a file declares, so stale ones are taken out.
+    """
+    if setup.stale_shapes:
+        content = without_declared_shapes(content or setup.path.read_bytes())
+    if content:
+        beside_model = str(setup.path.resolve().parent)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", beside_model)
+    return load(content or setup.path, options, providers)
 
 
 def load(model: Path | bytes, options: Any, providers: ProviderChoice) -> Any:
@@ -86,7 +105,10 @@ def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: b
         return _unbound(session, arrays, outputs)
     binding = session.io_binding()
     for name, array in arrays.items():
-        binding.bind_cpu_input(name, array)
+        if array.dtype.name in NARROW_TYPES.values():
+            bind_narrow(binding, name, array)
+        else:
+            binding.bind_cpu_input(name, array)
     keep_caches = bind_caches(binding, arrays, outputs)
     binding.synchronize_inputs()
 
@@ -103,13 +125,15 @@ def bind(session: Any, arrays: Arrays, outputs: Sequence[str], *, shapes_vary: b
         try:
             session.run_with_iobinding(binding)
         except RuntimeError as error:
-            if shapes_vary or not re.search("pre-allocated|shape verification failed", str(error)):
+            if shapes_vary or not re.search(
+                "pre-allocated|shape verification failed|dimensions for output", str(error)
+            ):
                 raise
             shapes_vary = True
             run()
 
     free_outputs()
-    return BoundInference(run, binding.copy_outputs_to_cpu)
+    return BoundInference(run, lambda: list(map(read_output, binding.get_outputs())))
 
 
 def _unbound(session: Any, arrays: Arrays, outputs: Sequence[str]) -> BoundInference:

@@ -8,6 +8,7 @@ import onnxruntime as ort
 
 from inferlap.backend import Ran, Setup, Unsupported, nearest
 from inferlap_backends.common import few_operators
+from inferlap_backends.onnxruntime.installing import INSTALL_FOR_GPU
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _SUFFIX = "ExecutionProvider"
@@ -73,12 +74,14 @@ def _full_name(name: str) -> str:
 def _check_installed(name: str) -> None:
     if name in (available := ort.get_available_providers()):
         return
-    build = (
-        "onnxruntime-gpu in place of onnxruntime, on a node with an NVIDIA GPU" if name == CUDA else "one that has it"
-    )
-    raise Unsupported(
-        f"This build of onnxruntime lacks {name}; it has {', '.join(available)}. Install {build}, or use device=cpu."
-    )
+    from importlib.metadata import packages_distributions
+
+    problem = f"This build of onnxruntime lacks {name}; it has {', '.join(available)}."
+    if len(builds := sorted(set(packages_distributions().get("onnxruntime", ())))) > 1:
+        problem += f" {' and '.join(builds)} are installed together, and overwrite each other's files."
+    if name == CUDA:
+        raise Unsupported(f"{problem} On a node with an NVIDIA GPU, run `{INSTALL_FOR_GPU}`. Or use device=cpu.")
+    raise Unsupported(f"{problem} Install only a build that has it, or use device=cpu.")
 
 
 def placement(session: Any, providers: ProviderChoice) -> Ran:

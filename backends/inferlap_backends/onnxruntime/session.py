@@ -13,14 +13,19 @@ from inferlap.graph import ONNX, Graph, InputSpec
 from inferlap_backends.common import check_shape, requested_outputs
 from inferlap_backends.footprint import ONE_COPY, Footprint, folder_on_disk, give_back_memory, resident_bytes
 from inferlap_backends.onnxruntime.failures import load_failure, run_failure
-from inferlap_backends.onnxruntime.loading import Arrays, bind, load, session_options
+from inferlap_backends.onnxruntime.loading import Arrays, bind, load_case, session_options
+from inferlap_backends.onnxruntime.narrow import NARROW_TYPES
 from inferlap_backends.onnxruntime.profiling.markers import MarkerProfiler
 from inferlap_backends.onnxruntime.profiling.reloading import ProfilingLoader
 from inferlap_backends.onnxruntime.profiling.trace import TraceProfiler
 from inferlap_backends.onnxruntime.profiling.weights import weight_bytes, without_weights
 from inferlap_backends.onnxruntime.providers import choose, placement
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_NUMPY_NAMES = {"float": "float32", "double": "float64", **NARROW_TYPES}
+_STALE = {
+    "stale_shapes": "The file declares shapes that its operators contradict, so a copy without them was loaded. "
+    "That copy counts in the load time and the memory. Export the model again with free dimensions."
+}
 
 
 class OnnxSession(Session):
@@ -30,7 +35,7 @@ class OnnxSession(Session):
         self._setup, self._providers = setup, choose(setup)
         self._base_bytes, self._cleanup = resident_bytes(), ExitStack()
         try:
-            self._session = load(setup.path, session_options(setup), self._providers)
+            self._session = load_case(setup, session_options(setup), self._providers)
         except Exception as error:  # The runtime's error classes share no other base.
             raise load_failure(setup, self._providers, error) from None
         self._ran = placement(self._session, self._providers)
@@ -77,7 +82,7 @@ class OnnxSession(Session):
         }
 
     def ran(self) -> Ran:
-        return self._ran
+        return replace(self._ran, warnings={**self._ran.warnings, **_STALE}) if self._setup.stale_shapes else self._ran
 
     def profiler(self, graph: Graph | None) -> Profiler:
         if self._setup.device == "gpu":
@@ -95,7 +100,7 @@ class OnnxSession(Session):
             profiler.warnings |= ONE_COPY
         elif reloads:
             give_back_memory()
-            self._session = load(self._setup.path, session_options(self._setup, shares_cores=True), self._providers)
+            self._session = load_case(self._setup, session_options(self._setup, shares_cores=True), self._providers)
             self.feed(self._arrays)
             self.run()
         return profiler

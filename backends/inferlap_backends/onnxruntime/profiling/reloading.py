@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from inferlap.backend import Setup, Unsupported
-from inferlap_backends.onnxruntime.loading import Arrays, BoundInference, bind, load, session_options
+from inferlap_backends.onnxruntime.loading import Arrays, BoundInference, bind, load_case, session_options
 from inferlap_backends.onnxruntime.providers import ProviderChoice
 
 WEIGHTS = "weights"
@@ -54,10 +54,7 @@ class ProfilingLoader:
                 raise Unsupported("saving its optimised graph would take too much memory")
             options.optimized_model_filepath = str(optimised)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", WEIGHTS)
-        if self.stripped:
-            beside_model = str(self.setup.path.resolve().parent)
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", beside_model)
-        return load(self.stripped or self.setup.path, options, self.providers)
+        return load_case(self.setup, options, self.providers, self.stripped)
 
 
 def end_profile(session: Any) -> Iterator[str]:

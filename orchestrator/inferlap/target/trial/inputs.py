@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferlap.errors import ModelError
+from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import InputRequest, InputSetting, InputSpec, Shape, Use
+from inferlap.graph.formulas import DTYPE_BITS
 
 MAX_INPUT_BYTES = 4 * 1024**3
 _WORDS = (b"the", b"quick", b"brown", b"fox", b"jumps", b"over", b"a", b"lazy", b"dog")
@@ -52,7 +53,11 @@ def _array(spec: InputSpec, shape: Shape, setting: InputSetting, rng: np.random.
 
 def _dtype(spec: InputSpec) -> np.dtype[Any]:
     try:
+        if spec.dtype in DTYPE_BITS and spec.dtype not in np.sctypeDict:
+            import ml_dtypes  # noqa: F401  It teaches numpy the names of bfloat16, int4 and the like.
         return np.dtype(object if spec.dtype == "string" else spec.dtype)
+    except ImportError:
+        raise Unsupported(f"Input {spec.name} is {spec.dtype}, which numpy lacks: pip install ml_dtypes") from None
     except TypeError:
         raise ModelError(f"Input {spec.name} has the type {spec.dtype}, for which no values can be made.") from None
 
@@ -69,6 +74,13 @@ def _random(
     if dtype.kind == "O":
         sentences = [b" ".join(rng.choice(_WORDS, 8)) for _ in range(math.prod(shape))]
         return np.array(sentences, dtype).reshape(shape)
+    if "int" in dtype.name and (bits := DTYPE_BITS[dtype.name]) < 8:
+        least = 0 if dtype.name.startswith("u") else -(2 ** (bits - 1))
+        whole = least, least + 2**bits - 1
+        low, high = ends or whole
+        if low < whole[0] or high > whole[1]:
+            raise ModelError(f"The range [{low:g}, {high:g}] does not fit input {spec.name}, of {dtype}.")
+        return _random(spec, shape, np.dtype(np.int8), (low, high), rng).astype(dtype)
     if dtype.kind in "iub":
         # A byte is taken for a quantised value. A wider integer may be an index, and every table has 0 and 1.
         low, high = ends or (_within_type((-128, 255), dtype) if dtype.kind != "b" and dtype.itemsize == 1 else (0, 1))
