@@ -20,10 +20,15 @@ python_of = "$$(test -e $(1)/installed && echo "$$PWD/$(1)/bin/python")"
 PYTEST := INFERLAP_MODELS="$(MODELS)" INFERLAP_TFLITE_PYTHON=$(call python_of,$(TFLITE_ENV)) \
 	INFERLAP_BOARD_PYTHON=$(call python_of,$(BOARD_ENV)) INFERLAP_ARM_PYTHON=$(call python_of,$(ARM_ENV)) $(BIN)/pytest
 
-.PHONY: demo test test-quick test-pmu lint tflite-runtime board-python arm-python
+.PHONY: demo gpu test test-quick test-pmu lint tflite-runtime board-python arm-python
 
 demo: .venv/installed
 	$(BIN)/inferlap run
+
+# The two builds of onnxruntime have the same files, and an extra of pip's cannot take a dependency away.
+gpu: .venv/installed
+	$(BIN)/python -m pip uninstall --quiet -y onnxruntime onnxruntime-gpu
+	$(BIN)/python $(INSTALL) "onnxruntime-gpu[cuda,cudnn]"
 
 test: $(FULL)
 	$(PYTEST) -n 2 --dist loadfile

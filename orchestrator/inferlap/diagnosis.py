@@ -21,7 +21,7 @@ from inferlap.sweep.composing.catalog import Catalog
 from inferlap.sweep.expanding.passes import counter_sets
 from inferlap.sweep.syntax.documents import SHIPPED, Origin
 from inferlap.target.base import Target
-from inferlap.target.machine import noise, sensors, topology
+from inferlap.target.machine import facts, noise, sensors, topology
 from inferlap.target.rounds import Launch
 
 CONNECTION = "connection"
@@ -135,7 +135,11 @@ def _runtimes(target: Target, host: HostRow) -> Iterator[Finding]:
         backend = plugins.backend(name)
         package = (backend.runtime or "").replace("_", "-")
         found = ", ".join(f"{each} {version}" for each, version in versions.items() if package and package in each)
-        yield Finding(name, True, f"{found or 'installed'}; reads {', '.join(each.name for each in backend.formats)}")
+        formats = ", ".join(each.name for each in backend.formats)
+        # Reading which distribution holds which package is slow, and only several with its name can clash.
+        rivals = target.ask(facts.distributions_of, backend.runtime) if ", " in found else []
+        clash = f"{' and '.join(rivals)} overwrite each other's files. Uninstall them all. {backend.install_hint}"
+        yield _finding(name, f"{found or 'installed'}; reads {formats}", clash if len(rivals) > 1 else None)
 
 
 def _devices(target: Target, host: HostRow) -> Iterator[Finding]:

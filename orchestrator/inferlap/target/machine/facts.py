@@ -69,6 +69,13 @@ def missing_package(modules: Sequence[str], install_hint: str) -> str | None:
     return None
 
 
+def distributions_of(package: str) -> list[str]:
+    """The installed distributions that hold this package. If there are several, they overwrote each other's files."""
+    from importlib.metadata import packages_distributions
+
+    return sorted(set(packages_distributions().get(package, ())))
+
+
 def _cpu_model(info: Mapping[str, list[str]], root: Path) -> str:
     if "CPU part" not in info:
         return " + ".join(info.get("model name", [platform.machine()]))
