@@ -9,12 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_char, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inferlap.backend import Unsupported
+from inferlap.graph.formulas import size_bytes
+from inferlap_backends.packing import packed
 
 _ALLOW_DYNAMIC_TENSORS = 1
 _ARENA = 2
@@ -23,6 +25,8 @@ _DELEGATE = 51
 """The builtin code of a node that a delegate made."""
 _VIRTUAL_FUNCTIONS, _ADD_EVENT, _DELEGATE_KERNEL_EVENT = 8, 5, 8
 """Of `tflite::Profiler`: how many it has at most, the place of `AddEvent`, and the type of event that XNNPACK adds."""
+_NARROW_TYPES = {18: "int4", 19: "bfloat16"}
+"""The members of `TfLiteType` that numpy lacks. The Python API takes the first for int8, and refuses the second."""
 XNNPACK = "XNNPACK"
 
 KernelTime = tuple[bytes, int]
@@ -291,7 +295,26 @@ class EntrySubgraph:
         self._owner._interpreter.Invoke(self.index)
 
     def details(self, tensor: int) -> dict[str, Any]:
-        return dict(self._owner._get_tensor_details(tensor, self.index))
+        """Returns what the Python API tells of a tensor, with the type as the name that an `InputSpec` has."""
+        if narrow := self._narrow(tensor):
+            wrapper = self._owner._interpreter
+            return {
+                "name": wrapper.TensorName(tensor, self.index),
+                "dtype": _NARROW_TYPES[narrow.type],
+                "shape": wrapper.TensorSize(tensor, self.index),
+                "shape_signature": wrapper.TensorSizeSignature(tensor, self.index),
+            }
+        details = dict(self._owner._get_tensor_details(tensor, self.index))
+        dtype = np.dtype(details["dtype"])
+        return details | {"dtype": "string" if dtype.kind == "S" else dtype.name}
+
+    def _narrow(self, tensor: int) -> _TfLiteTensor | None:
+        """Returns the tensor's struct if it has a type that numpy lacks."""
+        for address in list(self._probe.contexts)[self.index : self.index + 1]:
+            context = _TfLiteContext.from_address(address)
+            if tensor < context.tensors_size < 2**31 and context.tensors[tensor].type in _NARROW_TYPES:
+                return cast(_TfLiteTensor, context.tensors[tensor])
+        return None
 
     def resize(self, tensor: int, shape: Sequence[int]) -> None:
         self._owner._interpreter.ResizeInputTensor(tensor, np.array(shape, np.int32), False, self.index)
@@ -300,7 +323,12 @@ class EntrySubgraph:
         self._owner._interpreter.AllocateTensors(self.index or -1)
 
     def write(self, tensor: int, array: NDArray[Any]) -> None:
-        self._owner._interpreter.SetTensor(tensor, array, self.index)
+        if not (narrow := self._narrow(tensor)):
+            self._owner._interpreter.SetTensor(tensor, array, self.index)
+        elif narrow.data and narrow.bytes == len(content := packed(array).tobytes()):
+            ctypes.memmove(narrow.data, content, len(content))
+        else:
+            raise _mismatch("TfLiteTensor")
 
     @cached_property
     def subgraphs(self) -> list[SubgraphContext]:
@@ -317,9 +345,9 @@ class EntrySubgraph:
             if not index < subgraph._context.tensors_size < 2**31:
                 raise _mismatch("TfLiteContext")
             tensor, details = subgraph._context.tensors[index], self.details(index)
-            shape, dtype = tuple(details["shape"]), np.dtype(details["dtype"])
+            shape = tuple(map(int, details["shape"]))
             # The size comes first: it is no pointer, so a wrong layout is found before one is followed.
-            sized = dtype.kind in "SO" or not tensor.data or tensor.bytes == dtype.itemsize * int(np.prod(shape))
+            sized = not tensor.data or size_bytes(details["dtype"], shape) in (None, tensor.bytes)
             if not sized or _ints(tensor.dims) != shape:
                 raise _mismatch("TfLiteTensor")
 

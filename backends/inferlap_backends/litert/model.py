@@ -11,7 +11,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from inferlap.backend import ModelError, Setup, Unsupported, nearest
@@ -104,10 +103,9 @@ class LoadedModel:
 
     def _spec(self, tensor: int, name: str) -> InputSpec:
         details, alias = self.function.details(tensor), self.function.input_aliases.get(tensor)
-        dtype = np.dtype(details["dtype"])
         return InputSpec(
             name,
-            "string" if dtype.kind == "S" else dtype.name,
+            details["dtype"],
             tuple(None if size < 0 else int(size) for size in details["shape_signature"]),
             tuple(map(int, details["shape"])),
             (alias,) if alias else (),
