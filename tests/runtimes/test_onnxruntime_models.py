@@ -1,6 +1,7 @@
 """ONNX models as exporters and converters leave them, and the options that they need."""
 
 import importlib.metadata
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -100,3 +101,19 @@ def test_two_builds_in_one_environment_are_named_with_the_way_out(opened, builti
 
     with pytest.raises(Unsupported, match=r"onnxruntime and onnxruntime-gpu are installed together.*pip uninstall"):
         opened(builtin("mlp.onnx"), device="gpu")
+
+
+@pytest.mark.slow
+def test_doctor_names_two_builds_in_one_environment(tmp_path, monkeypatch):
+    from inferlap import diagnosis
+    from inferlap.node.node import Node
+
+    (info := tmp_path / "onnxruntime_gpu-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.0\n")
+    (info / "top_level.txt").write_text("onnxruntime\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with Node() as node:
+        host = replace(node.host, versions='{"onnxruntime": "1.0", "onnxruntime-gpu": "1.0"}')
+        finding = next(each for each in diagnosis._runtimes(node.target, host) if each.name == "onnxruntime")
+
+    assert not finding.ok and "onnxruntime and onnxruntime-gpu overwrite" in finding.advice
