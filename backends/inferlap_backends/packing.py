@@ -30,4 +30,4 @@ def unpacked(content: bytes, dtype: str, shape: Shape) -> NDArray[Any]:
     if bits < 8:
         each_bits = np.unpackbits(stored, count=count * bits, bitorder="little").reshape(count, bits)
         stored = np.packbits(each_bits, axis=1, bitorder="little")
-    return stored.view(getattr(ml_dtypes, dtype)).reshape(shape)
+    return np.asarray(stored.view(getattr(ml_dtypes, dtype))).reshape(shape)

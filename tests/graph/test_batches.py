@@ -93,3 +93,10 @@ def test_the_offered_keys_leave_no_guess_and_change_no_shape(shapes):
     request = InputRequest(inputs, {key[2]: 1 for key in keys if key[1] == "dims"})
 
     assert (request.guessed(specs), request.shapes(specs)) == ([], guessed)
+
+
+@pytest.mark.parametrize(("inner", "stale"), [("<float[unk, 3, unk] a>", True), ("", False)])
+def test_inner_shapes_that_give_one_name_to_several_sizes_are_stale(tmp_path, inner, stale):
+    text = f"g (float[unk, 3, unk] x) => (float[unk, 3, unk] y) {inner} {{ a = Sin(x) y = Cos(a) }}"
+
+    assert ONNX.read(onnx_text(tmp_path, text), InputRequest(batch=4)).stale_shapes == stale

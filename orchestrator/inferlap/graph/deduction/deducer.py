@@ -28,7 +28,7 @@ from inferlap.graph.deduction.nodes import (
     is_small,
 )
 from inferlap.graph.formulas import size_bytes, total
-from inferlap.graph.inputs import Shape, Use
+from inferlap.graph.inputs import Shape, Use, is_placeholder
 
 _MAX_ELEMENTS, _MAX_FLOPS = 2**44, 2**56
 """Only a damaged file passes these, and its figures would overflow the tables' integers."""
@@ -86,9 +86,12 @@ class ShapeDeducer:
         self.declarations_hold = True
         self._calls = 0
         self._sizes = sizes
+        self._ends: set[str] = set()
+        self._placeholders: dict[str, int] = {}
 
     def model(self, body: FunctionBody, inputs: Sequence[KnownTensor]) -> DeducedBody:
         """Deduces the model's main function from these inputs."""
+        self._ends = {body.declared[key].name for key in (*body.inputs, *body.outputs)}
         with np.errstate(all="ignore"):
             return self._body(body, inputs, ChainMap())
 
@@ -114,9 +117,12 @@ class ShapeDeducer:
         if declared and declared.shape is not None and shape is not None:
             if declared.shape == shape:
                 return
-            pairs = zip_longest(declared.shape, shape, fillvalue=-1)
-            if any(isinstance(dim, int) and dim != size for dim, size in pairs):
-                self.declarations_hold = False
+            for dim, size in zip_longest(declared.shape, shape, fillvalue=-1):
+                if isinstance(dim, str) and is_placeholder(dim) and declared.name not in self._ends:
+                    # A runtime takes even `?` for one size, and gives inner tensors that have it the same memory.
+                    dim = self._placeholders.setdefault(dim, size)
+                if isinstance(dim, int) and dim != size:
+                    self.declarations_hold = False
 
     def _declared_shape(self, declared: DeclaredTensor) -> Shape | None:
         if declared.shape is None or not self.declarations_hold:
