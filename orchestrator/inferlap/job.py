@@ -73,7 +73,7 @@ class Protocol:
     measure_ms: float = 5.0
 
     duration_secs: float = 30.0
-    """For `sustained`."""
+    """For `sustained`, `throughput` and `server`."""
 
     num_runs: int = 50
     """For `tflite`, the least number of runs; for `tensorflow`, the most."""
@@ -85,6 +85,10 @@ class Protocol:
 
     options: tuple[tuple[str, Any], ...] = ()
     """The names and values of the loop's own keys, where they differ from their defaults."""
+
+    @property
+    def planned_rounds(self) -> int:
+        return self.rounds or self.min_rounds
 
     @property
     def turns_secs(self) -> float:

@@ -88,5 +88,10 @@ def typical(turns_ns: Sequence[float], fastest_ns: float) -> Latency:
     return Latency(latency_ns, max(low_ns, fastest_ns), max(latency_ns * spread, slow_ns * math.exp(MARGIN)), "all")
 
 
+def spread_of_processes(figures: Sequence[float]) -> float | None:
+    """The factor by which a 95% interval reaches to either side, from one figure of each process. One gives None."""
+    return _with_margin(math.exp(half_width(list(map(math.log, figures))))) if len(figures) > 1 else None
+
+
 def _with_margin(factor: float) -> float:
     return math.exp(math.hypot(math.log(factor), MARGIN))

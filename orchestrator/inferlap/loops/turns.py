@@ -67,7 +67,7 @@ class TakeTurns(ModelProgram):
         protocol = self.protocol
         parts_ms = (protocol.measure_ms, protocol.rewarm_ms) if self.rewarms else (protocol.measure_ms,)
         turn_ns = sum(max(1, math.ceil(ms * 1e6 / inference_ns)) * inference_ns for ms in parts_ms)
-        spare_ns = protocol.max_secs * 1e9 / _planned_rounds(protocol) - (perf_counter_ns() - self._began_ns)
+        spare_ns = protocol.max_secs * 1e9 / protocol.planned_rounds - (perf_counter_ns() - self._began_ns)
         return max(1, min(protocol.turns, int(spare_ns / turn_ns)))
 
 
@@ -78,7 +78,7 @@ class Turns(Loop):
     paired = True
 
     def expected_secs(self, protocol: Protocol) -> float:
-        return min(_planned_rounds(protocol) * (TRIAL_SECS + protocol.turns_secs), protocol.max_secs + TRIAL_SECS)
+        return min(protocol.planned_rounds * (TRIAL_SECS + protocol.turns_secs), protocol.max_secs + TRIAL_SECS)
 
     def before_round(self, series: Series) -> tuple[int | None]:
         if not series.trials:
@@ -94,7 +94,7 @@ class Turns(Loop):
         return [place for _ in range(series[0].protocol.turns) for place in rng.sample(places, len(places))]
 
     def progress(self, timing: CohortTiming) -> tuple[float, str]:
-        done, planned = timing.rounds, _planned_rounds(timing.series[0].protocol)
+        done, planned = timing.rounds, timing.series[0].protocol.planned_rounds
         return done / (planned if done < planned else done + 1 + done // 4), f"round {done + 1}"
 
     def estimate(self, series: Series) -> Latency:
@@ -123,7 +123,7 @@ class Turns(Loop):
 
     def stop_reason(self, series: Series, timing: CohortTiming) -> str | None:
         protocol, turns = series.protocol, len(series.trials[0].turns)
-        if len(series.trials) >= _planned_rounds(protocol):
+        if len(series.trials) >= protocol.planned_rounds:
             if reason := self._reason_after_planned_rounds(series, timing):
                 cut = f"; protocol.max_secs={protocol.max_secs:g} cut the turns to {turns}"
                 return reason + cut if turns < protocol.turns else reason
@@ -138,7 +138,7 @@ class Turns(Loop):
         if protocol.rounds is not None:
             return f"reached protocol.rounds={protocol.rounds}"
         if timing.gate and len(timing.series) > 1:
-            return _reason_to_stop_comparing(timing, timing.gate)
+            return reason_to_stop_comparing(timing, timing.gate)
         if series.kind != TIMING or self.estimate(series).settled:
             return f"settled after {rounds} rounds" if rounds > protocol.min_rounds else f"took its {rounds} rounds"
         if rounds >= protocol.max_rounds:
@@ -148,17 +148,14 @@ class Turns(Loop):
         return None
 
 
-def _planned_rounds(protocol: Protocol) -> int:
-    return protocol.rounds or protocol.min_rounds
-
-
 def _slowdown(turn: TimedTurn, testimony: witness.Testimony) -> float:
     # Preemption lengthens the median only of a turn that holds too few inferences to outvote it.
     kept_share = max(0.1, 1 - testimony.preempted_share) if len(turn.measured_ns) < 3 else 1.0
     return testimony.slowdown / kept_share
 
 
-def _reason_to_stop_comparing(timing: CohortTiming, gate: Gate) -> str | None:
+def reason_to_stop_comparing(timing: CohortTiming, gate: Gate) -> str | None:
+    """Why a comparison needs no further round, if it does not."""
     if timing.rounds == verdict.next_look(timing.rounds, timing.series[0].protocol.min_rounds)[0]:
         ratios = filter(None, map(timing.ratio, timing.series[1:]))
         if all(verdict.judge(each.low, each.high, gate.margin)[0] != verdict.INCONCLUSIVE for each in ratios):

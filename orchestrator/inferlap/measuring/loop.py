@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from inferlap.analysis.latency import Latency
 from inferlap.backend import Option
@@ -44,6 +44,18 @@ class Loop(ABC):
     def estimate(self, series: Series) -> Latency:
         """The case's latency, from its trials."""
 
+    def settle(self, protocol: Protocol, budget: Mapping[str, float]) -> Protocol:
+        """The protocol as it enters a case's id. Raises `ValueError`, with advice, if its keys do not fit the loop."""
+        return protocol
+
+    def pairing_key(self, protocol: Protocol) -> Protocol:
+        """Cases can share their rounds if this is equal."""
+        return protocol
+
+    def sessions(self, protocol: Protocol) -> int:
+        """How many sessions a trial runs at once. Each gets cores of its own, and counts towards the memory."""
+        return 1
+
     def length_secs(self, protocol: Protocol) -> float:
         """How long one trial is meant to run. Unless the user gives a timeout, this is added to the default one."""
         return 0.0
@@ -63,6 +75,14 @@ class Loop(ABC):
     def progress(self, timing: CohortTiming) -> tuple[float, str]:
         """The share of the rounds that is done, and what comes next in a few words."""
         return 0.0, f"timing by the protocol {timing.series[0].protocol.name}"
+
+    def probes(self, series: Series) -> int:
+        """How many of the first trials only found the way. They are stored, but no figure comes of them."""
+        return 0
+
+    def figures(self, series: Series) -> Mapping[str, Any]:
+        """The columns of `summary` that only this loop fills."""
+        return {}
 
     def warnings(self, series: Series, latency: Latency) -> Mapping[str, str]:
         """What a reader must know about this latency, by code."""

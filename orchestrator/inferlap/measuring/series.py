@@ -1,8 +1,7 @@
 """The timing trials of a case, and of the cases that are timed together, as stopping rules and estimates need them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import median
+from dataclasses import dataclass, field, replace
 
 from inferlap.analysis import ratio, verdict
 from inferlap.analysis.student import ALPHA
@@ -23,15 +22,23 @@ class Series:
     """`timing`, or `baseline` where the case has its row from another cohort."""
     trials: list[TrialRecord] = field(default_factory=list)
     medians_ns: dict[int, list[float]] = field(default_factory=dict)
-    """For each round, the median time of each turn."""
+    """For each round, the median time of each turn, or whatever else its `compared_ns` is."""
     stop_reason: str | None = None
+    probes: Sequence[TrialRecord] = ()
+    """The earlier trials that `without_probes` has set aside."""
 
     def add(self, trial: TrialRecord) -> None:
         """Takes a trial that has ended."""
         self.trials.append(trial)
-        self.medians_ns[trial.round] = [median(turn.value.measured_ns) for turn in trial.turns]
+        self.medians_ns[trial.round] = [turn.value.compared_ns for turn in trial.turns]
         for turn in trial.turns:
             self.prepared.witness.observe(turn)
+
+    def without_probes(self, count: int) -> "Series":
+        """The series that the figures come of: all but its first trials."""
+        trials = self.trials[count:]
+        medians_ns = {trial.round: self.medians_ns[trial.round] for trial in trials}
+        return replace(self, trials=trials, medians_ns=medians_ns, probes=self.trials[:count])
 
     @property
     def protocol(self) -> Protocol:

@@ -1,6 +1,6 @@
 """Has a target run a round, and sorts the events by trial."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,8 +13,8 @@ from inferlap.target.rounds import Receipt, Reported, Round, TrialEnded, TrialSt
 
 Report = TypeVar("Report")
 
-Samples = tuple[int | None, str, Sequence[int]]
-"""Times for the `samples` table, after their turn and their phase."""
+Samples = tuple[int | None, str, Sequence[int], Mapping[str, Sequence[int]]]
+"""Rows for the `samples` table: their turn, their phase, their times, and any further columns by name."""
 
 
 @dataclass

@@ -35,7 +35,7 @@ class CohortRun:
     def run(self) -> None:
         """Prepares the cases, reserves their cores, and has each pass measure them."""
         cases = [prepared for case in self._cohort.cases if (prepared := self._prepare(case))]
-        cpus = [cpu for each in cases for cpu in each.setup.cpus]
+        cpus = [cpu for each in cases for cpu in each.setup.all_cpus]
         with self._target.reserve(cpus, lambda: self._notify(Delayed())):
             for number, group in enumerate(self._groups(cases)):
                 if number:

@@ -27,14 +27,15 @@ def parts_of(cases: Sequence[PreparedCase], free_bytes: int) -> list[list[int]]:
     Trials share the weights that their runtime maps and does not repack, and only a trial shows how much that is. So
     before cases of one large model are split on an estimate, each is weighed.
     """
-    needs_bytes = [expected_bytes(each.case, each.graph) for each in cases]
+    needs_bytes = [expected_bytes(each.case, each.graph) * each.setup.sessions for each in cases]
     files = [(each.case.model.bundle.path, each.case.backend) for each in cases]
     shared: dict[int, tuple[object, int]] = {}
     for place, each in enumerate(cases if sum(needs_bytes) > free_bytes else ()):
         if files.count(files[place]) > 1 and _RUNTIME_BYTES < each.case.model.bundle.size_bytes < free_bytes:
             run_round(each.target, Round((each.request(Weigh),), witnessed=False), [trial := TrialRecord("weighing")])
             if use := trial.report(MemoryUse):
-                needs_bytes[place], shared[place] = int(_HEADROOM * use.own_bytes), (files[place], use.mapped_bytes)
+                needs_bytes[place] = int(_HEADROOM * use.own_bytes) * each.setup.sessions
+                shared[place] = files[place], use.mapped_bytes
     return split(needs_bytes, free_bytes, shared)
 
 

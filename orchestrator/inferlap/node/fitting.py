@@ -46,7 +46,8 @@ def fit(case: Case, target: Target, cores: Sequence[Core]) -> tuple[Launch, Tria
     backend = plugins.backend(case.backend)
     if case.device not in backend.devices:
         raise Unsupported(_no_device(case, backend))
-    cpus, threads = topology.choose(cores, case.cores, case.threads)
+    sessions = plugins.loop(case.protocol.loop).sessions(case.protocol)
+    (cpus, *further), threads = topology.share_out(cores, case.cores, case.threads, sessions)
     setup = Setup(case.model.bundle.path, case.model.format, case.device, threads, case.options, case.located_request)
     launch = Launch(
         backend=case.backend,
@@ -60,7 +61,7 @@ def fit(case: Case, target: Target, cores: Sequence[Core]) -> tuple[Launch, Tria
     )
     if missing := target.lacks(launch):
         raise Unsupported(missing)
-    return launch, TrialSetup(type(backend), setup, case.protocol, cpus, case.seed)
+    return launch, TrialSetup(type(backend), setup, case.protocol, cpus, case.seed, further_cpus=tuple(further))
 
 
 def _modules(case: Case) -> tuple[str, ...]:

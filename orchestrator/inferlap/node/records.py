@@ -73,12 +73,15 @@ class Records:
         self._boards[case.case_id] = board
 
     def _add_samples(self, ids: dict[str, str], runs: Sequence[Samples]) -> None:
-        turns, phases, times_ns = zip(*runs, strict=True)
+        turns, phases, times_ns, further = zip(*runs, strict=True)
         run_of_sample = np.repeat(np.arange(len(runs)), [len(each) for each in times_ns]).tolist()
         columns = {name: pa.repeat(pa.scalar(value, pa.string()), len(run_of_sample)) for name, value in ids.items()}
         columns["turn"] = [turns[run] for run in run_of_sample]
         columns["phase"] = [phases[run] for run in run_of_sample]
         columns["time_ns"] = [ns for each in times_ns for ns in each]
+        for name in {name for each in further for name in each}:
+            of_runs = (each.get(name) or [None] * len(times) for each, times in zip(further, times_ns, strict=True))
+            columns[name] = [value for values in of_runs for value in values]
         self._samples.append(encoding.from_columns("samples", columns))
 
 
@@ -95,7 +98,7 @@ def _trial_row(trial: TrialRecord) -> TrialRow:
         pid=trial.pid,
         status=trial.fault.status if trial.fault else "ok",
         error=trial.fault.error if trial.fault else None,
-        count=sum(len(times_ns) for _, phase, times_ns in trial.samples if phase == "measured") or None,
+        count=sum(len(times_ns) for _, phase, times_ns, _ in trial.samples if phase == "measured") or None,
         wall_ns=trial.ran_ns if trial.pid else None,
         init_ns=load.init_ns if load else None,
         base_rss_bytes=load.base_rss_bytes if load else None,

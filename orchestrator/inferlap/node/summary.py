@@ -52,13 +52,15 @@ def budgeted(row: SummaryRow, budget: Mapping[str, float]) -> SummaryRow:
     row = _warned(row, "few_samples", thin and f"{thin} Raise `protocol.measure_ms` or `protocol.rounds` for more.")
     if not budget:
         return replace(row, budget=None, within_budget=None)
-    within = all((value := getattr(row, name)) is not None and value <= limit for name, limit in budget.items())
+    within = not row.overloaded and all(
+        (value := getattr(row, name)) is not None and value <= limit for name, limit in budget.items()
+    )
     verdict = within if row.status == "ok" else None
     return replace(row, budget=json.dumps(dict(budget)), within_budget=verdict)
 
 
 def _thin_percentiles(row: SummaryRow, budget: Mapping[str, float]) -> Iterator[str]:
-    for name, one_in in _TAILS.items():
+    for name, one_in in () if row.streams else _TAILS.items():  # Under load, the loop gives the advice.
         if name in budget and row.count and row.count < (wanted := _TAIL_SAMPLES * one_in):
             slowest = "slowest one" if row.count <= one_in else f"slowest {row.count // one_in + 1}"
             yield f"The budget's {name} rests on the {slowest} of only {row.count} samples; it needs {wanted:,}."
@@ -67,6 +69,8 @@ def _thin_percentiles(row: SummaryRow, budget: Mapping[str, float]) -> Iterator[
 def beside_baseline(row: SummaryRow, baseline: SummaryRow | None) -> SummaryRow:
     """The row, with a warning if its latency over the baseline's does not agree with its paired ratio."""
     if not (baseline and baseline.latency_us and row.latency_us and row.ratio):
+        return row
+    if row.throughput_per_s:  # Then the ratio is not one of latencies.
         return row
     quotient = row.latency_us / baseline.latency_us
     if abs(math.log(quotient / row.ratio)) <= math.log(_QUOTIENT_TOLERANCE):

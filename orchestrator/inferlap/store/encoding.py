@@ -40,8 +40,10 @@ def schema(table: str) -> pa.Schema:
 
 
 def from_columns(table: str, columns: Mapping[str, Any]) -> pa.Table:
-    """Makes an Arrow table from the values of each of its columns."""
-    return pa.Table.from_pydict(columns, schema=schema(table))
+    """Makes an Arrow table from the values of its columns. Those that are left out are null."""
+    rows = len(next(iter(columns.values())))
+    nulls = {each.name: pa.nulls(rows, each.type) for each in schema(table) if each.name not in columns}
+    return pa.Table.from_pydict({**nulls, **columns}, schema=schema(table))
 
 
 def from_rows(table: str, rows: Sequence[Row]) -> pa.Table:

@@ -26,7 +26,7 @@ class CasePair:
     @property
     def why_unpaired(self) -> str | None:
         """Why the two cannot take turns in one cohort, or None if they can."""
-        if self.baseline.protocol != self.candidate.protocol:
+        if cohorts.pairing_key(self.baseline) != cohorts.pairing_key(self.candidate):
             return "the two have different protocols"
         return cohorts.why_unpaired(self.baseline) or cohorts.why_unpaired(self.candidate)
 

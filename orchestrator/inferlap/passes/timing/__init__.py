@@ -31,12 +31,13 @@ class TimingPass(Pass):
             [Series(each, TIMING if TIMING in each.due else BASELINE) for each in group.cases], group.gate
         )
         climates = [each.target.climate(each.setup.cpus) for each in group.cases]
-        cpus = sorted({cpu for each in group.cases for cpu in each.setup.cpus})
+        cpus = sorted({cpu for each in group.cases for cpu in each.setup.all_cpus})
         cooler = Cooler(group.cooling, group.cases[0].target, cpus)
         take_rounds(timing, group, cooler)
         began_ns = min((trial.started_ns for each in timing.series for trial in each.trials if trial.pid), default=0)
         for series, climate in zip(timing.series, climates, strict=True):
-            figures.add_raw_rows(series, began_ns)
+            counted = series.without_probes(0 if series.fault else group.loop.probes(series))
+            figures.add_raw_rows(counted, began_ns)
             series.prepared.trials += series.trials
             if series.kind == BASELINE:
                 continue
@@ -44,15 +45,15 @@ class TimingPass(Pass):
             if fault := series.fault:
                 yield series.prepared, Findings(figures=found | {"status": fault.status, "error": fault.error})
                 continue
-            latency = group.loop.estimate(series)
+            latency = group.loop.estimate(counted)
             paired = pairing.against_baseline(series, timing, group)
             warnings = {
-                **cautions.of(series, latency, group.loop, climate),
+                **cautions.of(counted, latency, group.loop, climate),
                 **cautions.of_heat(cooler),
                 **paired.warnings,
             }
-            found |= {**figures.of_timing(series, latency), **paired.figures}
-            yield series.prepared, Findings(list(figures.metrics(series, latency)), warnings, found)
+            found |= {**figures.of_timing(counted, latency), **group.loop.figures(counted), **paired.figures}
+            yield series.prepared, Findings(list(figures.metrics(counted, latency)), warnings, found)
 
 
 def take_rounds(timing: CohortTiming, group: CaseGroup, cooler: Cooler) -> None:

@@ -58,7 +58,7 @@ def _of_interval(series: Series, latency: Latency) -> Warnings:
 
 
 def _of_machine(series: Series, climate_before: sensors.Climate, nice: int) -> Warnings:
-    cpus, threads = series.prepared.setup.cpus, series.prepared.setup.backend_setup.threads
+    cpus, threads = series.prepared.setup.all_cpus, series.prepared.setup.all_threads
     if threads > len(cpus):
         cores = "1 usable core" if len(cpus) == 1 else f"{len(cpus)} usable cores"
         yield "oversubscribed", f"{threads} threads shared {cores}. Give fewer threads, or more cores."

@@ -90,9 +90,10 @@ def metrics(series: Series, latency: Latency) -> Iterator[MetricRow]:
 def add_raw_rows(series: Series, began_ns: int) -> None:
     """Gives each trial its turns and samples. This comes before the other passes, whose readings move the floors."""
     witness = series.prepared.witness
-    for trial in series.trials:
+    phases = [*((trial, "probe") for trial in series.probes), *((trial, "measured") for trial in series.trials)]
+    for trial, phase in phases:
         trial.turn_rows = [_turn_row(number, turn, witness, began_ns) for number, turn in enumerate(trial.turns)]
-        trial.samples = list(_samples(trial))
+        trial.samples = list(_samples(trial, phase))
 
 
 def _turn_row(number: int, turn: TurnTaken, witness: Witness, began_ns: int) -> TurnRow:
@@ -108,14 +109,15 @@ def _turn_row(number: int, turn: TurnTaken, witness: Witness, began_ns: int) -> 
         cpu_ns=timed.usage.cpu_ns,
         preempted_share=timed.usage.preempted_share,
         **{name: getattr(testimony, name) for name in witnessed},
+        **timed.columns,
     )
 
 
-def _samples(trial: TrialRecord) -> Iterator[Samples]:
+def _samples(trial: TrialRecord, phase: str) -> Iterator[Samples]:
     if load := trial.report(LoadReport):
-        yield None, "first", [load.first_ns]
+        yield None, "first", [load.first_ns], {}
     if warm_up := trial.report(WarmUp):
-        yield None, "warmup", warm_up.times_ns
+        yield None, "warmup", warm_up.times_ns, {}
     for number, turn in enumerate(trial.turns):
-        yield number, "rewarm", turn.value.rewarm_ns
-        yield number, "measured", turn.value.measured_ns
+        yield number, "rewarm", turn.value.rewarm_ns, {}
+        yield number, phase, turn.value.measured_ns, turn.value.sample_columns

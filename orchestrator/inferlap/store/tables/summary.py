@@ -42,7 +42,9 @@ class SummaryRow(CaseRow):
     latency_us: float | None = column("The time of an inference, estimated in the way that `estimate` names.")
     latency_low_us: float | None = column("The low end of its 95% interval.")
     latency_high_us: float | None = column("The high end of its 95% interval.")
-    estimate: str | None = column("`fastest` turns, `all` turns or the `mean`; `quiet` turns in format 1.")
+    estimate: str | None = column(
+        "`fastest` turns, `all` turns, the `mean` or the median under `load`; once also `quiet` turns."
+    )
     count: int | None = column("The number of measured samples.")
     min_us: float | None = column("The fastest measured sample.")
     max_us: float | None = column("The slowest measured sample.")
@@ -52,7 +54,7 @@ class SummaryRow(CaseRow):
     p90_us: float | None = column("Their 90th percentile.")
     p99_us: float | None = column("Their 99th percentile.")
     quiet_share: float | None = column("The share of turns that were quiet.")
-    rounds: int | None = column("The number of timing processes.")
+    rounds: int | None = column("The number of timing processes, without those that probed for a rate.")
     stop_reason: str | None = column("Which bound ended the timing.")
     init_us: float | None = column("Loading the model and binding its inputs: the median over processes.")
     first_us: float | None = column("A process's first inference: the median over processes.")
@@ -65,6 +67,16 @@ class SummaryRow(CaseRow):
     verdict_reason: str | None = column("Why.")
     output_error: float | None = column("The largest absolute difference from the baseline's outputs.")
     outputs_match: bool | None = column("Whether that is within the tolerance for the type.")
+
+    streams: int | None = column("Under `throughput` and `server`, the sessions that ran at once.")
+    throughput_per_s: float | None = column("The inferences that they finished in a second. Each is a whole batch.")
+    throughput_low_per_s: float | None = column("Under `throughput`, the low end of its 95% interval.")
+    throughput_high_per_s: float | None = column("The high end of that interval.")
+    rate_per_s: float | None = column("Under `server`, the rate of arrivals: the given one, or the search's answer.")
+    waiting_us: float | None = column("The mean time from when a request was due until a stream was free.")
+    lateness_us: float | None = column("The mean time from then until its inference began: the generator's own delay.")
+    service_us: float | None = column("The mean time of the inference. The three add up to `mean_us`.")
+    overloaded: bool | None = column("Whether requests came faster than they were served. It then meets no budget.")
 
     cpu_utilization: float | None = column("CPU time over wall time in the measured turns; 2.0 is two busy cores.")
     peak_rss_bytes: int | None = column("A timing process's peak resident memory: the median over processes.")

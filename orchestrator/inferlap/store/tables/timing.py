@@ -60,6 +60,9 @@ class TurnRow(CaseRow):
     memory_ns: float | None = column("The reference's read of memory after the turn. Null for a model that fits in L2.")
     memory_floor_ns: float | None = column("The time of that read when nothing disturbs it.")
     quiet: bool | None = column("Whether the reference was near its floors, and the trial was not preempted.")
+    throughput_per_s: float | None = column("Under load, the inferences that all streams finished in a second.")
+    rate_per_s: float | None = column("Under `server`, the rate of arrivals.")
+    p99_ns: float | None = column("Under `server`, the 99th percentile of the turn's requests.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,5 +73,8 @@ class SampleRow(CaseRow):
 
     trial_id: str | None = column("The process.")
     turn: int | None = column("The turn; null before the first.")
-    phase: str | None = column("`first`, `warmup`, `rewarm` or `measured`.")
-    time_ns: int | None = column("The inference's time.")
+    phase: str | None = column("`first`, `warmup`, `rewarm` or `measured`; `probe` on the way to a rate.")
+    time_ns: int | None = column("The inference's time. Under `server` it is the sum of the next three.")
+    waiting_ns: int | None = column("From when the request was due until a stream was free.")
+    lateness_ns: int | None = column("From then until its inference began.")
+    service_ns: int | None = column("The inference itself.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from inferlap import plugins
+from inferlap.errors import ConfigError
 from inferlap.graph import InputRequest, InputSetting
 from inferlap.job import Bundle, Case, Protocol
 from inferlap.sweep.checking import keys, validation
@@ -72,7 +73,7 @@ class CaseMaker:
 
     def _protocol(self, grid: CaseGrid, given: dict[str, Any]) -> tuple[Protocol, ProtocolFields]:
         if (key := (grid, repr(given))) not in self._protocols:
-            protocol = _protocol(grid.block, given)
+            protocol = _protocol(grid.block, given, self._passes_and_labels(grid)[0].budget)
             self._protocols[key] = protocol, protocol_fields(protocol, given)
         return self._protocols[key]
 
@@ -147,7 +148,7 @@ def _options(backend: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _protocol(block: Block, given: dict[str, Any]) -> Protocol:
+def _protocol(block: Block, given: dict[str, Any], budget: Mapping[str, float]) -> Protocol:
     """Builds the protocol from the keys that were given, and adapts the defaults that depend on them."""
     loop = plugins.loop(given.get("loop", Protocol.loop))
     own = tuple(
@@ -160,6 +161,10 @@ def _protocol(block: Block, given: dict[str, Any]) -> Protocol:
             raise block["protocol.min_rounds"].error("protocol.min_rounds is above protocol.max_rounds.")
         rounds = given.get("min_rounds") or protocol.max_rounds
         protocol = replace(protocol, min_rounds=rounds, max_rounds=rounds)
+    try:
+        protocol = loop.settle(protocol, budget)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
     if "timeout_secs" in given or not (length_secs := loop.length_secs(protocol)):
         return protocol
     return replace(protocol, timeout_secs=protocol.timeout_secs + length_secs)

@@ -43,8 +43,13 @@ def why_unpaired(case: Case) -> str | None:
     return None
 
 
+def pairing_key(case: Case) -> Protocol:
+    """Cases can take turns only if this is equal."""
+    return plugins.loop(case.protocol.loop).pairing_key(case.protocol)
+
+
 def _pairable(cases: Iterable[Case]) -> Iterable[list[Case]]:
     groups: dict[Protocol | str, list[Case]] = {}
     for case in cases:
-        groups.setdefault(case.case_id if why_unpaired(case) else case.protocol, []).append(case)
+        groups.setdefault(case.case_id if why_unpaired(case) else pairing_key(case), []).append(case)
     return groups.values()

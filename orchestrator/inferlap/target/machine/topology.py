@@ -78,9 +78,16 @@ def memory_levels(target: MemoryTarget, cpu: int | None = None) -> tuple[MemoryL
 
 def choose(cores: Sequence[Core], wanted: str, threads: int) -> tuple[tuple[int, ...], int]:
     """The cores for a case, best first, and its thread count. There are fewer cores than threads if no more exist."""
-    pool = _pool(cores, wanted)
-    count = len(pool) if threads == ALL_THREADS else threads
-    return tuple(core.cpu for core in _best_first(pool)[:count]), count
+    (cpus,), count = share_out(cores, wanted, threads, 1)
+    return cpus, count
+
+
+def share_out(cores: Sequence[Core], wanted: str, threads: int, sessions: int) -> tuple[list[tuple[int, ...]], int]:
+    """The same for each of several sessions. They share cores only once every core is taken."""
+    pool = [core.cpu for core in _best_first(_pool(cores, wanted))]
+    count = max(1, len(pool) // sessions) if threads == ALL_THREADS else threads
+    places = range(min(count, len(pool)))
+    return [tuple(pool[(session * count + each) % len(pool)] for each in places) for session in range(sessions)], count
 
 
 def _pool(cores: Sequence[Core], wanted: str) -> list[Core]:

@@ -48,6 +48,10 @@ def serve(descriptor: int) -> NoReturn:
     os._exit(0)
 
 
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _preload(modules: tuple[str, ...]) -> str | None:
     try:
         for module in (*_CORE, *modules):
@@ -79,7 +83,7 @@ def _fork(target: Connection, scratch: str) -> int:
         return pid
     try:
         target.close()
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         if os.getppid() == server:
             os.set_inheritable(channel, False)
             os.dup2(log, sys.stdout.fileno())

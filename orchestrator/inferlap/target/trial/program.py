@@ -21,6 +21,24 @@ class TrialSetup:
     """The inputs by the static graph, which knows more about them than a runtime tells."""
     least_rewarm: int = 1
     """How many inferences a turn begins with, if `protocol.rewarm_ms` holds fewer."""
+    further_cpus: tuple[tuple[int, ...], ...] = ()
+    """The cores of each further session, for a loop that runs several. The other passes run only the first."""
+
+    @property
+    def sessions(self) -> int:
+        return 1 + len(self.further_cpus)
+
+    @property
+    def all_cpus(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(cpu for cpus in (self.cpus, *self.further_cpus) for cpu in cpus))
+
+    @property
+    def all_threads(self) -> int:
+        return self.backend_setup.threads * self.sessions
+
+    @property
+    def is_oversubscribed(self) -> bool:
+        return self.all_threads > len(self.all_cpus)
 
 
 class Program:

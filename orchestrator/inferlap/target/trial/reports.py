@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median
+from typing import Any
 
 from inferlap.backend import Metric, Ran
 from inferlap.graph import Shape
@@ -37,7 +39,7 @@ class WarmUp:
 
 @dataclass(frozen=True)
 class TimedTurn:
-    """The times of one turn's inferences."""
+    """The times of one turn's inferences. A loop with more to tell makes a subclass."""
 
     began_ns: int
     rewarm_ns: Sequence[int]
@@ -46,6 +48,21 @@ class TimedTurn:
     """How many the measured part had. A loop may keep the times of fewer."""
     slowest_ns: int
     usage: Usage
+
+    @property
+    def compared_ns(self) -> float:
+        """The time that stands for the turn in a ratio."""
+        return median(self.measured_ns)
+
+    @property
+    def columns(self) -> Mapping[str, Any]:
+        """Further columns of its row in `turns`."""
+        return {}
+
+    @property
+    def sample_columns(self) -> Mapping[str, Sequence[int]]:
+        """Further columns of `samples`, each with a value for every measured time."""
+        return {}
 
 
 @dataclass(frozen=True)
