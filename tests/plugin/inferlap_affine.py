@@ -104,6 +104,8 @@ class AffineSession(Session):
             raise RuntimeError("no inference today")
         elif self.quirk == "crashes":
             os.kill(os.getpid(), signal.SIGSEGV)
+        elif self.quirk == "lone" and self.runs == 3 and os.getpid() != os.getpgrp():
+            os.kill(os.getpid(), signal.SIGKILL)  # Only a stream that the trial forked dies.
         elif self.quirk == "stalls" and self.runs == 10:
             time.sleep(0.4)
         elif self.quirk == "spies":

@@ -23,6 +23,15 @@ def test_every_pass_runs_on_a_board_with_only_tflite_runtime_beside_this_machine
     assert versions["python"].startswith("3.10.") and "tflite-runtime" in versions
 
 
+def test_a_board_runs_streams_and_serves_requests(laptop, kitchen):
+    words = "protocol=throughput,server", "protocol.rate_per_s=200", "protocol.streams=2", "protocol.duration_secs=0.4"
+    found = laptop.sweep("model=mlp", ON_BOARD, *words)
+    assert [(row["host"], row["streams"]) for row in found["summary"] if row["throughput_per_s"]] == [
+        ("kitchen", 2)
+    ] * 2
+    assert any(row["service_ns"] for row in found["samples"])
+
+
 def test_a_runtime_that_the_user_chose_is_not_replaced(laptop, kitchen):
     (row,) = laptop.sweep("model=mlp", "backend=litert", ON_BOARD, status=1)["summary"]
     assert (row["status"], row["host"]) == ("unsupported", "kitchen") and "ai-edge-litert" in row["error"]

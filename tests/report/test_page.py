@@ -167,3 +167,15 @@ def test_a_real_sweep(report, inferlap):
 
     assert inferlap("report").stdout == f"Wrote {swept.out / 'report.html'}\n"
     assert "FULLY_CONNECTED" in inferlap("show", "--ops").stdout
+
+
+def test_latency_is_drawn_against_rate(report, inferlap):
+    def served(rate, p99_us):
+        axes = json.dumps({"protocol.rate_per_s": str(rate)})
+        figures = {"rate_per_s": rate, "throughput_per_s": min(rate, 900), "overloaded": rate > 900, "p99_us": p99_us}
+        return case(HOSTILE[0], 1000.0, case_id=str(rate), axes=axes, streams=1, estimate="load", **figures)
+
+    write(inferlap.folder / "load", [served(1000.0, 90_000.0), served(200.0, 2000.0), served(500.0, 4000.0)])
+    tail, middle = report("load").locator("#load .chart").evaluate("chart => chart.data")
+    assert (tail["x"], tail["y"], middle["y"]) == ([200, 500, 1000], [2, 4, 90], [1.05] * 3)
+    assert tail["marker"]["symbol"] == ["circle", "circle", "x"]

@@ -15,7 +15,8 @@ def test_a_shipped_protocol_is_what_its_checked_values_give(name):
     typed = [
         f"protocol.{key}={value}" for key, value in read(SHIPPED / "protocol" / f"{name}.yaml").items() if key != "name"
     ]
-    shipped, checked = (inferlap.plan("model=mlp", f"protocol={name}", *words).cases[0] for words in ([], typed))
+    common = "model=mlp", "budget.p99_us=9000", f"protocol={name}"
+    shipped, checked = (inferlap.plan(*common, *words).cases[0] for words in ([], typed))
     assert (shipped.case_id, shipped.settings) == (checked.case_id, checked.settings)
 
 

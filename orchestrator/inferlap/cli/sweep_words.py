@@ -16,6 +16,7 @@ keys:
   backend=auto|NAME   backend.OPTION=   backend.python=   device=cpu|gpu|gpu_hidden|opencl
   threads=N|all   cores=auto|big|little|4-7   batch=N   seed=N   env.NAME=
   protocol=default|quick|sustained|tflite|tensorflow   protocol.rounds=N   protocol.timeout_secs=N
+  protocol=throughput|server   protocol.streams=N   protocol.rate_per_s=N
   profile=true|false   counters=SET|EVENT   memory=host|NAME   budget.COLUMN=LIMIT   tags.NAME=
   target=local|ssh://[USER@]HOST[:PORT]|adb://[SERIAL]   target.python=   target.library=   target.name=
   executor=local|ray   executor.address=   placement.each=host|kind   placement.labels.NAME=

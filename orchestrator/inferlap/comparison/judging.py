@@ -106,4 +106,6 @@ def _warnings(baseline: SummaryRow, row: SummaryRow, *, paired: bool) -> Iterato
             f"{meaning_of(row)}. That alone can change the figure, so a verdict needs a clearly larger difference. "
             "Measure both again with this version of inferlap and the same protocol."
         )
+    if baseline.rate_per_s != row.rate_per_s:
+        yield "rate: The two served different rates, but the verdict is on latency. Give one protocol.rate_per_s."
     yield from (*(baseline.warnings or ()), *(row.warnings or ()))

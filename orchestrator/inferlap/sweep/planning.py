@@ -6,8 +6,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from inferlap import plugins
 from inferlap.errors import ConfigError
-from inferlap.job import Execution, Gate, Placement, Plan, Skipped, TargetSpec
+from inferlap.job import Execution, Gate, Placement, Plan, Protocol, Skipped, TargetSpec
 from inferlap.sweep.checking import keys, validation
 from inferlap.sweep.checking.settings import Settings, under
 from inferlap.sweep.composing import targets
@@ -67,6 +68,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         # Only now are all the entries read that may use a variable. A misspelt key outranks the errors it leads to.
         claims.check_variables(_used(request, composed), expander.variables)
     _check_options_apply(grids)
+    _check_loop_keys_apply(grids)
     exclusion = ExclusionRules(shared.get("exclude"), composed.catalog, [(grid.block, grid.model) for grid in grids])
     sweep = {name: validation.single(shared, name) for name in shared if name != "exclude"}
     found, skipped = points.expand(grids, exclusion)
@@ -123,6 +125,17 @@ def _check_options_apply(grids: Sequence[CaseGrid]) -> None:
             if keys.is_option(name) and name not in applied and not (narrowed and setting.rank[0] != COMMAND_LINE):
                 backends = " or ".join(sorted({grid.backend for grid in grids}))
                 raise setting.error(f"{name} is no option of {backends}, so it would do nothing here.")
+
+
+def _check_loop_keys_apply(grids: Sequence[CaseGrid]) -> None:
+    """Refuses a key of a loop that the sweep does not use, unless the command line chose another protocol."""
+    used = {name for grid in grids for name in grid.axes.get("protocol.loop", [Protocol.loop])}
+    for block in (grid.block for grid in grids):
+        narrowed = "protocol" in block and block["protocol"].rank[0] == COMMAND_LINE
+        for name, setting in under("protocol", block).items():
+            owners = [loop for loop, each in plugins.loops().items() if name in each.options]
+            if owners and used.isdisjoint(owners) and not (narrowed and setting.rank[0] != COMMAND_LINE):
+                raise setting.error(f"protocol.{name} would do nothing here. It is for {' and '.join(owners)}.")
 
 
 def _distinct(found: Sequence[GridPoint], maker: CaseMaker, keep_copies: bool) -> tuple[list[CaseDraft], list[Skipped]]:

@@ -18,6 +18,7 @@ from inferlap.report import text
 from inferlap.report.page.detail import case_charts
 from inferlap.report.page.findings import findings
 from inferlap.report.page.history import histories, history_pane
+from inferlap.report.page.load import load_panes
 from inferlap.report.page.overview import comparison_charts, scaling_panes
 from inferlap.report.page.parts import Pane, Section
 from inferlap.report.page.timeline import read_timelines
@@ -55,6 +56,7 @@ def render(results: "Results", cases: CaseListing, by: str) -> str:
         Section("history", "History", [history_pane(each) for each in pasts[:_PANES]], _cut(_PANES, len(pasts))),
         Section("speed", "Speed", [Pane("", charts)] if charts else [], uncharted),
         Section("cases", "Cases", [Pane("", tables=[_summary(cases), *phase_tables(results, cases)])]),
+        Section("load", "Under load", list(load_panes(results, charted)), uncharted),
         Section("failures", "Failures", list(_failures(cases))),
         Section("scaling", "Thread scaling", list(scaling_panes(charted)), uncharted),
         Section("detail", "Case in detail", list(_details(results, cases, profiles)), _cut(_PANES, len(cases.shown))),

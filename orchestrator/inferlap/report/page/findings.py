@@ -14,6 +14,7 @@ from inferlap.report.reading.estimates import MEANINGS, latency_words
 from inferlap.report.reading.profiles import StoredProfile, time_of
 from inferlap.report.reading.rows import grouped
 from inferlap.report.tables.budget import budget_lines
+from inferlap.report.tables.load import load_lines
 from inferlap.report.tables.summary import is_base
 from inferlap.store.tables import OpRow, SummaryRow
 
@@ -28,6 +29,7 @@ def findings(cases: CaseListing, profiles: Sequence[StoredProfile], histories: S
     return [
         *_faults(cases),
         *_range(cases, sound),
+        *load_lines(cases)[:_NAMED],
         *_kinds(sound),
         *_differences(cases, sound),
         *_without_intervals(cases, sound),

@@ -12,6 +12,7 @@ MEANINGS = {
     "quiet": "the median of quiet turns",
     "all": "the median of all turns",
     "mean": "the mean",
+    "load": "the median under load, with any time in the queue",
 }
 """What a latency is, by its row's `estimate`. Only version 0.2.0 wrote `quiet`."""
 
@@ -44,6 +45,14 @@ def latency_words(row: SummaryRow) -> str:
     if interval == TOO_FEW_ROUNDS:
         return f"{time} ({TOO_FEW_ROUNDS} for an interval)"
     return f"{time} (95% interval {interval})" if interval else time
+
+
+def throughput_interval(row: SummaryRow) -> str:
+    """Returns the interval of the row's throughput as a table shows it. That of a server is what it was offered."""
+    rate, low, high = row.throughput_per_s, row.throughput_low_per_s, row.throughput_high_per_s
+    if rate and low and high and is_useful(1, low / rate, high / rate):
+        return f"{text.number(low)}–{text.number(high)}"
+    return TOO_FEW_ROUNDS if rate and not row.rate_per_s else ""
 
 
 def ratio_interval(row: SummaryRow) -> str:

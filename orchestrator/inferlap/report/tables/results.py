@@ -7,6 +7,7 @@ from inferlap.report.reading.cases import CaseListing
 from inferlap.report.reading.profiles import read_profiles
 from inferlap.report.table import TextTable
 from inferlap.report.tables.budget import budget_lines
+from inferlap.report.tables.load import load_tables
 from inferlap.report.tables.operators import operator_tables
 from inferlap.report.tables.phases import phase_tables
 from inferlap.report.tables.summary import legend, summary_table
@@ -63,5 +64,6 @@ def summary_tables(results: "Results", cases: CaseListing) -> list[TextTable]:
     return [
         summary_table(cases),
         *phase_tables(results, cases),
+        *load_tables(cases),
         *(TextTable(notes=notes) for notes in paragraphs if notes),
     ]

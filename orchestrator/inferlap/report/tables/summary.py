@@ -48,6 +48,9 @@ def legend(cases: CaseListing) -> str:
         "the column `estimate` of `show --json` tells which": len(kinds) > 1,
         "p50 and p99 are over all samples": any(row.p50_us is not None for row in rows),
         "ratio is paired time over the base row's": any(not is_base(case) for case in cases.shown),
+        "under load, that is the time per finished inference": any(
+            row.streams and row.ratio for row in rows if row.baseline_id != row.case_id
+        ),
         "its interval is the one that `compare` judged, and can be wider than 95%": any(row.verdict for row in rows),
         "memory is the process's peak": any(row.peak_rss_bytes is not None for row in rows),
     }
@@ -106,6 +109,7 @@ def _flags(row: SummaryRow) -> list[str]:
     raised = {
         "WRONG OUTPUT": row.outputs_match is False,
         "OVER BUDGET": row.within_budget is False and row.status == "ok",
+        "OVERLOADED": bool(row.overloaded),
         "REGRESSION": row.verdict == "regression",
     }
     return [flag for flag, is_raised in raised.items() if is_raised]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 AUTO = "auto"
 GROUPS = {"model": "path", "backend": "name", "device": "name", "protocol": "name", "executor": "name"}
 """The keys whose value may be a config entry or a mapping, and the field of that mapping which says what it is."""
-PROTOCOLS = ("default", "quick", "sustained", "tflite", "tensorflow")
+PROTOCOLS = ("default", "quick", "sustained", "throughput", "server", "tflite", "tensorflow")
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,7 @@ _Device = _one_of([*DEVICES, *(device for each in plugins.backends().values() fo
 _Range = Annotated[tuple[int | float, int | float], after(_ordered)]
 
 _PROTOCOL = {
-    "loop": (_one_of(plugins.loops()), "The timing loop. Only `turns` gives ratios."),
+    "loop": (_one_of(plugins.loops()), "The timing loop. Only `turns` and `throughput` give ratios."),
     "timeout_secs": (Positive, "A trial's own running time. Unless given, a loop other than `turns` adds its length."),
     "build_timeout_secs": (Positive, "The time that a backend may take to compile a model."),
     "max_secs": (Positive, "A case's total measuring time."),
@@ -139,7 +139,7 @@ _PROTOCOL = {
     "warmup_ms": (Amount, "Warm-up, once per process."),
     "rewarm_ms": (Amount, "The least length of the uncounted start of each turn."),
     "measure_ms": (Amount, "The measured part of each turn: at least one inference."),
-    "duration_secs": (Positive, "For `sustained`: how long it runs."),
+    "duration_secs": (Positive, "For `sustained`, `throughput` and `server`: how long it runs."),
     "num_runs": (Natural, "For `tflite`, the least number of runs; for `tensorflow`, the most."),
     "min_secs": (Amount, "For `tflite`: the least measuring time."),
     "warmup_runs": (Natural, "For `tflite` and `tensorflow`: the least warm-up runs."),
