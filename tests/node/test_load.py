@@ -53,8 +53,15 @@ def test_a_budget_is_part_of_the_id_only_where_it_decides_the_rate():
     assert (len(ids()), len(ids("protocol.rate_per_s=10"))) == (2, 1)
 
 
+def test_a_users_own_protocol_of_the_same_name_keeps_its_meaning(tmp_path):
+    (tmp_path / "protocol").mkdir()
+    (tmp_path / "protocol/server.yaml").write_text("rounds: 4")
+    own = api.plan("model=mlp", "protocol=server", f"--config-dir={tmp_path}")
+    assert own.cases[0].case_id == api.plan("model=mlp", "protocol.rounds=4").cases[0].case_id
+
+
 @pytest.mark.slow
-def test_streams_run_at_once_in_fresh_processes_and_are_paired(affine, inferlap, plugin):
+def test_streams_run_at_once_in_fresh_processes_and_are_paired(affine, inferlap):
     log = inferlap.folder / "sessions"
     swept = affine(*STREAMS, "protocol.streams=1,4", "backend.nap_us=20000", f"env.SESSION_LOG={log}")
     one, four = swept["summary"]

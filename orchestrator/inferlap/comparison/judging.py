@@ -95,6 +95,8 @@ class Judge:
         """Returns the operators that account for the difference, if the interval shows that there is one."""
         if not (found.ratio and found.low and found.high and baseline.latency_us) or found.low <= 1 <= found.high:
             return ()
+        if (baseline.streams, baseline.rate_per_s) != (row.streams, row.rate_per_s):  # The load made the difference.
+            return ()
         before, after = (self.ops.get(key_of(each), []) for each in (baseline, row))
         return tuple(operators.changes(before, after, baseline.latency_us, found.ratio))
 
@@ -106,6 +108,10 @@ def _warnings(baseline: SummaryRow, row: SummaryRow, *, paired: bool) -> Iterato
             f"{meaning_of(row)}. That alone can change the figure, so a verdict needs a clearly larger difference. "
             "Measure both again with this version of inferlap and the same protocol."
         )
+    if baseline.streams != row.streams and paired:
+        yield "streams: The change is in the time per finished inference. The two times are each request's latency."
+    elif baseline.streams != row.streams:
+        yield "streams: The two ran different numbers of streams, but the verdict is on latency, not on throughput."
     if baseline.rate_per_s != row.rate_per_s:
         yield "rate: The two served different rates, but the verdict is on latency. Give one protocol.rate_per_s."
     yield from (*(baseline.warnings or ()), *(row.warnings or ()))

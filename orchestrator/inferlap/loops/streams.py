@@ -57,7 +57,7 @@ class StreamsProgram(ModelProgram):
     def __init__(self, setup: TrialSetup, checks_outputs: bool) -> None:
         from multiprocessing import Pipe
 
-        from inferlap.target.processes.forking import die_with_parent
+        from inferlap.target.trial.lifetime import die_with_parent
 
         super().__init__(setup, checks_outputs)
         if setup.sessions > 1 and setup.backend().exclusive(setup.backend_setup.device, setup.backend_setup.options):
@@ -85,8 +85,12 @@ class StreamsProgram(ModelProgram):
             raise Unsupported("A load cannot be timed over RPC. Measure on the board itself, with target=ssh://HOST.")
         self.typical_ns = median(next(each for each in reports if isinstance(each, WarmUp)).times_ns)
         loads = self.on_every_stream(StreamsProgram._load_once)
-        together = {name: sum(getattr(each, name) for each in loads) for name in ("base_rss_bytes", "init_rss_bytes")}
-        return iter([replace(self.loaded, **together), *reports[1:]])
+        yield replace(
+            self.loaded,
+            base_rss_bytes=sum(each.base_rss_bytes for each in loads),
+            init_rss_bytes=sum(each.init_rss_bytes for each in loads),
+        )
+        yield from reports[1:]
 
     def finish(self) -> Iterator[object]:
         ends = self.on_every_stream(StreamsProgram._end_report)

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 AUTO = "auto"
 GROUPS = {"model": "path", "backend": "name", "device": "name", "protocol": "name", "executor": "name"}
 """The keys whose value may be a config entry or a mapping, and the field of that mapping which says what it is."""
-PROTOCOLS = ("default", "quick", "sustained", "throughput", "server", "tflite", "tensorflow")
+NEW_PROTOCOLS = ("throughput", "server")
+"""Version 0.2.0 lacked these, so an entry of the user's with such a file name still builds on the default."""
+PROTOCOLS = ("default", "quick", "sustained", *NEW_PROTOCOLS, "tflite", "tensorflow")
 
 
 @dataclass(frozen=True, eq=False)

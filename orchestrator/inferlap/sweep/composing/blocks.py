@@ -122,7 +122,8 @@ class GroupExpander:
         if (path, setting) not in self._entries:
             own = self._flatten(self._catalog.entry(group, path, choices), setting, setting.rank_below(depth))
             if group != "model" and not any(each.key == group for each in own):
-                own.append(setting.with_value(path.stem if path.stem in _choices(group) else keys.key(group).default))
+                is_ours = path.stem in _choices(group) and path.stem not in keys.NEW_PROTOCOLS
+                own.append(setting.with_value(path.stem if is_ours else keys.key(group).default))
             self._entries[path, setting] = own
         return self._entries[path, setting]
 

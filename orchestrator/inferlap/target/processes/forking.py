@@ -1,6 +1,5 @@
 """The code inside a fork server, and inside the trials that it forks. `process` is the target's end of both."""
 
-import ctypes
 import faulthandler
 import gc
 import os
@@ -19,9 +18,8 @@ from typing import NoReturn
 
 from inferlap.target.faults import Fault, explain
 from inferlap.target.processes.channel import send
+from inferlap.target.trial.lifetime import die_with_parent
 
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
 _CORE = ("numpy.random", *(f"inferlap.target.trial.{name}" for name in ("model", "inputs", "outputs")))
 
 
@@ -46,10 +44,6 @@ def serve(descriptor: int) -> NoReturn:
                 os.killpg(pid, signal.SIGKILL)
             _reap(pid, scratch)
     os._exit(0)
-
-
-def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _preload(modules: tuple[str, ...]) -> str | None:
