@@ -67,7 +67,7 @@ def test_streams_run_at_once_in_fresh_processes_and_are_paired(affine, inferlap)
     one, four = swept["summary"]
     assert Counter(log.read_text().split()) == {"open": 10, "close": 10}
     for row in (one, four):
-        assert row["throughput_low_per_s"] < row["throughput_per_s"] < row["throughput_high_per_s"]
+        assert row["throughput_per_s_low"] < row["throughput_per_s"] < row["throughput_per_s_high"]
         assert row["throughput_per_s"] <= 50 * row["streams"]
         # Little's law: so many inferences were under way at once.
         assert 0.6 * row["streams"] < row["throughput_per_s"] * row["mean_us"] / 1e6 < 1.5 * row["streams"]

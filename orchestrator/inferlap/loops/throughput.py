@@ -59,5 +59,5 @@ class Throughput(LoopUnderLoad):
         rates = [throughput_per_s([turn.value for turn in trial.turns]) for trial in series.trials]
         if factor := spread_of_processes(rates):
             rate = found["throughput_per_s"]
-            found |= {"throughput_low_per_s": rate / factor, "throughput_high_per_s": rate * factor}
+            found |= {"throughput_per_s_low": rate / factor, "throughput_per_s_high": rate * factor}
         return found

@@ -49,7 +49,7 @@ def latency_words(row: SummaryRow) -> str:
 
 def throughput_interval(row: SummaryRow) -> str:
     """Returns the interval of the row's throughput as a table shows it. That of a server is what it was offered."""
-    rate, low, high = row.throughput_per_s, row.throughput_low_per_s, row.throughput_high_per_s
+    rate, low, high = row.throughput_per_s, row.throughput_per_s_low, row.throughput_per_s_high
     if rate and low and high and is_useful(1, low / rate, high / rate):
         return f"{text.number(low)}–{text.number(high)}"
     return TOO_FEW_ROUNDS if rate and not row.rate_per_s else ""

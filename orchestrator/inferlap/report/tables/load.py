@@ -49,7 +49,7 @@ def _highest(cases: CaseListing, group: Sequence[StoredCase]) -> str:
     rate = text.number(_items_per_s(best.row, best.row.throughput_per_s))
     within = " within budget" if best.row.budget else ""
     sentence = f"The highest throughput{within}: {cases.name(best)}, at {rate} items a second."
-    low, high = _items_per_s(best.row, best.row.throughput_low_per_s), second.row.throughput_high_per_s
+    low, high = _items_per_s(best.row, best.row.throughput_per_s_low), second.row.throughput_per_s_high
     is_clear = high is not None and low > _items_per_s(second.row, high)
     return sentence if is_clear else f"{sentence} Its interval does not set it apart from {cases.name(second)}."
 

@@ -70,8 +70,8 @@ class SummaryRow(CaseRow):
 
     streams: int | None = column("Under `throughput` and `server`, the sessions that ran at once.")
     throughput_per_s: float | None = column("The inferences that they finished in a second. Each is a whole batch.")
-    throughput_low_per_s: float | None = column("Under `throughput`, the low end of its 95% interval.")
-    throughput_high_per_s: float | None = column("The high end of that interval.")
+    throughput_per_s_low: float | None = column("Under `throughput`, the low end of its 95% interval.")
+    throughput_per_s_high: float | None = column("The high end of that interval.")
     rate_per_s: float | None = column("Under `server`, the rate of arrivals: the given one, or the search's answer.")
     waiting_us: float | None = column("The mean time from when a request was due until a stream was free.")
     lateness_us: float | None = column("The mean time from then until its inference began: the generator's own delay.")
