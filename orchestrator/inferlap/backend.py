@@ -93,6 +93,8 @@ class Ran:
     """The board that did the work, if it was not this node."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """A sentence for the user under a short code, such as `untuned`."""
+    reduced_precision: bool = False
+    """Whether the runtime chose fewer bits than the model's float32. The output check then allows for that."""
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,7 @@ class Session(ABC):
     reset: Callable[[], object] | None = None
     """If set, it is called before each inference, outside the timed region."""
     device_time_ns: Callable[[], int] | None = None
-    """If set, the last inference's time by the device's clock, which replaces the host's. For remote boards."""
+    """If set, the last inference's time by the clock of a remote board or of the runtime, which replaces ours."""
     context_tokens: int = 0
     """How many earlier tokens the session itself puts into a decoder's cache. It must be known after `feed`."""
 

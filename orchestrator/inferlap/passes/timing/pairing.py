@@ -5,6 +5,7 @@ from typing import Any
 from inferlap.analysis import verdict
 from inferlap.measuring.passes import CaseGroup, Findings
 from inferlap.measuring.series import CohortTiming, Series
+from inferlap.target.trial.reports import EndReport
 
 _COARSE_TYPES = ("float16", "bfloat16", "int8", "uint8", "int4", "uint4")
 _EXACT_DEVICES = ("cpu", "gpu_hidden", "opencl")
@@ -75,7 +76,8 @@ def _same_model(one: Series, other: Series) -> bool:
 
 
 def _is_coarse(series: Series) -> bool:
-    """Whether the case computes in fewer bits than float32 has, by its tensors' types or by its device."""
+    """Whether the case computes in fewer bits than float32 has, by its tensors' types, its runtime or its device."""
     graph = series.prepared.graph
     narrow = graph is not None and any(tensor.dtype in _COARSE_TYPES for tensor in graph.tensors)
-    return narrow or series.prepared.case.device not in _EXACT_DEVICES
+    reduced = series.trials[0].required(EndReport).ran.reduced_precision
+    return narrow or reduced or series.prepared.case.device not in _EXACT_DEVICES
