@@ -1,5 +1,6 @@
 """Groups cases into cohorts, whose members take turns on one node so that their ratios are paired."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from inferlap import plugins
@@ -11,16 +12,18 @@ def by_model(cases: Sequence[Case]) -> list[Cohort]:
 
     Where each model has only one case, the models are compared with the sweep's first instead. A language
     model's phases are different work, so a case is compared only with others of its phase and tokens.
+    Files in several formats that were given one name are one model.
     """
     phases: dict[object, list[Case]] = {}
     for case in cases:
         phases.setdefault(case.request.step and (case.request.step.past, case.request.step.new), []).append(case)
     if len(phases) > 1:
         return [cohort for alike in phases.values() for cohort in by_model(alike)]
+    formats = Counter(name for name, _ in {(case.model.name, case.model.format) for case in cases})
     groups: dict[str | None, list[Case]] = {}
     for case in cases:
-        groups.setdefault(case.axes.get("model"), []).append(case)
-    found = [cases] if len(groups) == len(cases) else groups.values()
+        groups.setdefault(case.model.name if formats[case.model.name] > 1 else case.axes.get("model"), []).append(case)
+    found = [cases] if len({case.axes.get("model") for case in cases}) == len(cases) else groups.values()
     return [cohort for group in found for alike in _pairable(group) for cohort in split(alike)]
 
 
