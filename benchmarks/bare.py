@@ -45,9 +45,31 @@ def onnxruntime(path, threads):
     return session.run_with_iobinding, (binding,)
 
 
+def pytorch(path, threads):
+    import torch
+
+    torch.set_num_threads(threads)
+    program = torch.export.load(path)
+    (example,), _ = program.example_inputs
+    return torch.inference_mode()(program.module()), (torch.rand(example.shape),)
+
+
+def executorch(path, threads):
+    import torch
+    from executorch.extension.pybindings import portable_lib
+    from executorch.runtime import Runtime
+
+    portable_lib._unsafe_reset_threadpool(threads)
+    method = Runtime.get().load_program(path).load_method("forward")
+    return method.execute, ([torch.rand(method.metadata.input_tensor_meta(0).sizes())],)
+
+
+RUNTIMES = {"tflite": litert, "onnx": onnxruntime, "pt2": pytorch, "pte": executorch}
+
+
 def main(path, threads, medians):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
-    run, arguments = (litert if path.endswith(".tflite") else onnxruntime)(path, threads)
+    run, arguments = RUNTIMES[path.rpartition(".")[2]](path, threads)
 
     def median_block(count):
         times = []

@@ -17,7 +17,7 @@ def _read(path: Path, request: InputRequest) -> Graph:
     require_torch()
     from inferlap_backends.pt2 import reader
 
-    return reader.graph(reader.load(path), request)
+    return reader.graph(reader.load_decomposed(path), request)
 
 
 EXPORTED_PROGRAM = Format("pt2", "a PyTorch exported program", (".pt2",), read=_read)

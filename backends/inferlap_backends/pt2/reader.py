@@ -31,9 +31,15 @@ _PASSES = {
 
 
 def load(path: Path) -> Any:
-    """Loads the program and decomposes it into core ATen operators, the form that compilers import."""
+    """Loads the program as it was saved."""
     with blamed(f"PyTorch {torch.__version__} cannot read {path.name} as the result of torch.export.save"):
-        return torch.export.load(path).run_decompositions()
+        return torch.export.load(path)
+
+
+def load_decomposed(path: Path) -> Any:
+    """Loads the program and decomposes it into core ATen operators, the form that compilers import."""
+    with blamed(f"PyTorch {torch.__version__} cannot decompose {path.name} into core operators"):
+        return load(path).run_decompositions()
 
 
 def calls(program: Any) -> list[Any]:
@@ -101,7 +107,7 @@ def _tensors(nodes: Sequence[Any], varying: Sequence[Any], sizes: Mapping[str, i
             stored = all(each in tensors and tensors[each].constant for each in node.all_input_nodes)
             tensor = _tensor(node, sizes, stored and node not in varying and not _random_types(node))
             if tensor.constant:
-                rearranged = _op_type(node) in _REARRANGES
+                rearranged = type_of(node) in _REARRANGES
                 tensor = replace(tensor, storage=tensors[node.args[0]].storage if rearranged else node.name)
             tensors[node] = tensor
     return tensors
@@ -119,7 +125,8 @@ def _body(attribute: Any) -> list[Any]:
     return list(getattr(attribute.graph.owning_module, attribute.target).graph.nodes)
 
 
-def _op_type(node: Any) -> str:
+def type_of(node: Any) -> str:
+    """Returns the name of a node's operator, without its overload."""
     return str(node.target.__name__).partition(".")[0] if node.op == "call_function" else ""
 
 
@@ -128,11 +135,11 @@ def _steers(knob: Any) -> Use | None:
     queue, seen = [knob], {knob}
     for node in queue:
         for user in node.users:
-            if _op_type(user) == "cond" and user.args[0] is node:
+            if type_of(user) == "cond" and user.args[0] is node:
                 return uses.CONDITION if knob.meta["val"].dtype == torch.bool else uses.SCALE
-            if _op_type(user) in ("_local_scalar_dense", "item"):
+            if type_of(user) in ("_local_scalar_dense", "item"):
                 return uses.SCALE
-            if user not in seen and _op_type(user) != "sym_size":
+            if user not in seen and type_of(user) != "sym_size":
                 seen.add(user)
                 queue.append(user)
     return None
@@ -167,7 +174,7 @@ def _evaluated(expression: Any, sizes: Mapping[str, int]) -> int | None:
 
 
 def _operator(node: Any, tensors: Mapping[Any, Tensor], places: Mapping[Any, int]) -> Operator:
-    op_type = _op_type(node)
+    op_type = type_of(node)
     read = [each for each in node.all_input_nodes if each in tensors]
     macs, flops = _work(node, op_type, read, tensors)
     return Operator(
@@ -186,7 +193,7 @@ def _operator(node: Any, tensors: Mapping[Any, Tensor], places: Mapping[Any, int
 def _random_types(node: Any) -> tuple[str, ...]:
     """Returns the node's type if it draws random numbers, and the types of the nodes in its bodies that do."""
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-        return (_op_type(node),)
+        return (type_of(node),)
     bodies = [_body(each) for each in node.all_input_nodes if each.op == "get_attr"]
     return tuple(kind for body in bodies for each in body for kind in _random_types(each))
 

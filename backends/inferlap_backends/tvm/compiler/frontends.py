@@ -144,7 +144,7 @@ def _exported_program(setup: Setup) -> ImportedModel:
 
     from inferlap_backends.pt2 import reader
 
-    program = reader.load(setup.path)
+    program = reader.load_decomposed(setup.path)
     specs = reader.input_specs(program)
     places = {node: place for place, node in enumerate(reader.calls(program))}
     importer = ExportedProgramImporter()

@@ -1,0 +1,2 @@
+# ExecuTorch, from the extra of that name.
+name: executorch

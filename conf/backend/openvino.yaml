@@ -1,0 +1,2 @@
+# OpenVINO, from the extra of that name.
+name: openvino
