@@ -14,6 +14,7 @@ from hypothesis import settings
 from support import missing
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -10,7 +10,7 @@ from support import missing, need_backend
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("backend", ["litert", "onnxruntime", "tensorflow", "tvm"])
+@pytest.mark.parametrize("backend", ["litert", "onnxruntime", "openvino", "tensorflow", "tvm"])
 def test_built_in_backend(backend):
     need_backend(backend)
     conformance.check(backend)

@@ -57,7 +57,7 @@ def test_a_loop_brings_its_key_its_rounds_and_its_estimate(affine):
 def test_a_backend_names_its_own_device(affine, inferlap, plugin):
     assert affine("device=npu").row["device"] == "npu"
     assert "no npu device" in inferlap.sweep("model=mlp", "device=npu", env=plugin, status=1).row["error"]
-    assert "no device npu" in inferlap("plan", "model=mlp", "device=npu", status=2).stderr
+    assert "no device dsp" in inferlap("plan", "model=mlp", "device=dsp", status=2).stderr
 
 
 @pytest.mark.slow
