@@ -44,7 +44,9 @@ def test_three_formats_give_onnxruntimes_outputs_and_macs(swept):
     for row in rows:
         products = [op for op in swept[0]["ops"] if op["case_id"] == row["case_id"] and op["macs"]]
         assert len(products) == 3
-        assert all(op["time_us"] > 0 for op in products)
+        assert products[0]["time_us"] > 0
+        assert all(op["time_us"] is not None or op["fused_into"] is not None for op in products)
+        assert all(op["step"] != products[0]["step"] for op in products[1:])
         assert any(each["case_id"] == row["case_id"] and each["value"] for each in swept[0]["counters"])
 
 

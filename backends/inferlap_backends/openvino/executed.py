@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from math import prod
 from typing import Any
 
 from inferlap.graph import Graph, Operator
 from inferlap_backends.openvino import models
-from inferlap_backends.openvino.reader import products
+from inferlap_backends.openvino.reader import RANDOM, products
 
 _PRODUCTS = ("Convolution", "FullyConnected", "MatMul", "RNNCell", "RNNSeq", "ScaledDotProductAttention")
 
@@ -44,7 +45,8 @@ def compiled_nodes(compiled: Any) -> list[CompiledNode]:
             layer_type,
             op.get_input_element_type(0).get_type_name() if sources else "",
             [op.friendly_name, *facts.get("originalLayersNames", "").split(",")],
-            layer_type == "Const" or (bool(sources) and all(each.constant for each in sources)),
+            layer_type == "Const"
+            or (bool(sources) and layer_type not in RANDOM and all(each.constant for each in sources)),
             None if shapes[-1] is None else prod(shapes[-1]),
             cost.macs if cost else 0,
         )
@@ -83,7 +85,8 @@ def tie(nodes: Sequence[CompiledNode], timed: Sequence[CompiledNode], graph: Gra
             tied |= zip(places, alike, strict=True)
 
     passable = {node for node in nodes if not node.macs} - set(tied.values())
-    free = {node for node in timed if node.layer_type != "Reorder"} & passable
+    working = {node for node in timed if node.layer_type != "Reorder"}
+    free = working & passable
     order = {node: rank for rank, node in enumerate(nodes)}
     starts = [node for node in nodes if node.layer_type == "Input"]
     writers = {output: place for place, each in running.items() for output in each.outputs}
@@ -92,7 +95,10 @@ def tie(nodes: Sequence[CompiledNode], timed: Sequence[CompiledNode], graph: Gra
             earlier = [tied[writers[each]] for each in operator.inputs if writers.get(each) in tied]
             before = max(earlier, key=order.__getitem__, default=None)
             reached = _downstream([before] if before else starts, passable)
-            if found := next((each for each in reached if each in free and _fits(each, operator, graph)), before):
+            fitting = [each for each in reached if each in working and _fits(each, operator, graph)]
+            # A product that joined any node before it would make that node seem to do more work than it does.
+            shared = fitting if operator.macs else [before]
+            if found := next(chain((each for each in fitting if each in free), shared), None):
                 tied[place] = found
                 passable.discard(found)
                 free.discard(found)
@@ -101,7 +107,7 @@ def tie(nodes: Sequence[CompiledNode], timed: Sequence[CompiledNode], graph: Gra
 
 def _fits(node: CompiledNode, operator: Operator, graph: Graph) -> bool:
     if operator.macs:
-        return node.layer_type in (*_PRODUCTS, "Subgraph")
+        return not node.macs and node.layer_type in (*_PRODUCTS, "Subgraph")
     return node.layer_type not in _PRODUCTS and operator.access != "none" and node.size == _size(operator, graph)
 
 
@@ -111,9 +117,10 @@ def _size(operator: Operator, graph: Graph) -> int | None:
 
 
 def _downstream(starts: Sequence[CompiledNode], passable: set[CompiledNode]) -> list[CompiledNode]:
-    """The nodes that can be reached from these through passable ones, nearest first."""
+    """These nodes, and those that can be reached from them through passable ones, nearest first."""
     reached, seen = list(starts), set(starts)
     for node in reached:
-        reached += [each for each in node.readers if each in passable and each not in seen]
-        seen.update(node.readers)
+        if node in passable or node in starts:
+            reached += [each for each in node.readers if each not in seen]
+            seen.update(node.readers)
     return reached

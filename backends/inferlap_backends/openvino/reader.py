@@ -1,6 +1,7 @@
 """Reads an IR model into the operator graph. OpenVINO works out the shapes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ _MOVES = {
 }  # fmt: skip
 # They may hide products for which there is no formula here.
 _UNCOUNTED = ("Attention", "Cell", "Convolution", "DFT", "Einsum", "If", "Loop", "Sequence", "TensorIterator")
+RANDOM = ("Multinomial", "RandomUniform")
 
 
 def read(path: Path, request: InputRequest) -> Graph:
@@ -31,7 +33,7 @@ def read(path: Path, request: InputRequest) -> Graph:
         if (op_type := node.get_type_name()) == "Result":
             continue
         reads = tuple(places[port] for port in node.input_values())
-        constant = op_type not in ("Parameter", "ReadValue") and all(tensors[each].constant for each in reads)
+        constant = op_type not in ("Parameter", "ReadValue", *RANDOM) and all(tensors[each].constant for each in reads)
         writes = tuple(range(len(tensors), len(tensors) + len(node.outputs())))
         places |= zip(node.outputs(), writes, strict=True)
         tensors += [_tensor(port, constant) for port in node.outputs()]
@@ -41,7 +43,8 @@ def read(path: Path, request: InputRequest) -> Graph:
             )
             macs, flops = (cost.macs, cost.flops) if cost else (None, None)
             integer, branches = "float" not in tensors[writes[0]].dtype, op_type in ("If", "Loop", "TensorIterator")
-            operators.append(Operator(node.friendly_name, op_type, reads, writes, macs, flops, integer, branches))
+            operator = Operator(node.friendly_name, op_type, reads, writes, macs, flops, integer, branches)
+            operators.append(replace(operator, random_types=(op_type,)) if op_type in RANDOM else operator)
     inputs = tuple(places[port] for port in model.inputs)
     outputs = tuple(places[port.node.input_value(0)] for port in model.outputs)
     return Graph(specs, tuple(tensors), tuple(operators), inputs, outputs)

@@ -108,7 +108,7 @@ class OpenVINOSession(Session):
                 request.get_input_tensor(place).data[...] = array
         self._requests.append(request)
         # The Python class around the native one would sort the inputs and copy the outputs in every call.
-        return request, partial(super(ov.InferRequest, request).infer, {}, True, False)
+        return request, partial(ov.InferRequest.__base__.infer, request, {}, True, False)
 
     def _latency_ns(self) -> int:
         """The clock that `benchmark_app` reports. It leaves out the microseconds that Python's outputs take to make."""
