@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -30,8 +31,10 @@ def sweep(*words: str) -> tuple[list[dict], dict]:
         return results["summary"].to_pylist(), metrics
 
 
-def benchmark_app_us(model: Path) -> float:
-    settings = f"-d CPU -api sync -hint none -nstreams 1 -nthreads 1 -pin NO -infer_precision f32 -t {SECS}"
+def benchmark_app_us(model: Path, shape: str) -> float:
+    settings = (
+        f"-d CPU -api sync -hint none -nstreams 1 -nthreads 1 -pin NO -infer_precision f32 -t {SECS} -shape {shape}"
+    )
     core = str(max(os.sched_getaffinity(0)))
     command = ["taskset", "-c", core, Path(sys.executable).with_name("benchmark_app"), "-m", model, *settings.split()]
     env = {**os.environ, "OPENVINO_TELEMETRY_OPTOUT": "1"}
@@ -51,8 +54,8 @@ def beside(backend: str, model: Path, pairs: int, peer: str, peer_us: Callable[[
 def peers(folder: Path, pairs: int) -> None:
     print("| backend | model | median, µs | beside | ratio |\n|---|---|---|---|---|")
     ONNX.write_builtin("mlp", folder / "mlp.onnx")
-    for model in (folder / "resnet18.onnx", folder / "mlp.onnx"):
-        beside("openvino", model, pairs, "benchmark_app", lambda model=model: benchmark_app_us(model))
+    for model, shape in ((folder / "resnet18.onnx", "[1,3,224,224]"), (folder / "mlp.onnx", "[1,784]")):
+        beside("openvino", model, pairs, "benchmark_app", partial(benchmark_app_us, model, shape))
     for backend, model in (("executorch", folder / "resnet18.pte"), ("pytorch", folder / "resnet18.pt2")):
         with bare_process(model, 1, medians=True) as run:
             run(0)
