@@ -9,6 +9,7 @@ Scale = Sequence[tuple[float, str]]
 
 _TIMES: Scale = ((1e6, " s"), (1e3, " ms"), (1, " µs"))
 _SIZES: Scale = ((2**30, " GiB"), (2**20, " MiB"), (2**10, " KiB"), (1, " B"))
+_ENERGIES: Scale = ((1, " J"), (1e-3, " mJ"), (1e-6, " µJ"))
 _COUNTS: Scale = ((1e12, " T"), (1e9, " G"), (1e6, " M"), (1e3, " k"), (1, ""))
 _ROUNDS_UP = 0.9995
 """From this share of a power of ten on, three digits round to that power: 999.7 µs is 1.00 ms."""
@@ -107,6 +108,8 @@ def amount(value: float | None, unit: str | None) -> Figure:
         return Figure()
     if unit in ("us", "ns"):
         return duration(value / 1000 if unit == "ns" else value)
+    if unit == "J":
+        return _scaled(value, _ENERGIES)
     whole = int(value) if float(value).is_integer() else value
     if unit in (None, "", "count"):
         return number(whole)

@@ -94,7 +94,7 @@ def _case_table(
         rows=[*body, *closing],
         keys=3,
         elastic="operator",
-        notes=[_traffic(each) for each in _dram(metrics)],
+        notes=[_figure(each) for each in _of_system(metrics)],
         tones={len(body) + place: "total" for place in range(len(closing))},
     )
 
@@ -134,11 +134,13 @@ def _ratio(name: str, scale: float, above: _CountColumn, below: _CountColumn) ->
     return _CountColumn(name, known, divided(above.sum, below.sum), divided(above.total, below.total))
 
 
-def _dram(metrics: Sequence[MetricRow]) -> list[MetricRow]:
-    return [metric for metric in metrics if metric.value is not None and (metric.name or "").startswith("dram_")]
+def _of_system(metrics: Sequence[MetricRow]) -> list[MetricRow]:
+    """Returns the memory traffic and the power, whose notes name their sources."""
+    measured = (metric for metric in metrics if metric.value is not None)
+    return [metric for metric in measured if (metric.name or "").startswith("dram_") or metric.unit == "W"]
 
 
-def _traffic(metric: MetricRow) -> str:
+def _figure(metric: MetricRow) -> str:
     bound = "at least " if (metric.note or "").startswith(LOWER_BOUND) else ""
     return f"{metric.name}: {bound}{amount(metric.value, metric.unit)}"
 
@@ -150,7 +152,7 @@ def _remarks(rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence
     told = {None, *(op.op_index for op in ops if op.fused_into is not None)}
     yield from _grouped(("Operators without a count", row.reason) for row in rows if row.op_index not in told)
     yield from _grouped((metric.name, metric.note) for metric in metrics if metric.value is None)
-    yield from _grouped((metric.name, metric.note) for metric in _dram(metrics))
+    yield from _grouped((metric.name, metric.note) for metric in _of_system(metrics))
 
 
 def _is_disturbed(column: _CountColumn) -> bool:

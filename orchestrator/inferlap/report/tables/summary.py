@@ -10,7 +10,7 @@ from inferlap.report.reading.rows import CaseKey
 from inferlap.report.table import TextTable
 from inferlap.store.tables import SummaryRow
 
-_FIGURES = ("latency", "95% CI", "p50", "p99", "ratio", "95% CI", "memory")
+_FIGURES = ("latency", "95% CI", "p50", "p99", "ratio", "95% CI", "energy", "memory")
 _BASE = "base"
 
 
@@ -52,6 +52,7 @@ def legend(cases: CaseListing) -> str:
             row.streams and row.ratio for row in rows if row.baseline_id != row.case_id
         ),
         "its interval is the one that `compare` judged, and can be wider than 95%": any(row.verdict for row in rows),
+        "energy is for one inference, above idle": any(row.energy_j is not None for row in rows),
         "memory is the process's peak": any(row.peak_rss_bytes is not None for row in rows),
     }
     told = "; ".join(meaning for meaning, applies in meanings.items() if applies)
@@ -87,6 +88,7 @@ def _figures(row: SummaryRow, is_baseline: bool) -> list[str]:
         text.duration(row.p99_us),
         text.Figure(_BASE, 1.0) if is_baseline else text.times(row.ratio if paired else None),
         ratio_interval(row) if paired else "",
+        text.amount(row.energy_j, "J"),
         _memory(row.peak_rss_bytes),
     ]
 

@@ -79,6 +79,7 @@ class SummaryRow(CaseRow):
     overloaded: bool | None = column("Whether requests came faster than they were served. It then meets no budget.")
 
     cpu_utilization: float | None = column("CPU time over wall time in the measured turns; 2.0 is two busy cores.")
+    energy_j: float | None = column("For one inference, above idle. The metric `power_w` names the sensor.")
     peak_rss_bytes: int | None = column("A timing process's peak resident memory: the median over processes.")
     model_rss_bytes: int | None = column("That peak, less the process's size before the load.")
     macs: int | None = column("Multiply-accumulates of convolutions, matrix products and recurrent layers.")
