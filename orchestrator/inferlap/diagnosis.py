@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from inferlap import plugins
-from inferlap.counters import causes, dram, system
+from inferlap.counters import causes, dram, energy, system
 from inferlap.counters.probe import probe
 from inferlap.counters.splitting import EventSupport
 from inferlap.errors import TargetLost, Unsupported
@@ -169,7 +169,8 @@ def _devices(target: Target, host: HostRow) -> Iterator[Finding]:
 def _counters(target: Target, cpus: Sequence[int]) -> Iterator[Finding]:
     catalog = Catalog([])
     sets = counter_sets(Setting("counters", list(catalog.entries("counters")), Origin("", SHIPPED)), catalog)
-    figures = dict.fromkeys([*(events for each in sets for events in each.events), *_SCHEDULER_EVENTS])
+    of_cpu = (events for each in sets for events in each.events if energy.EVENT not in events)
+    figures = dict.fromkeys([*of_cpu, *_SCHEDULER_EVENTS])
     probed = target.ask(probe, list(figures), (), cpus, {})
 
     pmus = [pmu.name for pmu in target.ask(system.core_pmus)]
@@ -185,6 +186,17 @@ def _counters(target: Target, cpus: Sequence[int]) -> Iterator[Finding]:
         yield _finding("DRAM traffic", "not from the memory controller (memory)", str(error))
     else:
         yield Finding("DRAM traffic", True, "from the memory controller (memory)")
+    yield from _energy(target.ask(energy.survey, True, {}))
+
+
+def _energy(found: energy.SensorSurvey) -> Iterator[Finding]:
+    obstacles = " ".join(found.obstacles)
+    if not found.sensors:
+        yield _finding(energy.EVENT, "cannot be measured", obstacles or energy.NO_SENSOR)
+        return
+    yield Finding(energy.EVENT, True, f"from {'; or '.join(map(str, found.sensors))}")
+    if obstacles:
+        yield _finding("other energy sensors", "cannot be used", obstacles)
 
 
 def _event(event: str, support: EventSupport, sets: Sequence[str]) -> Finding:

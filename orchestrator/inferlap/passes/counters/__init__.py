@@ -1,4 +1,4 @@
-"""The counter pass: event counts for the whole model and for each operator, from PAPI or perf_event."""
+"""The counter pass: event counts for the whole model and for each operator, from PAPI or perf_event, and energy."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from inferlap.counters import causes, names
+from inferlap.counters.energy import EVENT as ENERGY
 from inferlap.counters.meter import EventCounts
 from inferlap.counters.probe import probe
 from inferlap.counters.splitting import CountingPlan, EventBatch, EventSupport
 from inferlap.job import COUNTERS, CounterSet
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.passes import Findings
-from inferlap.passes.counters import traffic
+from inferlap.passes.counters import energy, traffic
 from inferlap.passes.counters.programs import CountEvents, HookedSteps, MissedThreads, NotHooked, Tally
 from inferlap.passes.rotations import calm_results
 from inferlap.passes.steps import NOT_RUN, op_indices
@@ -42,6 +43,18 @@ class _OperatorCounts:
 
 def count_set(prepared: PreparedCase, counter_set: CounterSet) -> Findings:
     """The set's rows in `counters`, and the metrics that follow from them."""
+    of_cpu = tuple(events for events in counter_set.events if ENERGY not in events)
+    counted = _count_events(prepared, replace(counter_set, events=of_cpu)) if of_cpu else Findings()
+    measured = energy.measure(prepared, counter_set.name) if of_cpu != counter_set.events else Findings()
+    rows = [row.with_columns(counter_set=counter_set.name) for row in (*counted.rows, *measured.rows)]
+    return Findings(
+        [row.with_columns(kind=COUNTERS) if isinstance(row, MetricRow) else row for row in rows],
+        {**counted.warnings, **measured.warnings},
+        measured.figures,
+    )
+
+
+def _count_events(prepared: PreparedCase, counter_set: CounterSet) -> Findings:
     # A guess, which saves a trial: the counting process has the last word on its threads.
     pool = len(prepared.setup.cpus) > 1 or any(end.os_threads > 1 for end in _ends(prepared))
     split, counted = _count_parts(prepared, counter_set, threaded=pool)
@@ -53,13 +66,7 @@ def count_set(prepared: PreparedCase, counter_set: CounterSet) -> Findings:
     if counter_set.name == traffic.SET:
         turns = {row.event: _series(by_event[row.event], row.event) for row in rows if row.event and _has_total(row)}
         metrics += traffic.measure(prepared, turns)
-    return Findings(
-        [
-            *(replace(row, counter_set=counter_set.name) for row in rows),
-            *(replace(metric, kind=COUNTERS, counter_set=counter_set.name) for metric in metrics),
-        ],
-        _warnings(prepared, counted),
-    )
+    return Findings([*rows, *metrics], _warnings(prepared, counted))
 
 
 def _count_parts(

@@ -55,7 +55,7 @@ class MissedThreads:
     """The process has threads that its counters do not follow, so its counts are too low."""
 
 
-class _CountHere(RotatingProgram):
+class CountHere(RotatingProgram):
     """Refuses a model that runs on another machine."""
 
     def load(self) -> LoadReport:
@@ -65,7 +65,7 @@ class _CountHere(RotatingProgram):
         return loaded
 
 
-class CountEvents(_CountHere):
+class CountEvents(CountHere):
     """Counts one part of a set, for the whole model, and for each step unless `unhooked` tells why not."""
 
     _hooks: Hooks
@@ -140,7 +140,7 @@ class CountEvents(_CountHere):
         return not self._counters.follows_threads and (others_ran or len(threads.thread_ids()) > 1)
 
 
-class CountTraffic(_CountHere):
+class CountTraffic(CountHere):
     """Reads the memory controller around each turn."""
 
     def __init__(self, setup: TrialSetup) -> None:
