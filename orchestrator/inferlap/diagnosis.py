@@ -163,7 +163,8 @@ def _devices(target: Target, host: HostRow) -> Iterator[Finding]:
         else:
             yield Finding(device, True, f"{', '.join(found)}; try it with {', '.join(usable)}")
     for name, backend in plugins.backends().items():
-        yield from (Finding(each, True, f"offered by {name}") for each in backend.devices if each not in DEVICES)
+        own = [each for each in backend.devices if each not in DEVICES and not _lacking(target, name)]
+        yield from (Finding(each, True, f"offered by {name}; only a run shows whether there is one") for each in own)
 
 
 def _counters(target: Target, cpus: Sequence[int]) -> Iterator[Finding]:
