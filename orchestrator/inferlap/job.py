@@ -126,6 +126,18 @@ class MemoryTarget:
 
 
 @dataclass(frozen=True)
+class Preprocessing:
+    """How an example becomes real values. The steps come in the order of the fields."""
+
+    resize: int | tuple[int, int] | None = None
+    """A picture's shorter side, or its height and width."""
+    crop: int | tuple[int, int] | None = None
+    channels: Literal["rgb", "bgr"] = "rgb"
+    mean: float | tuple[float, ...] = 0.0
+    std: float | tuple[float, ...] = 1.0
+
+
+@dataclass(frozen=True)
 class Case:
     """One model with a backend, a device, a thread count and every other setting."""
 

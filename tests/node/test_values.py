@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from inferlap.errors import ModelError
-from inferlap.graph import InputRequest, InputSetting, InputSpec, Use
-from inferlap.target.trial import inputs, outputs
+from inferlap.graph import Graph, InputRequest, InputSetting, InputSpec, Quantisation, Use
+from inferlap.passes.timing.output_check import FirstInference, difference, why_incomparable
+from inferlap.target.trial import inputs, reals
 from inferlap.target.trial.outputs import FirstOutputs
 
 
@@ -76,12 +79,57 @@ def test_values_that_do_not_fit_are_refused(setting, said):
     ],
 )
 def test_the_tolerance_fits_the_type(dtype, expected, got, coarse, matches):
-    a, b = (FirstOutputs.of(1, {name: np.array(values, dtype)}) for name, values in (("y", expected), ("out", got)))
-    assert outputs.difference(a, b, coarse=coarse).matches is matches
+    a, b = (first(**{name: np.array(values, dtype)}) for name, values in (("y", expected), ("out", got)))
+    assert difference(a, b, coarse=coarse).matches is matches
 
 
-def test_other_inputs_are_not_compared():
-    assert (
-        outputs.difference(FirstOutputs.of(1, {"y": np.ones(1)}), FirstOutputs.of(2, {"y": np.zeros(1)}), coarse=False)
-        is None
+def first(spec=None, seed=0, **outputs):
+    specs = (spec or InputSpec("x", "float32", (1, 2)),)
+    return FirstInference(
+        FirstOutputs.of(inputs.make(specs, InputRequest(), seed), outputs or {"y": np.ones(1)}),
+        Graph(specs, (), (), (), ()),
     )
+
+
+def test_only_cases_that_got_the_same_values_are_compared():
+    def fed(*shape, seed=0):
+        return first(InputSpec("x", "int64", shape), seed)
+
+    assert why_incomparable(fed(2, 64), fed(2, 64)) is None
+    assert "value" in why_incomparable(fed(2, 64), fed(2, 64, seed=1))
+    assert "shape" in why_incomparable(fed(2, 64), fed(4, 32))
+    assert "shape" in why_incomparable(fed(1, 64), fed(64, 1))
+
+
+@given(st.lists(st.integers(1, 40), min_size=3, max_size=4), st.sampled_from(["int8", "uint8", "int16", "float16"]))
+def test_twins_get_the_same_real_values(shape, dtype):
+    scale = {"int8": Quantisation(1 / 255, -128), "uint8": Quantisation(1 / 128, 128), "int16": Quantisation(1e-4)}
+    plain = InputSpec("x", "float32", tuple(shape), channels_first=True)
+    twin = InputSpec("in", dtype, (shape[0], *shape[2:], shape[1]), quantisation=scale.get(dtype), channels_first=False)
+    (x,), (y,) = (inputs.make([each], InputRequest(), 0).values() for each in (plain, twin))
+    assert np.abs(np.moveaxis(x, 1, -1) - reals.dequantised(y, twin.quantisation)).max() <= 1 / 128
+    assert why_incomparable(first(plain), first(twin)) is None
+
+
+def test_an_input_that_is_too_coarse_for_the_twins_values_gets_its_whole_range_and_says_so():
+    coarse = InputSpec("x", "int8", (1, 5000), quantisation=Quantisation(1.0, -128))
+    assert len(np.unique(inputs.make([coarse], InputRequest(), 0)["x"])) == 256
+    assert "quantised" in why_incomparable(first(InputSpec("x", "float32", (1, 5000))), first(coarse))
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8, 8), (1, 3, 5, 7), (1, 16, 300, 200)])
+def test_a_variants_outputs_may_be_transposed_and_reordered(shape):
+    y, z = np.random.default_rng(0).normal(size=(2, *shape)).astype("f4")
+    ours, theirs = first(y=y, z=z), first(b=np.moveaxis(z, 1, -1), a=np.moveaxis(y, 1, -1))
+    assert difference(ours, theirs, coarse=False, variants=True).largest == 0
+    assert not difference(ours, theirs, coarse=False).matches
+    assert not difference(ours, first(b=np.moveaxis(z, 1, -1), a=-y), coarse=True, variants=True).matches
+
+
+def test_a_quantised_input_takes_whole_numbers_as_they_are_and_quantises_others(tmp_path):
+    def fed(values):
+        np.save(tmp_path / "x.npy", np.array(values))
+        spec = InputSpec("x", "int8", (2,), quantisation=Quantisation(0.25, 1))
+        return inputs.make([spec], InputRequest({"x": InputSetting(file=tmp_path / "x.npy")}), 0)["x"].tolist()
+
+    assert (fed([1.0, -2.0]), fed([0.5, 99.0])) == ([1, -2], [3, 127])

@@ -34,6 +34,11 @@ def main(argv: Sequence[str]) -> int:
     described = format_named(model.format)
     if described.read is None:
         raise Unsupported(f"{model.name} is {described.title}, whose operators only a run shows. Use `inferlap run`.")
+    if any(each.file for each in request.inputs.values()):
+        from inferlap.examples.input_files import decoded
+
+        read = described.read
+        request = decoded(request, lambda plain, _: read(model.bundle.path, plain).input_specs)
     inspection = inspect(model, described.read(model.bundle.path, request), request, memory_levels(target))
     if args.json:
         print(json.dumps(inspection, default=_as_json))

@@ -114,4 +114,6 @@ def _warnings(baseline: SummaryRow, row: SummaryRow, *, paired: bool) -> Iterato
         yield "streams: The two ran different numbers of streams, but the verdict is on latency, not on throughput."
     if baseline.rate_per_s != row.rate_per_s:
         yield "rate: The two served different rates, but the verdict is on latency. Give one protocol.rate_per_s."
+    if not paired and baseline.status == row.status == "ok":
+        yield "unchecked: The outputs were not compared, because the two cases did not run together."
     yield from (*(baseline.warnings or ()), *(row.warnings or ()))

@@ -63,8 +63,10 @@ def _change(ratio: float | None) -> str:
 
 
 def _outputs(each: Comparison) -> str:
-    if each.outputs_match is None or each.output_error == 0:
-        return "equal" if each.outputs_match else ""
+    if each.outputs_match is None:
+        return "unchecked" if each.status == "ok" else ""
+    if each.output_error == 0:
+        return "equal"
     error = "" if each.output_error is None else f" ({text.number(each.output_error)})"
     return ("close" if each.outputs_match else "DIFFER") + error
 

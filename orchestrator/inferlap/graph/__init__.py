@@ -5,7 +5,7 @@ They build on `deduction`, which works out shapes and work, and all give the `Gr
 """
 
 from inferlap.graph.formats import ONNX, TFLITE, Format
-from inferlap.graph.inputs import InputRequest, InputSetting, InputSpec, Shape, Use
+from inferlap.graph.inputs import InputRequest, InputSetting, InputSpec, Quantisation, Shape, Use
 from inferlap.graph.model import Graph, Operator, Tensor
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "InputSetting",
     "InputSpec",
     "Operator",
+    "Quantisation",
     "Shape",
     "Tensor",
     "Use",

@@ -30,6 +30,14 @@ class Use:
 
 
 @dataclass(frozen=True)
+class Quantisation:
+    """How integers stand for real values: `real = (integer - zero_point) * scale`."""
+
+    scale: float
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
 class InputSpec:
     """An input as the model declares it."""
 
@@ -45,6 +53,9 @@ class InputSpec:
     use: Use | None = None
     unbatched_axes: tuple[int, ...] = ()
     """The axes that stand where a batch would, but that the model uses for something else, such as time."""
+    quantisation: Quantisation | None = None
+    channels_first: bool | None = None
+    """Whether its channels are its second axis, as in NCHW, rather than its last. None if the graph does not tell."""
 
 
 @dataclass(frozen=True)

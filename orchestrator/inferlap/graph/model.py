@@ -1,9 +1,10 @@
 """The operator graph that every format is read into. Operators and tensors refer to each other by place (index)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from inferlap.graph.inputs import InputSpec, Shape
+from inferlap.graph.inputs import InputSpec, Quantisation, Shape
 
 Access = Literal["all", "part", "none"]
 """How much of its tensors an operator must touch: `part` reads no more than it writes; `none` need copy nothing."""
@@ -22,6 +23,8 @@ class Tensor:
     """Whether it is stored in the file, or computed from stored tensors alone."""
     storage: str | None = None
     """Weights with the same key are one stored array in several forms, such as a table and its transpose."""
+    quantisation: Quantisation | None = None
+    """Known only for the model's own outputs."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,14 @@ class Graph:
                 continue  # Shapes are unknown here for want of a formula.
             unsized.update(place for place in operator.outputs if self.tensors[place].shape is None)
         return False
+
+    def quantisations_of(self, outputs: Sequence[str]) -> list[Quantisation | None]:
+        """Those of a session's outputs: by their names or, if the runtime has renamed them, by their order."""
+        own = [self.tensors[place] for place in self.outputs]
+        named = {each.name: each.quantisation for each in own}
+        if len(own) == len(outputs) and not named.keys() >= set(outputs):
+            return [each.quantisation for each in own]
+        return [named.get(name) for name in outputs]
 
     @staticmethod
     def _total(counts: list[int | None]) -> int | None:

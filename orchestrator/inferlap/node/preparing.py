@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from inferlap.cache import cache_folder
 from inferlap.errors import ModelError
-from inferlap.graph import Graph
+from inferlap.graph import Graph, InputRequest, InputSpec
 from inferlap.graph.guesses import shape_keys
-from inferlap.job import Case
+from inferlap.job import Bundle, Case
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.events import Notify, Progress
 from inferlap.measuring.trials import TrialRecord, run_round
@@ -15,10 +16,11 @@ from inferlap.measuring.witness import Floors, forget_old_floors
 from inferlap.node import crowding, fitting
 from inferlap.target.base import Target
 from inferlap.target.faults import Fault
+from inferlap.target.files import Verifier, digest
 from inferlap.target.local import LocalTarget
 from inferlap.target.machine.facts import Facts
 from inferlap.target.rounds import Launch, Round, TrialRequest
-from inferlap.target.trial.preparing import Build, Built, Compiling, ReadGraph
+from inferlap.target.trial.preparing import Build, Built, Compiling, ListInputs, ReadGraph
 from inferlap.target.trial.program import Program, TrialSetup
 
 _KEPT_GRAPHS = 32
@@ -44,7 +46,7 @@ class Preparer:
 
     def prepare(self, case: Case, floors: Floors, notify: Notify) -> PreparedCase:
         """Raises `Unsupported`, `ModelError` or `Fault`."""
-        case = fitting.as_run(case, self._target, self._facts.cores)
+        case = self._with_decoded_files(fitting.as_run(case, self._target, self._facts.cores), notify)
         there = case.with_files(self._target.take)
         launch, setup = fitting.fit(there, self._target, self._facts.cores)
         graph, warnings = self._graph(case, launch, setup)
@@ -57,6 +59,32 @@ class Preparer:
         uses_memory = crowding.working_set_bytes(case, graph) > (self._facts.host.l2_bytes or 0)
         witness = floors.witness(setup.cpus, case.case_id if uses_memory else None)
         return PreparedCase(case, self._target, self._facts.host, launch, setup, there.files, witness, graph, warnings)
+
+    def _with_decoded_files(self, case: Case, notify: Notify) -> Case:
+        """The case with its input files as a target takes them: raw, or as .npy. That depends on the model's inputs."""
+        if not case.input_files:
+            return case
+        from inferlap.examples import input_files
+
+        def specs(request: InputRequest, needed: bool) -> Sequence[InputSpec]:
+            return self._inputs(_with_request(case, request), needed, notify)
+
+        Verifier().verify(list(case.input_files.values()))
+        return _with_request(case, input_files.decoded(case.located_request, specs))
+
+    def _inputs(self, case: Case, needed: bool, notify: Notify) -> Sequence[InputSpec]:
+        """The model's inputs by its graph or, if there is none and they are `needed`, by the runtime."""
+        there = case.with_files(self._target.take)
+        launch, setup = fitting.fit(there, self._target, self._facts.cores)
+        graph, _ = self._graph(case, launch, setup)
+        if graph or not needed:
+            return graph.input_specs if graph else ()
+        if setup.backend.builds:
+            setup = self._built(there, launch, setup, notify)
+        run_round(self._target, _untimed(there, launch, setup, ListInputs), [trial := TrialRecord("inputs")])
+        if trial.fault:
+            raise trial.fault
+        return trial.reports
 
     def _graph(self, case: Case, launch: Launch, setup: TrialSetup) -> tuple[Graph | None, dict[str, str]]:
         """A runtime may well run a file that no reader here understands, so that is only a warning."""
@@ -93,6 +121,17 @@ class Preparer:
         if trial.fault:
             raise trial.fault
         return replace(setup, backend_setup=replace(setup.backend_setup, built=trial.required(Built).folder))
+
+
+def _with_request(case: Case, request: InputRequest) -> Case:
+    """The case with another request, and a bundle for each file of that."""
+    known = {each.path: each for each in case.input_files.values()}
+    files = {name: known.get(each.file) or _bundle(each.file) for name, each in request.inputs.items() if each.file}
+    return replace(case, request=request, input_files=files)
+
+
+def _bundle(path: Path) -> Bundle:
+    return Bundle(path.parent, path.name, (path.name,), digest(path.parent, [path.name]), path.stat().st_size)
 
 
 def _untimed(case: Case, launch: Launch, setup: TrialSetup, program: type[Program], *arguments: object) -> Round:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from inferlap.graph import batches, uses
+from inferlap.graph.deduction import encodings
 from inferlap.graph.deduction.deducer import DeducedBody, DeducedNode, ShapeDeducer
 from inferlap.graph.deduction.nodes import NUMPY_DTYPES, FunctionBody, KnownTensor, Values, is_small
 from inferlap.graph.formulas import DTYPE_BITS, size_bytes
@@ -23,7 +24,8 @@ def assemble(body: FunctionBody, specs: Sequence[InputSpec], request: InputReque
     graph, needs = _deduce(body, specs, shapes, {})
     steps = _sequence_length(specs, shapes)
     specs = [
-        replace(spec, use=uses.settle(spec, shapes[spec.name], needs[place], steps)) for place, spec in enumerate(specs)
+        replace(spec, use=uses.settle(spec, shapes[spec.name], needs[place], steps))
+        for place, spec in enumerate(graph.input_specs)
     ]
     # Only the first pass tells which inputs are shapes or conditions, and so what values they will be given.
     values = {spec.name: value for spec in specs if (value := fed_value(spec, shapes[spec.name], request)) is not None}
@@ -48,8 +50,21 @@ def _deduce(
     names = {name for name in shared_dims(specs) if not is_placeholder(name)}
     dims = (pair for spec in specs for pair in zip(spec.shape or (), shapes[spec.name], strict=False))
     deducer = ShapeDeducer({str(dim): size for dim, size in dims if dim in names})
-    graph = _graph(specs, inputs, deducer.model(body, inputs))
+    walked = deducer.model(body, inputs)
+    graph = _with_encodings(_graph(specs, inputs, walked), body, inputs, walked)
     return replace(graph, stale_shapes=not deducer.declarations_hold), deducer.uses
+
+
+def _with_encodings(graph: Graph, body: FunctionBody, inputs: list[KnownTensor], walked: DeducedBody) -> Graph:
+    found = encodings.quantisations(body, inputs, walked)
+    specs = tuple(
+        replace(spec, quantisation=found.get(known), channels_first=encodings.channels_first(known, walked))
+        for spec, known in zip(graph.input_specs, inputs, strict=True)
+    )
+    tensors = list(graph.tensors)
+    for place, known in zip(graph.outputs, filter(None, walked.outputs), strict=True):
+        tensors[place] = replace(tensors[place], quantisation=found.get(known))
+    return replace(graph, input_specs=specs, tensors=tuple(tensors))
 
 
 def _sequence_length(specs: Sequence[InputSpec], shapes: Mapping[str, Shape]) -> int:

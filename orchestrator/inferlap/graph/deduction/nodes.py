@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from inferlap.errors import ModelError
 from inferlap.graph.formulas import Cost
-from inferlap.graph.inputs import Shape, Use
+from inferlap.graph.inputs import Quantisation, Shape, Use
 from inferlap.graph.model import Access
 
 MAX_VALUES = 1024
@@ -72,6 +72,7 @@ class DeclaredTensor:
     name: str
     dtype: str | None = None
     shape: DeclaredShape | None = None
+    quantisation: Quantisation | None = None
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from inferlap.graph.deduction.nodes import (
 )
 from inferlap.graph.deduction.rules import OPAQUE
 from inferlap.graph.files import TFLITE_MAGIC, TFLITE_TITLE, Corrupt, mapped
-from inferlap.graph.inputs import InputRequest, InputSpec
+from inferlap.graph.inputs import InputRequest, InputSpec, Quantisation
 from inferlap.graph.model import Graph
 from inferlap.graph.tflite.flatbuffer import FlatTable, span
 from inferlap.graph.tflite.layers import BASIC_LSTM
@@ -39,6 +39,7 @@ from inferlap.graph.tflite.schema import (
     ModelSlot,
     OperatorSlot,
     PortSlot,
+    QuantisationSlot,
     SignatureSlot,
     SubgraphSlot,
     TensorSlot,
@@ -84,6 +85,14 @@ def _declaration(tensor: FlatTable, is_input: bool = False) -> DeclaredTensor:
     ranked = dims or is_input or tensor.number(TensorSlot.HAS_RANK, "B")
     shape = tuple([None if dim < 0 else dim for dim in dims]) if ranked else None
     return DeclaredTensor(tensor.text(TensorSlot.NAME), dtype, shape)
+
+
+def _quantisation(tensor: FlatTable) -> Quantisation | None:
+    """The tensor's, if one scale holds for all of it."""
+    table = tensor.table(TensorSlot.QUANTISATION)
+    if table is None or len(scales := table.content[table.blob(QuantisationSlot.SCALES, 4)]) != 4:
+        return None
+    return Quantisation(struct.unpack("<f", scales)[0], *table.numbers(QuantisationSlot.ZERO_POINTS, "q")[:1])
 
 
 def _detection_limits(packed: bytes) -> dict[str, int]:
@@ -165,6 +174,8 @@ class _TFLiteReader:
         )
         nodes = [self._node(operator, keys, depth) for operator in subgraph.tables(SubgraphSlot.OPERATORS)]
         declared = dict(zip(keys, map(_declaration, tensors), strict=True))
+        for place in (*subgraph.numbers(SubgraphSlot.INPUTS), *subgraph.numbers(SubgraphSlot.OUTPUTS)):
+            declared[keys[place]].quantisation = _quantisation(tensors[place])
         computed = {*inputs, *(key for node in nodes for key in node.outputs)}
         stored = {
             key: self._stored(tensor, declared[key])

@@ -45,6 +45,11 @@ class SubgraphSlot:
 
 class TensorSlot:
     SHAPE, TYPE, BUFFER, NAME, SPARSITY, SHAPE_SIGNATURE, HAS_RANK, EXTERNAL_BUFFER = 0, 1, 2, 3, 6, 7, 8, 10
+    QUANTISATION = 4
+
+
+class QuantisationSlot:
+    SCALES, ZERO_POINTS = 2, 3
 
 
 class OperatorSlot:

@@ -47,26 +47,45 @@ def _unpaired(why: str) -> Findings:
 
 
 def _outputs(series: Series, timing: CohortTiming) -> Findings:
-    """Compares with the baseline. Where that is another model or failed, with the first case of the same model."""
-    from inferlap.target.trial.outputs import FirstOutputs, difference
+    """Compares with the first case of the same model that got the same values, or under a gate with the baseline."""
+    from inferlap.passes.timing.output_check import FirstInference, difference, why_incomparable
+    from inferlap.target.trial.outputs import FirstOutputs
 
     reported = {each: each.trials[0].report(FirstOutputs) for each in timing.series if not each.fault}
-    outputs = {each: first for each, first in reported.items() if first}
-    if series not in outputs:
+    firsts = {each: FirstInference(first, each.prepared.graph) for each, first in reported.items() if first}
+    if series not in firsts:
         return Findings()
     if series is timing.series[0]:
         return Findings(figures={"output_error": 0.0})
-    earlier = list(outputs)[: list(outputs).index(series)]
-    twins = [each for each in earlier if _same_model(each, series)]
-    for other in twins or earlier[:1]:
-        if found := difference(outputs[other], outputs[series], coarse=_is_coarse(series) or _is_coarse(other)):
-            figures = {"output_error": found.largest, "outputs_match": found.matches}
-            if found.matches or not twins:
-                return Findings(figures=figures)
-            by = "in size, or in where they are finite" if found.largest is None else f"by up to {found.largest:.3g}"
-            warning = f"On the same inputs, the outputs differ from the baseline's {by}."
-            return Findings(figures=figures, warnings={"outputs": warning})
-    return Findings()
+    peers = timing.series[:1] if timing.gate else [each for each in timing.series if _same_model(each, series)]
+    reasons = {
+        each: why_incomparable(firsts[each], firsts[series]) if each in firsts else "the other case gave none"
+        for each in peers
+        if each is not series
+    }
+    if not (alike := [each for each, reason in reasons.items() if reason is None]):
+        unchecked = f"The outputs were not compared with another case's, because {next(iter(reasons.values()))}."
+        return Findings(warnings={"unchecked": unchecked})
+    other = alike[0]
+    if timing.series.index(other) > timing.series.index(series):
+        return Findings()  # The later case is compared with this one.
+    variants = other.prepared.case.model.bundle.sha256 != series.prepared.case.model.bundle.sha256
+    found = difference(firsts[other], firsts[series], coarse=_is_coarse(series) or _is_coarse(other), variants=variants)
+    if not found.matches and (random := _of_randomness(series) or _of_randomness(other)):
+        return Findings(warnings=random)
+    figures = {"output_error": found.largest, "outputs_match": found.matches}
+    if found.matches or not _same_model(other, series):
+        return Findings(figures=figures)
+    by = "in size, or in where they are finite" if found.largest is None else f"by up to {found.largest:.3g}"
+    warning = f"On the same inputs, the outputs differ from the baseline's {by}."
+    return Findings(figures=figures, warnings={"outputs": warning})
+
+
+def _of_randomness(series: Series) -> dict[str, str]:
+    if not (graph := series.prepared.graph) or not graph.random_operators:
+        return {}
+    types = ", ".join(graph.random_operators)
+    return {"unchecked": f"The model draws random numbers ({types}), so its outputs may differ, and are not checked."}
 
 
 def _same_model(one: Series, other: Series) -> bool:

@@ -12,13 +12,19 @@ from numpy.typing import NDArray
 from inferlap.errors import ModelError, Unsupported
 from inferlap.graph import InputRequest, InputSetting, InputSpec, Shape, Use
 from inferlap.graph.formulas import DTYPE_BITS
+from inferlap.target.trial import reals
 
+MOST_ROUNDING = 1 / 32
+"""How far quantising may move a seeded value between 0 and 1, for it to count as the same value."""
 MAX_INPUT_BYTES = 4 * 1024**3
 _WORDS = (b"the", b"quick", b"brown", b"fox", b"jumps", b"over", b"a", b"lazy", b"dog")
 
 
 def make(specs: Sequence[InputSpec], request: InputRequest, seed: int) -> dict[str, NDArray[Any]]:
-    """An input's values depend on its place, not its name, so one model in two formats gets the same."""
+    """The array for each input, by name.
+
+    Seeded values depend on the input's place, and not on its name, layout or quantisation, so that twins get the same.
+    """
     shapes = request.shapes(specs)
     return {
         spec.name: _array(spec, shapes[spec.name], request.setting(spec), np.random.default_rng([seed, place]))
@@ -44,11 +50,26 @@ def _array(spec: InputSpec, shape: Shape, setting: InputSetting, rng: np.random.
         return _from_file(spec, shape, dtype, setting.file)
     if setting.value is not None:
         return _from_value(spec, shape, dtype, setting.value)
-    if setting.range is not None:
-        return _random(spec, shape, dtype, setting.range, rng)
-    if use.value is not None:
+    if setting.range is None and use.value is not None:
         return _from_value(spec, shape, dtype, use.value)
-    return _random(spec, shape, dtype, use.range and _within_type(use.range, dtype), rng)
+    ends, drawn = setting.range or (use.range and _within_type(use.range, dtype)), reals.real_shape(spec, shape)
+    if ends is None and spec.quantisation and holds_seeded_values(spec):
+        return reals.laid_out(spec, reals.quantised(rng.random(drawn, np.float32), spec.quantisation, dtype))
+    return reals.laid_out(spec, _random(spec, drawn, dtype, ends, rng))
+
+
+def encoded(spec: InputSpec, real: NDArray[Any]) -> NDArray[Any]:
+    """Real values in the input's type. Raises `ModelError` if it cannot hold them."""
+    if spec.quantisation:
+        return reals.quantised(real, spec.quantisation, _dtype(spec))
+    return _from_value(spec, real.shape, _dtype(spec), real)
+
+
+def holds_seeded_values(spec: InputSpec) -> bool:
+    """Whether a quantised input can take a float twin's values, which lie between 0 and 1. If not, it gets any."""
+    if not spec.quantisation or not (ends := reals.real_range(spec)):
+        return False
+    return max(spec.quantisation.scale / 2, ends[0], 1 - ends[1]) <= MOST_ROUNDING
 
 
 def _dtype(spec: InputSpec) -> np.dtype[Any]:
@@ -101,6 +122,8 @@ def _from_value(spec: InputSpec, shape: Shape, dtype: np.dtype[Any], value: Any)
         if dtype.kind == "O":
             texts = [each if isinstance(each, bytes) else str(each).encode() for each in given.ravel().tolist()]
             cast = np.array(texts, dtype).reshape(given.shape)
+        elif spec.quantisation and given.dtype.kind == "f" and (given % 1).any():
+            cast = reals.quantised(given, spec.quantisation, dtype)
         else:
             cast = given.astype(dtype)
             if dtype.kind in "iub" and not np.array_equal(cast, given):
@@ -120,6 +143,34 @@ def _from_file(spec: InputSpec, shape: Shape, dtype: np.dtype[Any], path: Path) 
     if (size := path.stat().st_size) != (needed := math.prod(shape) * dtype.itemsize):
         raise ModelError(
             f"{path.name} has {size:,} bytes, but input {spec.name}, {spec.dtype}{list(shape)}, takes {needed:,}. "
-            "Give its raw values, or a .npy file."
+            + _what_would_fit(spec, shape, size)
         )
     return np.fromfile(path, dtype).reshape(shape)
+
+
+def raw_bytes(spec: InputSpec, shape: Shape) -> int:
+    """The size of a raw file that holds the input at this shape."""
+    return math.prod(shape) * _dtype(spec).itemsize
+
+
+def stretched(spec: InputSpec, shape: Shape, axis: int, size_bytes: int) -> Shape | None:
+    """The shape that a raw file of this size fills if only that axis may change, or None if there is none."""
+    step = raw_bytes(spec, (*shape[:axis], *shape[axis + 1 :]))
+    return (
+        (*shape[:axis], size_bytes // step, *shape[axis + 1 :])
+        if size_bytes and step and not size_bytes % step
+        else None
+    )
+
+
+def _what_would_fit(spec: InputSpec, shape: Shape, size_bytes: int) -> str:
+    free = [axis for axis, dim in enumerate(spec.shape or ()) if axis < len(shape) and not isinstance(dim, int)]
+    fitting = [each for axis in free or range(len(shape))[:1] if (each := stretched(spec, shape, axis, size_bytes))]
+    ways = [f"model.inputs.{spec.name}.shape=[{','.join(map(str, each))}]" for each in fitting]
+    if len(shape) > 1 and fitting and fitting[0][1:] == shape[1:]:
+        ways.insert(0, f"batch={fitting[0][0]}")
+    if ways:
+        return f"It would fit {' or '.join(ways)}."
+    if size_bytes / (math.prod(shape) or 1) in (1, 2, 4, 8):
+        return "It may hold values of another type. Save them as a .npy file, which names its type."
+    return "No batch fits it. Give the input's raw values, or a .npy file, which names its shape and type."

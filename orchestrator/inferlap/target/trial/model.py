@@ -2,7 +2,6 @@
 
 import os
 import resource
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -134,12 +133,8 @@ class ModelProgram(Program):
         """The outputs are read before the warm-up, so that a model with state has run just once."""
         from inferlap.target.trial.outputs import FirstOutputs
 
-        digest = self.session.context_tokens  # They decide the outputs as the inputs do.
-        for values in self._arrays.values():
-            data = repr(values.tolist()).encode() if values.dtype.kind == "O" else values.tobytes()
-            digest = zlib.crc32(data, zlib.crc32(values.dtype.str.encode(), digest))
         try:
-            return FirstOutputs.of(digest, self.session.outputs())
+            return FirstOutputs.of(self._arrays, self.session.outputs(), self.session.context_tokens)
         except Exception as error:
             return UnreadableOutputs(explain(error))
 

@@ -1,9 +1,10 @@
-"""The programs that get a model ready before it is timed: one reads its graph, and one compiles it."""
+"""The programs that get a model ready before it is timed: they read its graph or its inputs, and compile it."""
 
 import fcntl
 import hashlib
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,14 @@ class ReadGraph(Program):
 
     def start(self) -> Iterator[object]:
         yield self.setup.backend().graph(self.setup.backend_setup)
+
+
+class ListInputs(Program):
+    """Reports each `InputSpec` as the runtime tells it."""
+
+    def start(self) -> Iterator[object]:
+        with closing(self.setup.backend().open(self.setup.backend_setup)) as session:
+            yield from session.inputs()
 
 
 @dataclass(frozen=True)
