@@ -17,6 +17,7 @@ LOCAL = "local"
 TIMING = "timing"
 OPS = "ops"
 COUNTERS = "counters"
+QUALITY = "quality"
 BASELINE = "baseline"
 """The kind of a timing trial whose case has its row from another cohort, and is timed here for the ratios only."""
 
@@ -138,6 +139,67 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
+class Labels:
+    """The examples' classes, as places among a model's outputs."""
+
+    places: tuple[int | None, ...] = ()
+    class_count: int | None = None
+    """If the places come from the sorted order of names, their number. They hold only for a model with as many."""
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    file: Bundle
+    name: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The user's examples: a file for each, or one file whose arrays have a row for each."""
+
+    bundle: Bundle
+    count: int
+    most: int | None = None
+    labels: Labels = Labels()
+    preprocessing: Preprocessing = Preprocessing()
+    function: UserFunction | None = None
+    unopened: tuple[str, ...] = ()
+    """The files that are left out of the bundle, such as broken links."""
+
+    @property
+    def is_stacked(self) -> bool:
+        return self.bundle.entry.lower().endswith((".npz", ".npy"))
+
+    @property
+    def taken(self) -> int:
+        return min(self.count, self.most or self.count)
+
+    def takes(self, place: int) -> bool:
+        """Whether that example is among those taken. They are evenly spread, since files are often sorted by class."""
+        return place * self.taken % self.count < self.taken
+
+    @property
+    def files(self) -> tuple[Bundle, ...]:
+        return (self.bundle, self.function.file) if self.function else (self.bundle,)
+
+    def with_files(self, copy_of: Callable[[Bundle], Bundle]) -> "Dataset":
+        function = self.function and replace(self.function, file=copy_of(self.function.file))
+        return replace(self, bundle=copy_of(self.bundle), function=function)
+
+
+@dataclass(frozen=True)
+class QualityPlan:
+    """What the quality pass scores a case on, and against."""
+
+    digest: str
+    """A hash of the rest, by which a resumed sweep knows whether its stored scores still hold."""
+    reference: "Case"
+    data: Dataset | None
+    seeded_count: int
+    """How many seeded examples stand in for missing data."""
+
+
+@dataclass(frozen=True)
 class Case:
     """One model with a backend, a device, a thread count and every other setting."""
 
@@ -167,6 +229,7 @@ class Case:
     """The values of the keys that the passes declare."""
     retried: bool = False
     """Whether its stored failures are measured again, even without `--retry-failed`."""
+    quality: QualityPlan | None = None
     backend_is_auto: bool = False
     """Whether `backend=auto` chose its backend, so that a target may take another."""
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -206,6 +269,20 @@ class Case:
         """The same case, with copies of its files that are somewhere else."""
         input_files = {name: copy_of(bundle) for name, bundle in self.input_files.items()}
         return replace(self, model=replace(self.model, bundle=copy_of(self.model.bundle)), input_files=input_files)
+
+    @property
+    def node_files(self) -> tuple[Bundle, ...]:
+        """All that a node needs: `files`, and the quality pass's reference and examples."""
+        if not (plan := self.quality):
+            return self.files
+        return *self.files, *plan.reference.files, *(plan.data.files if plan.data else ())
+
+    def with_node_files(self, copy_of: Callable[[Bundle], Bundle]) -> "Case":
+        """The same case, with copies of its `node_files`."""
+        if plan := self.quality:
+            data = plan.data and plan.data.with_files(copy_of)
+            plan = replace(plan, reference=plan.reference.with_files(copy_of), data=data)
+        return replace(self.with_files(copy_of), quality=plan)
 
 
 @dataclass(frozen=True)

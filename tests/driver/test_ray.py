@@ -15,6 +15,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from lab import ADDRESS, HEAD_IP, INFERLAP, PATIENCE_SECS, until
+from PIL import Image
 
 from inferlap.executors.ray import settings
 from inferlap.store.tables import TABLES
@@ -147,6 +148,17 @@ def test_models_and_inputs_reach_each_node_once(cluster, models):
     assert {row["host"] for row in rows} == {"alpha"}
     assert shipped() == after
     assert cluster.strays() == []
+
+
+def test_examples_and_their_reference_reach_a_node(cluster, models):
+    shutil.copyfile(models / "tiny_resnet8_fp32.tflite", cluster.work / "float.tflite")
+    shutil.copyfile(models / "tiny_resnet8_int8.tflite", cluster.work / "int8.tflite")
+    for label in range(3):
+        (cluster.work / f"photos/{label}").mkdir(parents=True)
+        Image.new("RGB", (8, 8), (80 * label, 90, 200)).save(cluster.work / f"photos/{label}/a.png")
+    words = "model=int8.tflite", "quality.data=photos", "quality.reference=float.tflite", "profile=false"
+    (row,), _ = run(cluster, *words, *SHORT, *ON_CLUSTER, "placement.labels.board=pi")
+    assert (row["host"], row["example_count"]) == ("alpha", 3) and 0.5 < row["cosine"] < 1
 
 
 def test_cohorts_spread_over_the_nodes_and_an_impossible_case_does_not_wait(cluster):

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import inferlap
@@ -30,6 +31,17 @@ def test_a_board_runs_streams_and_serves_requests(laptop, kitchen):
         ("kitchen", 2)
     ] * 2
     assert any(row["service_ns"] for row in found["samples"])
+
+
+def test_a_board_gets_input_files_and_examples_as_arrays(laptop, kitchen):
+    rows = np.random.default_rng(0).random((9, 784), "f4")
+    np.savez(laptop.lab.work / "rows.npz", input=rows, labels=np.arange(9))
+    np.savez(laptop.lab.work / "pair.npz", rows[:2])
+    words = "model.inputs.input.file=pair.npz", "quality.data=rows.npz"
+    found = laptop.sweep("model=mlp", "target=local,ssh://kitchen", *words)
+    assert [(row["batch"], row["example_count"]) for row in found["summary"]] == [(2, 9)] * 2
+    here, there = ([row["top1"] for row in found["examples"] if row["host"] == host] for host in ("head", "kitchen"))
+    assert here == there and None not in here
 
 
 def test_a_runtime_that_the_user_chose_is_not_replaced(laptop, kitchen):

@@ -1,11 +1,11 @@
 """Turns two rows of `summary` into a comparison with a verdict."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferlap.analysis.unpaired import differ_in_kind, unpaired
-from inferlap.analysis.verdict import INCONCLUSIVE, judge
-from inferlap.comparison import operators
+from inferlap.analysis.verdict import INCONCLUSIVE, REGRESSION, judge
+from inferlap.comparison import operators, quality
 from inferlap.comparison.outcome import Comparison, OperatorChange
 from inferlap.report.reading.estimates import meaning_of
 from inferlap.report.reading.rows import CaseKey, key_of
@@ -34,6 +34,7 @@ class Judge:
     """How many verdicts the command gives: they share the rate of false alarms."""
     ops: Mapping[CaseKey, list[OpRow]]
     names: Mapping[CaseKey, str]
+    marks: Mapping[CaseKey, quality.Marks]
 
     def compare(self, baseline: SummaryRow, row: SummaryRow, why_unpaired: str | None) -> Comparison:
         """Judges a row against its baseline. `why_unpaired` is None if the two were timed in alternating turns."""
@@ -42,6 +43,8 @@ class Judge:
             found = _Ruling(INCONCLUSIVE, f"{self.names[key_of(broken)]}: {broken.status}: {broken.error}")
         else:
             found = self._unpaired(baseline, row, why_unpaired) if why_unpaired else self._paired(baseline, row)
+        if not broken and (loss := quality.loss(row, *(self.marks.get(key_of(each), {}) for each in (baseline, row)))):
+            found = replace(found, verdict=REGRESSION, reason=f"{loss} As for speed: {found.reason}")
         same_run = not why_unpaired and row.baseline_id == baseline.case_id
         budgets = [each.within_budget for each in (baseline, row) if each.within_budget is not None]
         return Comparison(
@@ -65,6 +68,9 @@ class Judge:
             baseline_model_rss_bytes=baseline.model_rss_bytes,
             output_error=row.output_error if same_run else None,
             outputs_match=row.outputs_match if same_run else None,
+            cosine=row.cosine,
+            accuracy=row.accuracy,
+            baseline_accuracy=baseline.accuracy,
             within_budget=all(budgets) if budgets else None,
             warnings=tuple(dict.fromkeys(_warnings(baseline, row, paired=not why_unpaired))),
             operators=self._operators(baseline, row, found),

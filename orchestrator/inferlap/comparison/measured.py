@@ -15,6 +15,7 @@ def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str])
     results = execute(pairing.plan, retry_failed=True, progress=progress, command=command)
 
     from inferlap.comparison.judging import Judge
+    from inferlap.comparison.quality import marks_by_case
     from inferlap.report.reading.rows import by_case, grouped, key_of, summary_rows
     from inferlap.store.tables import OpRow
 
@@ -27,7 +28,7 @@ def compare_sweep(words: Sequence[Word], progress: bool, command: Sequence[str])
         for row in found
     }
     count = sum(len(rows[each.candidate.case_id]) for each in pairing.pairs)
-    judge = Judge(pairing.plan.gate.margin, count, by_case(results["ops"], OpRow), names)
+    judge = Judge(pairing.plan.gate.margin, count, by_case(results["ops"], OpRow), names, marks_by_case(results))
     comparisons = []
     for each in pairing.pairs:
         baselines = rows[each.baseline.case_id]

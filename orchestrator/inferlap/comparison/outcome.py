@@ -48,6 +48,10 @@ class Comparison:
     baseline_model_rss_bytes: int | None
     output_error: float | None
     outputs_match: bool | None
+    cosine: float | None
+    """Against the quality pass's reference, which by default is the first model."""
+    accuracy: float | None
+    baseline_accuracy: float | None
     within_budget: bool | None
     warnings: tuple[str, ...]
     operators: tuple[OperatorChange, ...]

@@ -7,6 +7,7 @@ from typing import Any
 
 from inferlap.comparison.judging import Judge
 from inferlap.comparison.outcome import CompareOutcome
+from inferlap.comparison.quality import marks_by_case
 from inferlap.errors import ConfigError
 from inferlap.report.reading.cases import StoredCase, read_cases
 from inferlap.report.reading.rows import by_case, grouped
@@ -40,7 +41,7 @@ def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool
                 "the machines too. If that is what you want, add --unlike-hosts."
             )
     ops = by_case(results[0]["ops"], OpRow) | by_case(results[1]["ops"], OpRow)
-    judge = Judge(margin, len(pairs), ops, names)
+    judge = Judge(margin, len(pairs), ops, names, marks_by_case(results[0]) | marks_by_case(results[1]))
     comparisons = [judge.compare(baseline.row, case.row, _why_unpaired(baseline, case)) for baseline, case in pairs]
     used = {case.key for each in pairs for case in each}
     return CompareOutcome(

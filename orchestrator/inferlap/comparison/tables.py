@@ -8,6 +8,7 @@ from inferlap.comparison.outcome import CompareOutcome, Comparison
 from inferlap.report import text
 from inferlap.report.reading.estimates import TOO_FEW_ROUNDS
 from inferlap.report.table import TextTable
+from inferlap.report.tables import quality
 
 _TONES = {REGRESSION: "bad", INCONCLUSIVE: "doubt"}
 _OPERATOR_NAME_LENGTH = 60
@@ -31,7 +32,19 @@ def _verdicts(outcome: CompareOutcome) -> TextTable:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in found).items())
     return TextTable(
         title=f"{counts}, at a margin of {found[0].margin * 100:g}%",
-        headers=["baseline", "case", "before", "after", "change", "interval", "memory", "outputs", "verdict"],
+        headers=[
+            "baseline",
+            "case",
+            "before",
+            "after",
+            "change",
+            "interval",
+            "memory",
+            "outputs",
+            "cosine",
+            "accuracy",
+            "verdict",
+        ],
         rows=rows,
         keys=2,
         tail=True,
@@ -49,6 +62,8 @@ def _figures(each: Comparison) -> list[str]:
         _interval(each),
         "" if before is None or after is None else f"{(after - before) / 2**20:+z,.1f} MiB",
         _outputs(each),
+        quality.cosine(each.cosine),
+        " to ".join(quality.percent(one) for one in (each.baseline_accuracy, each.accuracy) if one is not None),
     ]
 
 

@@ -31,9 +31,9 @@ class InputArranger:
     ) -> None:
         """An array whose shape fits either layout is taken to have that of `like`, another model's input."""
         self.spec, self._steps, self._like = spec, steps, like
-        declared = spec.shape and [request.dims.get(dim) if isinstance(dim, str) else dim for dim in spec.shape]
-        self._sizes = request.setting(spec).shape or declared
-        """The size of each axis that the model or the user has fixed, or None if even the rank is free."""
+        declared = [request.dims.get(dim) if isinstance(dim, str) else dim for dim in spec.shape or ()]
+        self._sizes: Sequence[int | None] = request.setting(spec).shape or declared
+        """The size of each axis that the model or the user has fixed. It is empty if even the rank is free."""
 
     def real(self, content: Picture | Recording | NDArray[Any]) -> NDArray[Any]:
         """The preprocessed real values, with the input's axes. A batch axis that the content lacks has the size 1."""
@@ -127,17 +127,19 @@ class InputArranger:
             samples = np.pad(samples[:length], [(0, max(0, length - len(samples))), (0, 0)])
         shape = [1] * len(sizes)
         shape[time] = len(samples)
-        if self.spec.dtype == "int16" and not self.spec.quantisation:
-            return np.rint(samples.mean(axis=1) * 2**15).clip(-(2**15), 2**15 - 1).reshape(shape)
         channel = next((axis for axis, size in enumerate(sizes) if axis != time and size not in (None, 1)), None)
-        if channel is None or sizes[channel] != samples.shape[1]:
-            mixed = samples.mean(axis=1).reshape(shape)
-            return np.asarray(mixed if channel is None else mixed.repeat(sizes[channel] or 1, channel))
-        shape[channel] = samples.shape[1]
+        channels = 1 if channel is None else sizes[channel] or 1
+        if channels != samples.shape[1]:
+            samples = samples.mean(axis=1, keepdims=True).repeat(channels, axis=1)
+        if self.spec.dtype == "int16" and not self.spec.quantisation:
+            samples = np.rint(samples * 2**15).clip(-(2**15), 2**15 - 1)
+        if channel is None:
+            return samples.reshape(shape)
+        shape[channel] = channels
         return (samples if time < channel else samples.T).reshape(shape)
 
     def _title(self) -> str:
-        dims = ", ".join(str("?" if dim is None else dim) for dim in self.spec.shape or self._sizes or ())
+        dims = ", ".join(str("?" if dim is None else dim) for dim in self.spec.shape or self._sizes)
         return f"input {self.spec.name}, {self.spec.dtype}[{dims}]"
 
 

@@ -23,14 +23,14 @@ from inferlap.executors.jobs import CohortJob, Destination, remaining
 from inferlap.executors.placement import JobQueue
 from inferlap.job import TIMING, Case, Plan, TargetSpec
 from inferlap.measuring.events import CaseFailed, Delayed, Progress
-from inferlap.node.summary import unmeasured
+from inferlap.node.summary import revised, unmeasured
 from inferlap.report.progress import ProgressDisplay
 from inferlap.report.reading.rows import rows_of
 from inferlap.report.text import counted
 from inferlap.store.attempts import Attempt
-from inferlap.store.encoding import Commit, encode
+from inferlap.store.encoding import Commit, Revision, encode
 from inferlap.store.reading import Results
-from inferlap.store.tables import HostRow
+from inferlap.store.tables import HostRow, SummaryRow
 from inferlap.store.writing import Writer
 from inferlap.target.machine import facts
 
@@ -267,9 +267,21 @@ class Scheduler:
                 self._lost_passes.append(f"{case.label} lacks {' and '.join(lost)}")
 
     def _commit(self, job: CohortJob, commit: Commit, what: str) -> None:
+        if commit.revisions:  # These come first: after a crash between the two, the pass is only measured again.
+            self._writer.commit(encode(self._revised_rows(commit.revisions)))
         self._writer.commit(commit, job.retried)
         self._display.done += len(job.cases)
         self._show(what, milestone=True)
+
+    def _revised_rows(self, revisions: Sequence[Revision]) -> list[SummaryRow]:
+        stored, ids = Results([self._writer.folder])["summary"], {each.case_id for each in revisions}
+        stored = stored.filter([case_id in ids for case_id in stored["case_id"].to_pylist()])
+        rows = {(row.case_id, row.host): row for row in rows_of(stored, SummaryRow)}
+        return [
+            revised(row, each.figures, each.warnings)
+            for each in revisions
+            if (row := rows.get((each.case_id, each.host)))
+        ]
 
     def _show(self, doing: str, *, milestone: bool = False) -> None:
         under_way = sum(each.share * len(each.job.cases) for each in self._running.values())

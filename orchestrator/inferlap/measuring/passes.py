@@ -1,13 +1,13 @@
 """The contract of a pass: one kind of measurement. Passes are found in the entry-point group `inferlap.passes`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from inferlap.backend import Option
 from inferlap.errors import TargetLost
-from inferlap.job import Cooling, Gate
+from inferlap.job import Case, Cooling, Gate
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.events import Notify, Progress
 from inferlap.measuring.loop import Loop
@@ -25,10 +25,13 @@ class Findings:
     rows: Sequence[CaseRow] = ()
     """Rows of any table but `summary`, without their ids and host, which the node fills in."""
     warnings: Mapping[str, str] = field(default_factory=dict)
+    """A sentence under each code. An empty one takes back the warning that a stored row has under that code."""
     figures: Mapping[str, Any] = field(default_factory=dict)
     """Columns of the case's row in `summary`. With a `status` other than `ok`, no later pass is tried."""
     failure: str | None = None
     """Why the pass found nothing. It is shown at once where the case's row is already stored and cannot warn."""
+    columns: Mapping[str, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
+    """Rows that are too many for an object each, as the columns of each table."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class CaseGroup:
     cases: Sequence[PreparedCase]
     loop: Loop
     notify: Notify
+    prepare: Callable[[Case], PreparedCase]
+    """Makes a case from outside the cohort ready on the same target, such as a reference."""
     gate: Gate | None = None
     cooling: Cooling = field(default_factory=Cooling)
     why_no_baseline: str | None = None

@@ -46,7 +46,7 @@ class CohortRun:
     def _prepare(self, case: Case) -> PreparedCase | None:
         due = [name for name in case.passes if (case.case_id, name) not in self._cohort.stored]
         try:
-            return replace(self._preparer.prepare(case, self._floors, self._notify), due=due)
+            return replace(self._prepared(case), due=due)
         except TargetLost:
             raise
         except Exception as error:  # A plugin's descriptor runs here, and may raise anything.
@@ -58,6 +58,9 @@ class CohortRun:
             self._records.add_summary(case, self._row(case, fault.status, fault.error))
         return None
 
+    def _prepared(self, case: Case) -> PreparedCase:
+        return self._preparer.prepare(case, self._floors, self._notify)
+
     def _row(self, case: Case, status: str = "ok", error: str | None = None) -> SummaryRow:
         return summary.unmeasured(case, self._records.sweep_id, self._records.host, status, error)
 
@@ -66,7 +69,7 @@ class CohortRun:
         if not cases:
             return
         loop = plugins.loop(cases[0].case.protocol.loop)
-        whole = CaseGroup(cases, loop, self._notify, self._cohort.gate, self._cooling)
+        whole = CaseGroup(cases, loop, self._notify, self._prepared, self._cohort.gate, self._cooling)
         baseline = cases[0] if cases[0].case.case_id == self._cohort.cases[0].case_id else None
         timed = [each for each in cases if TIMING in each.due]
         if timed and baseline and timed[0] is not baseline:
@@ -100,12 +103,16 @@ class CohortRun:
         warnings: dict[str, str] = {}
         for findings in found:
             self._records.add(case, findings.rows)
+            for table, columns in findings.columns.items():
+                self._records.add_columns(case, table, columns)
+            if findings.figures and TIMING not in prepared.due:
+                self._records.revise(case, findings.figures, findings.warnings)
             row = replace(row, **findings.figures)
             warnings |= findings.warnings
             if findings.failure and TIMING not in prepared.due:
                 self._notify(CaseFailed(case.case_id, "failed", findings.failure))
         if TIMING in prepared.due:
-            row = replace(row, warnings=[f"{code}: {sentence}" for code, sentence in warnings.items()])
+            row = replace(row, warnings=[f"{code}: {sentence}" for code, sentence in warnings.items() if sentence])
             row = summary.beside_baseline(summary.budgeted(row, case.budget), self._summaries.get(row.baseline_id))
             self._summaries[case.case_id] = row
             self._records.add_summary(case, row)

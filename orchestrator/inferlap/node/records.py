@@ -1,7 +1,7 @@
 """Collects what a cohort produced, as rows that carry its ids."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -12,7 +12,7 @@ import pyarrow as pa
 from inferlap.job import Case
 from inferlap.measuring.trials import Samples, TrialRecord
 from inferlap.store import encoding
-from inferlap.store.encoding import Commit
+from inferlap.store.encoding import Commit, Revision
 from inferlap.store.tables import CaseRow, HostRow, Row, SummaryRow, TrialRow
 from inferlap.target.trial.reports import EndReport, LoadReport, StopReason
 
@@ -24,7 +24,8 @@ class Records:
         self.sweep_id = sweep_id
         self.host = host
         self._rows: list[Row] = [replace(host, sweep_id=sweep_id)]
-        self._samples: list[pa.Table] = []
+        self._pieces: dict[str, list[pa.Table]] = {}
+        self._revisions: list[Revision] = []
         self._logs: dict[str, bytes] = {}
         self._boards: dict[str, str] = {}
         self._trials = 0
@@ -38,6 +39,18 @@ class Records:
     def add(self, case: Case, rows: Iterable[CaseRow]) -> None:
         ids = self._ids(case)
         self._rows += (row.with_columns(**ids) for row in rows)
+
+    def add_columns(self, case: Case, table: str, columns: Mapping[str, Sequence[Any]], **shared: str) -> None:
+        """Adds rows that are too many for an object each. All of them get the `shared` values."""
+        count = len(next(iter(columns.values())))
+        same = {
+            name: pa.repeat(pa.scalar(value, pa.string()), count) for name, value in (self._ids(case) | shared).items()
+        }
+        self._pieces.setdefault(table, []).append(encoding.from_columns(table, {**same, **columns}))
+
+    def revise(self, case: Case, figures: Mapping[str, Any], warnings: Mapping[str, str]) -> None:
+        """Adds figures to a case whose row in `summary` is stored already."""
+        self._revisions.append(Revision(case.case_id, self._ids(case)["host"], figures, warnings))
 
     def add_summary(self, case: Case, row: SummaryRow) -> None:
         board = self._boards.get(case.case_id)
@@ -58,10 +71,11 @@ class Records:
                 self._logs[str(row.log)] = heading.encode(errors="replace") + fault.output
             self.add(case, [row, *(turn.with_columns(trial_id=trial_id) for turn in trial.turn_rows)])
             if trial.samples:
-                self._add_samples({**self._ids(case), "trial_id": trial_id}, trial.samples)
+                self._add_samples(case, trial_id, trial.samples)
 
     def commit(self) -> Commit:
-        return encoding.encode(self._rows, self._logs, pa.concat_tables(self._samples) if self._samples else None)
+        tables = {table: pa.concat_tables(pieces) for table, pieces in self._pieces.items()}
+        return replace(encoding.encode(self._rows, self._logs, **tables), revisions=tuple(self._revisions))
 
     def _ids(self, case: Case) -> dict[str, Any]:
         host = self._boards.get(case.case_id, self.host.host)
@@ -72,17 +86,18 @@ class Records:
             self._rows.append(HostRow(sweep_id=self.sweep_id, host=board, host_kind=_board_kind(board)))
         self._boards[case.case_id] = board
 
-    def _add_samples(self, ids: dict[str, str], runs: Sequence[Samples]) -> None:
+    def _add_samples(self, case: Case, trial_id: str, runs: Sequence[Samples]) -> None:
         turns, phases, times_ns, further = zip(*runs, strict=True)
         run_of_sample = np.repeat(np.arange(len(runs)), [len(each) for each in times_ns]).tolist()
-        columns = {name: pa.repeat(pa.scalar(value, pa.string()), len(run_of_sample)) for name, value in ids.items()}
-        columns["turn"] = [turns[run] for run in run_of_sample]
-        columns["phase"] = [phases[run] for run in run_of_sample]
-        columns["time_ns"] = [ns for each in times_ns for ns in each]
+        columns = {
+            "turn": [turns[run] for run in run_of_sample],
+            "phase": [phases[run] for run in run_of_sample],
+            "time_ns": [ns for each in times_ns for ns in each],
+        }
         for name in {name for each in further for name in each}:
             of_runs = (each.get(name) or [None] * len(times) for each, times in zip(further, times_ns, strict=True))
             columns[name] = [value for values in of_runs for value in values]
-        self._samples.append(encoding.from_columns("samples", columns))
+        self.add_columns(case, "samples", columns, trial_id=trial_id)
 
 
 def _board_kind(board: str) -> str:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from inferlap import __version__
 from inferlap.job import ALL_THREADS, Case
@@ -81,6 +82,13 @@ def beside_baseline(row: SummaryRow, baseline: SummaryRow | None) -> SummaryRow:
         why = "Noise slows the two unequally. The latencies hold for a quiet machine, and the ratio for one this busy."
     differ = f"The latency is {quotient:.2f}× the baseline's, but the paired ratio is {row.ratio:.2f}×."
     return _warned(row, "quotient", f"{differ} {why}")
+
+
+def revised(row: SummaryRow, figures: Mapping[str, Any], warnings: Mapping[str, str]) -> SummaryRow:
+    """A stored row with the findings of a later pass."""
+    for code, sentence in warnings.items():
+        row = _warned(row, code, sentence)
+    return replace(row, **figures)
 
 
 def _warned(row: SummaryRow, code: str, sentence: str) -> SummaryRow:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from inferlap.job import BASELINE, COUNTERS, OPS, TIMING
+from inferlap.job import BASELINE, COUNTERS, OPS, QUALITY, TIMING
 
 SUMMARY_ONLY = "summary"
 """Stands for a pass in a `Key` that drops a summary row, and keeps the samples that it came from."""
@@ -22,6 +22,7 @@ _KIND_OF_TABLE = {
     "ops": OPS,
     "kernels": OPS,
     "counters": COUNTERS,
+    "examples": QUALITY,
 }
 
 Key = tuple[str | None, str, str]
@@ -39,7 +40,12 @@ class Attempt(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return self.cohort_id, self.case_id, self.pass_name
+        return self.cohort_id, self.case_id, slot(self.pass_name)
+
+
+def slot(pass_name: str) -> str:
+    """What a case has only one attempt of. Counter sets stand side by side, but new scores replace the old ones."""
+    return QUALITY if pass_name.startswith(f"{QUALITY}:") else pass_name
 
 
 def _pass_name(table: str, row: dict[str, Any]) -> str:
@@ -73,7 +79,7 @@ def without(table: str, rows: pa.Table, replaced: Collection[Key]) -> pa.Table:
         return rows
     also = [SUMMARY_ONLY] if table == "summary" else []
     kept = [
-        not any((row["cohort_id"], row["case_id"], name) in replaced for name in (_pass_name(table, row), *also))
+        not any((row["cohort_id"], row["case_id"], name) in replaced for name in (slot(_pass_name(table, row)), *also))
         for row in _identities(rows)
     ]
     return rows.filter(kept)

@@ -23,6 +23,16 @@ _ARROW_TYPES = {
 
 
 @dataclass(frozen=True)
+class Revision:
+    """What a later pass adds to a stored row of `summary`."""
+
+    case_id: str
+    host: str
+    figures: Mapping[str, Any]
+    warnings: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Commit:
     """All that one cohort produced, ready to be written. It is stored whole or not at all."""
 
@@ -30,6 +40,8 @@ class Commit:
     """Each table's rows as a Parquet file, by the table's name. A table without rows is left out."""
     logs: Mapping[str, bytes] = field(default_factory=dict)
     """The content of each log, by its path in the results folder."""
+    revisions: Sequence[Revision] = ()
+    """The node does not have the stored rows, so the driver applies these."""
 
 
 @cache
@@ -51,14 +63,12 @@ def from_rows(table: str, rows: Sequence[Row]) -> pa.Table:
     return from_columns(table, {name: [getattr(row, name) for row in rows] for name in schema(table).names})
 
 
-def encode(rows: Iterable[Row], logs: Mapping[str, bytes] | None = None, samples: pa.Table | None = None) -> Commit:
-    """Packs rows of any tables into a commit. Samples are too many for an object each, so they come as a table."""
+def encode(rows: Iterable[Row], logs: Mapping[str, bytes] | None = None, **whole: pa.Table) -> Commit:
+    """Packs rows of any tables into a commit. Those that are too many for an object each come as whole tables."""
     by_table: dict[str, list[Row]] = {}
     for row in rows:
         by_table.setdefault(row.table, []).append(row)
-    tables = {name: from_rows(name, found) for name, found in by_table.items()}
-    if samples is not None:
-        tables["samples"] = samples
+    tables = {name: from_rows(name, found) for name, found in by_table.items()} | whole
     return Commit({name: _parquet(table) for name, table in tables.items()}, logs or {})
 
 

@@ -2,7 +2,7 @@
 
 sweep.json        the sweep's id, and the latest format that wrote here; the writer holds a lock on it
 config.yaml       the resolved config of the latest run
-TABLE.parquet     the nine tables
+TABLE.parquet     the tables
 pending/N.zip     commits that are not in those files yet
 logs/             the output of failed trials
 """

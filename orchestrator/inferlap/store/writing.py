@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from inferlap.errors import ConfigError, InferlapError
 from inferlap.store import journal
-from inferlap.store.attempts import SUMMARY_ONLY, Attempt, attempts_in
+from inferlap.store.attempts import SUMMARY_ONLY, Attempt, attempts_in, slot
 from inferlap.store.durable import replacing, uninterrupted
 from inferlap.store.encoding import Commit
 from inferlap.store.folder import CONFIG, MARKER, PENDING, local_path, read_marker, remember, table_path
@@ -149,7 +149,7 @@ class Writer:
 
 
 def _same_slot(one: Attempt, other: Attempt) -> bool:
-    return (one.pass_name, one.host) == (other.pass_name, other.host)
+    return (slot(one.pass_name), one.host) == (slot(other.pass_name), other.host)
 
 
 def _write_marker(marker: BinaryIO, sweep_id: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from inferlap import plugins
 from inferlap.errors import ConfigError
-from inferlap.job import Execution, Gate, Placement, Plan, Protocol, Skipped, TargetSpec
+from inferlap.job import QUALITY, Execution, Gate, Placement, Plan, Protocol, Skipped, TargetSpec
 from inferlap.sweep.checking import keys, validation
 from inferlap.sweep.checking.settings import Settings, under
 from inferlap.sweep.composing import targets
@@ -78,6 +78,10 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     kept, copies = _distinct(found, CaseMaker(composed.catalog), keep_copies)
     all_axes = cases.axes([draft.point for draft in kept])
     planned = with_stored_ids([draft.case(axes) for draft, axes in zip(kept, all_axes, strict=True)], sweep.get("out"))
+    if any(QUALITY in case.passes for case in planned):
+        from inferlap.sweep.expanding.quality import QualityPlanner  # It loads numpy.
+
+        planned = tuple(map(QualityPlanner(planned).planned, planned, (draft.point.grid.block for draft in kept)))
 
     sweep["name"] = sweep.get("name") or composed.name or Path(planned[0].model.name).stem
     executor = _execution(shared, sweep)

@@ -19,8 +19,8 @@ _FILES, _NAMES = "files", "names.json"
 
 
 def bundles(cohort: Cohort) -> list[Bundle]:
-    """The models and input files that a cohort needs, each once."""
-    found = (bundle for case in cohort.cases for bundle in case.files)
+    """The models, input files and examples that a cohort needs, each once."""
+    found = (bundle for case in cohort.cases for bundle in case.node_files)
     return list({_key(bundle): bundle for bundle in found}.values())
 
 
@@ -78,7 +78,7 @@ class BundleCache:
 
 def rehomed(cohort: Cohort) -> Cohort:
     """The cohort with this node's copies in place of the driver's files."""
-    return replace(cohort, cases=tuple(case.with_files(local_copy) for case in cohort.cases))
+    return replace(cohort, cases=tuple(case.with_node_files(local_copy) for case in cohort.cases))
 
 
 def local_copy(bundle: Bundle) -> Bundle:

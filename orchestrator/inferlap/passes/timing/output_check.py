@@ -1,13 +1,13 @@
 """The output check: a case that is fast but wrong must not win. It compares real values, whatever their encoding."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from inferlap.examples import matching
 from inferlap.graph import Graph, InputSpec, Quantisation
 from inferlap.target.trial import inputs, reals
 from inferlap.target.trial.outputs import ArraySample, FirstOutputs
@@ -25,6 +25,10 @@ _NEAR_ZERO = 1e-6
 class _Output:
     sample: ArraySample
     quantisation: Quantisation | None
+
+    @property
+    def real(self) -> NDArray[Any]:
+        return reals.dequantised(self.sample.values, self.quantisation)
 
     @property
     def slack(self) -> float:
@@ -111,40 +115,28 @@ def difference(baseline: FirstInference, other: FirstInference, *, coarse: bool,
     converter may have renamed, reordered and transposed the outputs.
     """
     ours, theirs = baseline.outputs(), other.outputs()
-    shared = [name for name in ours if name in theirs]
-    if not shared and len(ours) != len(theirs):
+    expected, got = ({name: each.real for name, each in side.items()} for side in (ours, theirs))
+    pairs = matching.pairs(expected, got, variants=variants)
+    if not pairs or any(math.prod(ours[a].sample.shape) != math.prod(theirs[b].sample.shape) for a, b, _ in pairs):
         return _UNLIKE
-    found = []
-    for name in shared or list(ours):
-        tried = [
-            (each, partner)
-            for partner in ([name] if shared else list(theirs)[: None if variants else 1])
-            for each in _differences(ours[name], theirs[partner], coarse, variants)
-        ]
-        if not tried:
-            return _UNLIKE
-        best, partner = min(tried, key=lambda each: (not each[0].matches, each[0].largest is None, each[0].largest))
-        found.append(best)
-        del theirs[partner]
+    found = [
+        _one(
+            expected[each.name].ravel(),
+            each.lined_up(got),
+            max(ours[each.name].slack, theirs[each.partner].slack),
+            coarse,
+            variants,
+        )
+        for each in pairs
+    ]
     numbers = [each.largest for each in found if each.largest is not None]
     return Difference(max(numbers) if len(numbers) == len(found) else None, all(each.matches for each in found))
-
-
-def _differences(ours: _Output, theirs: _Output, coarse: bool, variants: bool) -> Iterator[Difference]:
-    """One for each way in which the two outputs can line up."""
-    if (size := math.prod(ours.sample.shape)) != math.prod(theirs.sample.shape):
-        return
-    expected, got = (reals.dequantised(each.sample.values, each.quantisation) for each in (ours, theirs))
-    slack = max(ours.slack, theirs.slack)
-    for each in reals.layouts(got) if variants else [got]:
-        if each.size == size or _squeezed(each.shape) == _squeezed(expected.shape):
-            yield _one(expected, each.reshape(expected.shape), slack, coarse, variants)
 
 
 def _one(expected: NDArray[Any], got: NDArray[Any], slack: float, coarse: bool, variants: bool) -> Difference:
     if expected.dtype.kind in "OSU" or got.dtype.kind in "OSU":
         return Difference(0.0, True) if expected.tolist() == got.tolist() else _UNLIKE
-    a, b = expected.astype(np.complex128).ravel(), got.astype(np.complex128).ravel()
+    a, b = expected.astype(np.complex128), got.astype(np.complex128)
     finite = np.isfinite(a)
     if not np.isfinite(b[finite]).all() or not np.array_equal(a[~finite], b[~finite], equal_nan=True):
         return _UNLIKE

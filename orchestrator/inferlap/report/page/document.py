@@ -31,6 +31,7 @@ from inferlap.report.tables.budget import budget_lines
 from inferlap.report.tables.counters import counter_tables
 from inferlap.report.tables.operators import operator_tables
 from inferlap.report.tables.phases import phase_tables
+from inferlap.report.tables.quality import quality_tables
 from inferlap.report.tables.summary import legend, remarks, summary_table
 from inferlap.report.tables.totals import totals_table, whole_counts
 from inferlap.store.tables import HostRow
@@ -55,7 +56,11 @@ def render(results: "Results", cases: CaseListing, by: str) -> str:
     sections = [
         Section("history", "History", [history_pane(each) for each in pasts[:_PANES]], _cut(_PANES, len(pasts))),
         Section("speed", "Speed", [Pane("", charts)] if charts else [], uncharted),
-        Section("cases", "Cases", [Pane("", tables=[_summary(cases), *phase_tables(results, cases)])]),
+        Section(
+            "cases",
+            "Cases",
+            [Pane("", tables=[_summary(cases), *quality_tables(cases), *phase_tables(results, cases)])],
+        ),
         Section("load", "Under load", list(load_panes(results, charted)), uncharted),
         Section("failures", "Failures", list(_failures(cases))),
         Section("scaling", "Thread scaling", list(scaling_panes(charted)), uncharted),

@@ -10,6 +10,7 @@ from inferlap.report.tables.budget import budget_lines
 from inferlap.report.tables.load import load_tables
 from inferlap.report.tables.operators import operator_tables
 from inferlap.report.tables.phases import phase_tables
+from inferlap.report.tables.quality import quality_tables
 from inferlap.report.tables.summary import legend, summary_table
 from inferlap.report.tables.totals import totals_table, whole_counts
 
@@ -63,6 +64,7 @@ def summary_tables(results: "Results", cases: CaseListing) -> list[TextTable]:
     paragraphs = (budget_lines(cases), list(filter(None, closing)))
     return [
         summary_table(cases),
+        *quality_tables(cases),
         *phase_tables(results, cases),
         *load_tables(cases),
         *(TextTable(notes=notes) for notes in paragraphs if notes),

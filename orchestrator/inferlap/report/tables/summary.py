@@ -8,6 +8,7 @@ from inferlap.report.reading.cases import CaseListing, StoredCase
 from inferlap.report.reading.estimates import MEANINGS, latency_interval, ratio_interval
 from inferlap.report.reading.rows import CaseKey
 from inferlap.report.table import TextTable
+from inferlap.report.tables import quality
 from inferlap.store.tables import SummaryRow
 
 _FIGURES = ("latency", "95% CI", "p50", "p99", "ratio", "95% CI", "energy", "memory")
@@ -29,7 +30,7 @@ def summary_table(cases: CaseListing) -> TextTable:
         rows.append([*cases.cells(case), *_figures(case.row, case.key in baselines), _status(case.row, marks)])
     return TextTable(
         title=_title(cases),
-        headers=[*cases.naming, *_FIGURES, "status"],
+        headers=[*cases.naming, *_FIGURES, *quality.HEADERS, "status"],
         rows=rows,
         keys=len(cases.naming),
         tail=True,
@@ -54,6 +55,7 @@ def legend(cases: CaseListing) -> str:
         "its interval is the one that `compare` judged, and can be wider than 95%": any(row.verdict for row in rows),
         "energy is for one inference, above idle": any(row.energy_j is not None for row in rows),
         "memory is the process's peak": any(row.peak_rss_bytes is not None for row in rows),
+        **quality.meanings(rows),
     }
     told = "; ".join(meaning for meaning, applies in meanings.items() if applies)
     return told and f"{told[0].upper()}{told[1:]}."
@@ -90,6 +92,7 @@ def _figures(row: SummaryRow, is_baseline: bool) -> list[str]:
         ratio_interval(row) if paired else "",
         text.amount(row.energy_j, "J"),
         _memory(row.peak_rss_bytes),
+        *quality.figures(row),
     ]
 
 

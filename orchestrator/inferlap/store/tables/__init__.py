@@ -3,6 +3,7 @@
 from inferlap.store.tables.base import FORMAT_VERSION, CaseRow, Row
 from inferlap.store.tables.context import HostRow, MetricRow
 from inferlap.store.tables.counters import CounterRow
+from inferlap.store.tables.examples import ExampleRow
 from inferlap.store.tables.ops import KernelRow, OpRow
 from inferlap.store.tables.summary import SummaryRow
 from inferlap.store.tables.timing import SampleRow, TrialRow, TurnRow
@@ -12,6 +13,7 @@ __all__ = [
     "TABLES",
     "CaseRow",
     "CounterRow",
+    "ExampleRow",
     "HostRow",
     "KernelRow",
     "MetricRow",
@@ -25,5 +27,5 @@ __all__ = [
 
 TABLES: dict[str, type[Row]] = {
     row.table: row
-    for row in (SummaryRow, TrialRow, TurnRow, SampleRow, OpRow, CounterRow, KernelRow, MetricRow, HostRow)
+    for row in (SummaryRow, TrialRow, TurnRow, SampleRow, OpRow, CounterRow, KernelRow, MetricRow, HostRow, ExampleRow)
 }

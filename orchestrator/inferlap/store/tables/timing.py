@@ -12,8 +12,8 @@ class TrialRow(CaseRow):
     table = "trials"
 
     trial_id: str | None = column("The process.")
-    kind: str | None = column("The pass: `timing`, `ops` or `counters`; `baseline` if timed again for ratios only.")
-    counter_set: str | None = column("For `counters`, the set.")
+    kind: str | None = column("The pass, such as `timing` or `ops`; `baseline` if timed again for ratios only.")
+    counter_set: str | None = column("For `counters`, the set; for `quality`, a hash of its data and reference.")
     round: int | None = column("The round, from 0.")
     pid: int | None = column("The process id.")
     status: str | None = column("`ok`, `failed`, `timeout` or `unsupported`.")

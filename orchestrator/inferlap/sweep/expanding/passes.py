@@ -1,6 +1,7 @@
 """Reads the keys that add passes or labels to a case, and are no part of its id."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 
 from inferlap import plugins
 from inferlap.errors import ConfigError, nearest
-from inferlap.job import CounterSet, MemoryLevel, MemoryTarget
+from inferlap.job import QUALITY, CounterSet, MemoryLevel, MemoryTarget
 from inferlap.sweep.checking import keys
 from inferlap.sweep.checking.keys import Name, SweepKey
 from inferlap.sweep.checking.rules import bounds
@@ -22,6 +23,8 @@ from inferlap.sweep.syntax.documents import SHIPPED, Origin, as_list
 from inferlap.sweep.syntax.grammar import Choice
 
 _LEVEL_SIZE = SweepKey("memory.levels.size_bytes", Annotated[int, bounds(gt=0)], "The size of a level.")
+_SCORES = ("cosine", "sqnr_db", "top1_agreement", "accuracy")
+"""A budget on one of these columns adds the quality pass."""
 _Events = Annotated[tuple[Name, ...], bounds(min_length=1)]
 _Figures = Annotated[tuple[_Events, ...], bounds(min_length=1)]
 
@@ -40,6 +43,8 @@ def labels(block: Settings, catalog: Catalog) -> PassesAndLabels:
     """Reads all of a block's keys that are no part of the id."""
     given = {name: single(block, name) for name in block if name.startswith(("tags.", "budget."))}
     settings = {key.name: _value(key, block, catalog) for key in keys.PASS_KEYS}
+    if settings[QUALITY] is None and any(name.rpartition(".")[2] in _SCORES for name in under("budget", given)):
+        settings[QUALITY] = True
     planned = tuple(name for each in plugins.passes().values() for name in each.planned(settings))
     return PassesAndLabels(planned, settings, under("tags", given), under("budget", given))
 
@@ -51,13 +56,24 @@ def _value(key: SweepKey, block: Settings, catalog: Catalog) -> Any:
         return counter_sets(setting, catalog) if setting else ()
     if key.name == "memory":
         return memory_target(setting, catalog) if setting else MemoryTarget()
+    if key.name in ("quality.reference", "quality.preprocess.function") and setting and setting.value is not None:
+        return _located(single(block, key.name), setting)
     return any(values(setting, key)) if setting and key.name == "profile" else single(block, key.name)
+
+
+def _located(text: str, setting: Setting) -> str:
+    """A text that begins with a path, with that made absolute. An address or a model's name stays as it is."""
+    path = re.sub(r"(?<=\.py):\w+$", "", text)
+    is_path = "://" not in text and ("/" in path or path != text or setting.origin.holds(path))
+    return f"{setting.origin.path(path)}{text.removeprefix(path)}" if is_path else text
 
 
 def written(settings: Mapping[str, Any], *, by_name: bool = False) -> dict[str, Any]:
     """The passes' settings as a sweep file gives them. `by_name` is the short form, for a case's `settings`."""
     write = (lambda value, _: value.name) if by_name else _whole
     changed = {key.name: settings[key.name] for key in keys.PASS_KEYS if settings[key.name] != key.default}
+    if by_name:  # A resumed sweep may change these, and they hold the driver's folders.
+        changed = {name: value for name, value in changed.items() if name.partition(".")[0] != QUALITY}
     return changed | {
         "profile": settings["profile"],
         "counters": [write(each, "counters") for each in settings["counters"]],

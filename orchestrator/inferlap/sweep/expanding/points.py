@@ -120,12 +120,12 @@ def _models(block: Block, text: str, resolved: dict[tuple[str, str], list[Model]
 
 
 def _grid(block: Block, source: str, model: Model) -> CaseGrid:
-    backend, readers = group_value(block, "backend"), _readers(model.format)
+    backend, able = group_value(block, "backend"), readers(model.format)
     if backend == keys.AUTO:
-        if not readers:
+        if not able:
             raise block["model"].error(f"no backend that loads here reads {model.name}. Run `inferlap doctor`.")
-        backend = readers[0]
-    mismatch = None if backend in readers else _mismatch(model, backend, readers)
+        backend = able[0]
+    mismatch = None if backend in able else _mismatch(model, backend, able)
     axes = _axes(block, backend, models.format_named(model.format).defaults)
     return CaseGrid(block, source, model, backend, axes, mismatch)
 
@@ -135,7 +135,7 @@ def _builtin_format(backend: str) -> Format:
     return next((each for each in formats if each.write_builtin), TFLITE)
 
 
-def _readers(format: str) -> list[str]:
+def readers(format: str) -> list[str]:
     """The backends that read a format, starting with the one that `auto` chooses."""
     found = {name: each for name, each in plugins.backends().items() if format in [f.name for f in each.formats]}
     return sorted(found, key=lambda name: format not in [each.name for each in found[name].default_for])

@@ -16,8 +16,13 @@ def bundle(path: Path, companions: Sequence[str] = ()) -> Bundle:
         files = sorted(str(path.name / each) for each in within if not any(part[0] == "." for part in each.parts))
     else:
         files = [path.name, *sorted(set(companions) - {path.name})]
+    return listed(root, path.name, files)
+
+
+def listed(root: Path, entry: str, files: Sequence[str]) -> Bundle:
+    """Bundles exactly these files, which are relative to `root`."""
     try:
         size_bytes = sum((root / each).stat().st_size for each in files)
-        return Bundle(root, path.name, tuple(files), digest(root, files), size_bytes)
+        return Bundle(root, entry, tuple(files), digest(root, files), size_bytes)
     except OSError as error:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None

@@ -30,10 +30,13 @@ class ArraySample:
         longest = most_values
         while math.prod(min(size, longest) for size in array.shape) > most_values:
             longest = longest * 9 // 10
-        values = array[(*(slice(None, None, math.ceil(size / longest) or 1) for size in array.shape), ...)]
-        checksum = zlib.crc32(repr(array.tolist()).encode() if array.dtype.hasobject else array.ravel().view(np.uint8))
+        steps: list[Any] = [slice(None, None, math.ceil(size / longest) or 1) for size in array.shape]
+        values = array[(*steps, ...)]
+        content = repr(array.tolist()).encode() if array.dtype.hasobject else array.ravel().view(np.uint8).data
         # Types that numpy itself lacks, such as bfloat16, cannot cross to the node.
-        return cls(array.shape, values.astype(values.dtype if values.dtype.isbuiltin != 2 else np.float32), checksum)
+        return cls(
+            array.shape, values.astype(values.dtype if values.dtype.isbuiltin != 2 else np.float32), zlib.crc32(content)
+        )
 
 
 @dataclass(frozen=True)

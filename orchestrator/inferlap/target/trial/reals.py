@@ -42,12 +42,12 @@ def real_shape(spec: InputSpec, shape: Shape) -> Shape:
 
 def laid_out(spec: InputSpec, real: NDArray[Any]) -> NDArray[Any]:
     """Real values with their axes in the input's order."""
-    return np.ascontiguousarray(np.moveaxis(real, -1, 1)) if _moves_channels(spec, real.ndim) else real
+    return np.ascontiguousarray(_to_front(real)) if _moves_channels(spec, real.ndim) else real
 
 
 def channels_last(spec: InputSpec, array: NDArray[Any]) -> NDArray[Any]:
     """Undoes `laid_out`."""
-    return np.moveaxis(array, 1, -1) if _moves_channels(spec, array.ndim) else array
+    return _to_end(array) if _moves_channels(spec, array.ndim) else array
 
 
 def has_channels_first(spec: InputSpec) -> bool:
@@ -59,8 +59,17 @@ def has_channels_first(spec: InputSpec) -> bool:
 
 def layouts(array: NDArray[Any]) -> list[NDArray[Any]]:
     """The array as it is, with its channels moved to the end, and with them moved to the front."""
-    return [array, np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)] if array.ndim > 2 else [array]
+    return [array, _to_end(array), _to_front(array)] if array.ndim > 2 else [array]
 
 
 def _moves_channels(spec: InputSpec, rank: int) -> bool:
     return rank > 2 and has_channels_first(spec)
+
+
+# `np.moveaxis` takes ten times as long as these, which the quality pass would pay for each example.
+def _to_end(array: NDArray[Any]) -> NDArray[Any]:
+    return array.transpose(0, *range(2, array.ndim), 1)
+
+
+def _to_front(array: NDArray[Any]) -> NDArray[Any]:
+    return array.transpose(0, -1, *range(1, array.ndim - 1))

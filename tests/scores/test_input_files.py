@@ -12,7 +12,7 @@ from inferlap.errors import ModelError
 from inferlap.examples.input_files import decoded
 from inferlap.graph import InputRequest, InputSetting, InputSpec
 from inferlap.target.trial import inputs
-from quality import twins
+from scores import twins
 
 ROWS = np.random.default_rng(0).random((4, 16), "f4")
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 32, 3), "u1")

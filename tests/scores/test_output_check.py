@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from quality import twins
+from scores import twins
 from support import warning
 
 pytestmark = pytest.mark.slow
