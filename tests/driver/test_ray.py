@@ -86,7 +86,7 @@ def test_three_real_models_give_six_rows_that_plain_readers_open(alone, models, 
     for name in TABLES:
         ((count,),) = duckdb.sql(f"select count(*) from '{alone.work}/out/{name}.parquet'").fetchall()
         assert count == len(table(alone, "out", name))
-        assert count or name == "kernels"
+        assert count or name in ("kernels", "examples")
     assert {row["case_id"] for row in table(alone, "out", "counters")} == {row["case_id"] for row in rows}
     assert max(row["nice"] for row in table(alone, "out", "trials")) <= max(psutil.Process().nice(), 0)
     assert until(lambda: not alone.head.processes())

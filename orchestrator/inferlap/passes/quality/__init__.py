@@ -19,9 +19,7 @@ class QualityPass(Pass):
     name = QUALITY
     rank = 30
     options = {  # noqa: RUF012
-        "quality": Option(
-            bool, None, "Whether to add the quality pass. Any key below, or a budget on it, adds it too."
-        ),
+        "quality": Option(bool, None, "Whether to add the quality pass. Any of its keys, or a budget on it, does too."),
         "quality.data": Option(Path, None, "A folder or glob of examples, or an `.npz`. By default, seeded inputs."),
         "quality.labels": Option(Path, None, "A CSV file with each example's name and label."),
         "quality.classes": Option(Path, None, "A text file with a label's name on each line, in the outputs' order."),
@@ -31,9 +29,13 @@ class QualityPass(Pass):
         ),
         "quality.preprocess.resize": Option(_Size, None, "A picture's shorter side, or its height and width."),
         "quality.preprocess.crop": Option(_Size, None, "The side, or the height and width, to keep of its middle."),
-        "quality.preprocess.channels": Option(Literal["rgb", "bgr"], None, "Its channels' order. By default, `rgb`."),
-        "quality.preprocess.mean": Option(_PerChannel, None, "Is subtracted: one number, or one for each channel."),
-        "quality.preprocess.std": Option(_PerChannel, None, "Then divides: one number, or one for each channel."),
+        "quality.preprocess.channels": Option(Literal["rgb", "bgr"], None, "Its order of channels. By default, `rgb`."),
+        "quality.preprocess.mean": Option(
+            _PerChannel, None, "What is taken from each value: one number, or one a channel."
+        ),
+        "quality.preprocess.std": Option(
+            _PerChannel, None, "What each value is then divided by, given in the same way."
+        ),
         "quality.preprocess.function": Option(str, None, "`FILE.py:NAME`, which makes an example's arrays instead."),
     }
 
