@@ -2,7 +2,7 @@
 
 A backend is a `Backend` subclass, named in the entry-point group `inferlap.backends`. The calls come in this order:
 
-1. In the driver: the class attributes, and `exclusive`.
+1. In the driver: the class attributes, `exclusive` and `setup_code`.
 2. On the node: `environment`. Then, each in a process of its own, `graph` and, if `builds` is true, `build`.
 3. In each trial, a fresh process forked from one that has imported `preload`: `open`, then the session's `inputs`,
    `feed`, `run` (many times, with `reset` before each), `outputs`, `ran` and `metrics`. The ops and counter passes
@@ -59,6 +59,9 @@ class Option:
     added: bool = False
     """Set this on an option that a released backend gains. It then enters a case's id only where it differs from its
     default, so that the cases which users have stored keep their ids."""
+    worth_trying: tuple[Any, ...] = ()
+    """The values besides the default that `inferlap tune` tries when it is given only a model. Name only those that
+    can be faster, and that work on any node."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,8 @@ class Step:
     flops: int | None = None
     input_bytes: int | None = None
     output_bytes: int | None = None
+    integer: bool | None = None
+    """Whether its kernel computes in integers, or None if that is not known. A runtime may widen a quantised one."""
 
 
 @dataclass(frozen=True)
@@ -267,6 +272,13 @@ class Backend(ABC):
     def environment(self, setup: Setup) -> Mapping[str, str]:
         """Variables that must be set before the runtime is imported."""
         return {}
+
+    def setup_code(self, setup: Setup) -> str | None:
+        """The few lines of Python that load the model with these settings in the user's own program.
+
+        `inferlap tune` prints them for its winner. Return None for settings that a few lines cannot show.
+        """
+        return None
 
     def graph(self, setup: Setup) -> Graph | None:
         read = next(each.read for each in self.formats if each.name == setup.format)

@@ -4,16 +4,19 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inferlap.errors import ConfigError, InferlapError
 from inferlap.executors.base import Executor
-from inferlap.job import Plan
+from inferlap.job import LATENCY, Cohort, Plan
 from inferlap.report.progress import ProgressDisplay, progress_display
 from inferlap.store.folder import local_path, new_folder
+from inferlap.store.tables import SummaryRow
 
 if TYPE_CHECKING:
+    from inferlap.executors.scheduler import Scheduler
     from inferlap.store.reading import Results
     from inferlap.store.writing import Writer
 
@@ -34,22 +37,95 @@ def execute(
     plan: Plan, *, retry_failed: bool = False, progress: bool = False, command: Sequence[str] = ()
 ) -> "Results":
     """Measures what `plan.out` lacks. If that stops early, it shows how to go on with `command`, the plan's own."""
+    with opened(plan, retry_failed=retry_failed, progress=progress, command=command) as sweep:
+        sweep.measure()
+    return sweep.results()
+
+
+class OpenSweep:
+    """A plan whose nodes are connected, and whose results folder is open for writing."""
+
+    def __init__(self, plan: Plan, scheduler: "Scheduler", writer: "Writer", shown: ProgressDisplay) -> None:
+        self._plan, self._scheduler, self._writer = plan, scheduler, writer
+        self.say = shown.say
+
+    def reaches(self, row: SummaryRow) -> bool:
+        """Whether the row's host can measure now. A resumed folder may hold the rows of others."""
+        from inferlap.node.summary import board_kind
+
+        return row.host in self._scheduler.hosts or row.host_kind == board_kind(str(row.host))
+
+    def measure(self) -> None:
+        """Measures what the folder lacks of the plan."""
+        plan = self._plan
+        if resumes := any(self._writer.attempts(case.case_id) for case in plan.cases):
+            self._update_summary()
+        self._scheduler.run()
+        if resumes or plan.objective or any(each.stored for each in plan.cohorts) or plan.executor.name != "local":
+            self._update_summary()
+
+    def measure_again(self, cohorts: Mapping[str, Sequence[Cohort]]) -> None:
+        """Measures some of the plan's cases afresh, in these cohorts on these hosts."""
+        self._scheduler.run_again(cohorts)
+        self._update_summary()
+
+    def results(self) -> "Results":
+        from inferlap.store.reading import Results
+
+        return Results([self._writer.folder])
+
+    def rows(self) -> list[SummaryRow]:
+        """The stored rows of the plan's cases."""
+        ids = {case.case_id for case in self._plan.cases}
+        return [row for row in self._all_rows() if row.case_id in ids]
+
+    def revise(self, rows: Sequence[SummaryRow]) -> None:
+        """Stores changed rows of `summary`. The measurements behind them stay."""
+        from inferlap.store.encoding import encode
+
+        if rows:
+            self._writer.commit(encode(rows))
+
+    def _all_rows(self) -> list[SummaryRow]:
+        from inferlap.report.reading.rows import rows_of
+
+        return rows_of(self.results()["summary"], SummaryRow)
+
+    def _update_summary(self) -> None:
+        """Brings the plan's stored rows up to date with what a node could not know when it made them.
+
+        The budget and the objective are no part of a case's id, so they may have changed, and then the stage that a
+        case reached in a race means nothing. And a case's baseline may have its row from another cohort.
+        """
+        from inferlap.node.summary import beside_baseline, budgeted
+
+        budgets = {case.case_id: case.budget for case in self._plan.cases}
+        rows = {(row.host, row.case_id): row for row in self._all_rows()}
+        changed = []
+        for row in (each for each in rows.values() if each.case_id in budgets):
+            revised = replace(budgeted(row, budgets[str(row.case_id)]), objective=self._plan.objective)
+            if (revised.budget, revised.objective or LATENCY) != (row.budget, row.objective or LATENCY):
+                revised = replace(revised, stage=None)
+            revised = beside_baseline(revised, rows.get((row.host, row.baseline_id)))
+            changed += [revised] if revised != row else []
+        self.revise(changed)
+
+
+@contextmanager
+def opened(
+    plan: Plan, *, retry_failed: bool = False, progress: bool = False, command: Sequence[str] = ()
+) -> Iterator[OpenSweep]:
+    """Connects to the plan's nodes and opens its results folder, for the length of the block."""
     out = plan.out and local_path(plan.out)
     with progress_display(progress) as shown, _connect(plan) as executor:
         # Arrow loads only now, while the node starts its fork servers.
         from inferlap.executors.scheduler import Scheduler
-        from inferlap.store.reading import Results
         from inferlap.store.writing import Writer
 
         folder = out or new_folder(plan.name)
         writer = Writer(folder, plan.config, [case.case_id for case in plan.cases])
         with _offering_resume(command, folder, shown), writer:
-            if resumes := any(writer.attempts(case.case_id) for case in plan.cases):
-                _revise_summary(plan, writer)
-            Scheduler(plan, executor, writer, shown, retry_failed).run()
-            if resumes or any(cohort.stored for cohort in plan.cohorts) or plan.executor.name != "local":
-                _revise_summary(plan, writer)
-    return Results([folder])
+            yield OpenSweep(plan, Scheduler(plan, executor, writer, shown, retry_failed), writer, shown)
 
 
 def _connect(plan: Plan) -> AbstractContextManager[Executor]:
@@ -71,25 +147,3 @@ def _offering_resume(command: Sequence[str], folder: Path, shown: ProgressDispla
                 f"Stopped early. Finished cohorts are kept. To resume:\n  {shlex.join([*words, f'out={folder}'])}"
             )
         raise
-
-
-def _revise_summary(plan: Plan, writer: "Writer") -> None:
-    """Brings the plan's stored rows up to date with what a node could not know when it made them.
-
-    A budget is no part of a case's id, so it may have changed. And a case's baseline may have its row from another
-    cohort.
-    """
-    from inferlap.node.summary import beside_baseline, budgeted
-    from inferlap.report.reading.rows import rows_of
-    from inferlap.store.encoding import encode
-    from inferlap.store.reading import Results
-    from inferlap.store.tables import SummaryRow
-
-    budgets = {case.case_id: case.budget for case in plan.cases}
-    rows = {(row.host, row.case_id): row for row in rows_of(Results([writer.folder])["summary"], SummaryRow)}
-    changed = []
-    for row in (each for each in rows.values() if each.case_id in budgets):
-        revised = beside_baseline(budgeted(row, budgets[str(row.case_id)]), rows.get((row.host, row.baseline_id)))
-        changed += [revised] if revised != row else []
-    if changed:
-        writer.commit(encode(changed))

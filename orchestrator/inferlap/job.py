@@ -21,6 +21,11 @@ QUALITY = "quality"
 BASELINE = "baseline"
 """The kind of a timing trial whose case has its row from another cohort, and is timed here for the ratios only."""
 
+LATENCY = "latency_us"
+"""The objective, unless `tune.objective` names another column."""
+STAGES = ("heat", "semifinal", "final", "confirmation")
+"""The stages of `tune`, in order."""
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -234,7 +239,7 @@ class Case:
     """Whether `backend=auto` chose its backend, so that a target may take another."""
     tags: Mapping[str, str] = field(default_factory=dict)
     budget: Mapping[str, float] = field(default_factory=dict)
-    """Upper limits on summary columns."""
+    """Upper limits on summary columns by their name, and lower limits by `at_least.NAME`."""
     axes: Mapping[str, str] = field(default_factory=dict)
     """This case's value on each key that the sweep varies, such as `threads` or `backend.xnnpack`."""
 
@@ -388,6 +393,8 @@ class Plan:
     gate: Gate = field(default_factory=Gate)
     """The `compare` key's settings. Only `compare` applies them."""
     compare_by: str | None = None
+    objective: str | None = None
+    """The column of `summary` that `tune.objective` names."""
     targets: tuple[TargetSpec, ...] = (TargetSpec(),)
     """Every case is measured on each."""
 

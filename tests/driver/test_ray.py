@@ -317,3 +317,13 @@ def test_a_driver_that_was_suspended_for_longer_than_the_head_may_be_silent_goes
         driver.send_signal(signal.SIGCONT)
         said = driver.communicate(timeout=PATIENCE_SECS)[1].decode()
     assert driver.returncode == 0 and "does not answer" not in said, said
+
+
+def test_each_node_races_all_cases_and_confirms_its_own_winner(cluster):
+    words = naps.sweep(cluster.work / "raced", 1, 3, rounds=2)
+    done = cluster.head.run(INFERLAP, "tune", *words, *ON_CLUSTER, "out=race", "--json")
+    assert done.returncode == 0, done.stderr
+    best, rows = json.loads(done.stdout)["best"], table(cluster, "race", "summary")
+    hosts = {row["host"] for row in rows}
+    assert len(hosts) > 1 and len(rows) == 3 * len(hosts)
+    assert sorted((row["host"], row["stage"]) for row in best) == [(host, "confirmation") for host in sorted(hosts)]

@@ -128,3 +128,9 @@ def test_a_hot_board_is_given_time_to_cool_and_its_heat_is_stored(laptop, board_
     columns = "cooled_secs", "temperature_c", "battery_percent", "charging"
     assert [[row[name] for name in columns] for row in found["trials"]] == [[0.5, 71, 83, True], [0, 71, 83, True]]
     assert "2 of the rounds" in warning(found["summary"][0], "hot")
+
+
+def test_a_race_finds_the_runtime_that_the_board_has(laptop, kitchen):
+    words = "model=mlp", ON_BOARD, "threads=1", "protocol.rounds=2", "protocol.turns=2", "profile=false"
+    (best,) = json.loads(laptop("tune", *words, "--json").stdout)["best"]
+    assert (best["host"], best["backend"], best["stage"]) == ("kitchen", "tflite-runtime", "confirmation")

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 _INTERPRETER_OPTIONS = {
     "xnnpack": Option(
-        bool, True, "Run the operators that XNNPACK supports through it, as the runtime does by default."
+        bool,
+        True,
+        "Run the operators that XNNPACK supports through it, as the runtime does by default.",
+        worth_trying=(False,),
     ),
     "delegate": Option(
         Path | str | None, None, "An external delegate: a path, or a library's name for the loader to find."
@@ -30,6 +33,11 @@ class _InterpreterBackend(Backend):
     def exclusive(self, device: str, options: Mapping[str, Any]) -> bool:
         # Most external delegates drive an NPU that one process holds, and none of them declares it.
         return bool(options.get("delegate"))
+
+    def setup_code(self, setup: Setup) -> str | None:
+        from inferlap_backends.litert.code import setup_code
+
+        return None if setup.device == "gpu" else setup_code(self.preload[0], setup)
 
 
 class LiteRT(_InterpreterBackend):

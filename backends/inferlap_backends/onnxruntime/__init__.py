@@ -19,8 +19,13 @@ class OnnxRuntime(Backend):
         "providers": Option(list[str] | str | None, None, "Execution providers, best first. By default, the device's."),
         "provider_options": Option(dict[str, str | int | float | bool], {}, "Passed to the first provider."),
         "cpu_fallback": Option(bool, False, "On `gpu`, leave the operators that the GPU cannot run to the CPU."),
-        "optimization": Option(Literal["none", "basic", "extended", "all"], "all", "The graph optimisation level."),
-        "spinning": Option(bool, True, "Let idle threads spin, as the runtime does by default."),
+        "optimization": Option(
+            Literal["none", "basic", "extended", "all"],
+            "all",
+            "The graph optimisation level.",
+            worth_trying=("extended", "basic"),
+        ),
+        "spinning": Option(bool, True, "Let idle threads spin, as the runtime does by default.", worth_trying=(False,)),
         "inter_op_threads": Option(int, 1, "Above 1, independent nodes run in parallel on this many threads."),
         "session_config": Option(
             dict[str, str | int | float | bool],
@@ -37,6 +42,28 @@ class OnnxRuntime(Backend):
 
     def environment(self, setup: Setup) -> Mapping[str, str]:
         return {"ORT_DISABLE_TELEMETRY": "1"}
+
+    def setup_code(self, setup: Setup) -> str | None:
+        options = setup.options
+        if options["providers"] or options["provider_options"] or setup.device == "gpu_hidden":
+            return None  # Only the runtime knows these providers' full names, and it is not imported here.
+        level = "DISABLE_ALL" if options["optimization"] == "none" else f"ENABLE_{options['optimization'].upper()}"
+        lines = [
+            "import onnxruntime as ort",
+            "",
+            "options = ort.SessionOptions()",
+            f"options.intra_op_num_threads = {setup.threads}",
+            f"options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_{level}",
+        ]
+        pools = ["intra_op"]
+        if options["inter_op_threads"] > 1:
+            pools.append("inter_op")
+            lines.append("options.execution_mode = ort.ExecutionMode.ORT_PARALLEL")
+            lines.append(f"options.inter_op_num_threads = {options['inter_op_threads']}")
+        if not options["spinning"]:
+            lines += [f"options.add_session_config_entry('session.{pool}.allow_spinning', '0')" for pool in pools]
+        provider = "CUDAExecutionProvider" if setup.device == "gpu" else "CPUExecutionProvider"
+        return "\n".join([*lines, f"session = ort.InferenceSession({str(setup.path)!r}, options, [{provider!r}])"])
 
     def open(self, setup: Setup) -> Session:
         if setup.request.phase:

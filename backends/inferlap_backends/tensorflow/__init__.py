@@ -18,7 +18,10 @@ class TensorFlow(Backend):
     options: ClassVar[Mapping[str, Option]] = {
         "intra_op_threads": Option(int | None, None, "Threads that share one operator's work. Default: threads."),
         "inter_op_threads": Option(
-            int | None, None, "Operators that may run at once; -1 runs them on the calling thread. Default: threads."
+            int | None,
+            None,
+            "Operators that may run at once; -1 runs them on the calling thread. Default: threads.",
+            worth_trying=(-1,),
         ),
     }
     preload = ("tensorflow", "inferlap_backends.tensorflow.session")
@@ -27,6 +30,20 @@ class TensorFlow(Backend):
 
     def environment(self, setup: Setup) -> Mapping[str, str]:
         return {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "1"}
+
+    def setup_code(self, setup: Setup) -> str | None:
+        intra, inter = (setup.options[f"{pool}_op_threads"] or setup.threads for pool in ("intra", "inter"))
+        lines = [
+            "import tensorflow as tf",
+            "",
+            "config = tf.compat.v1.ConfigProto(",
+            f"    intra_op_parallelism_threads={intra},",
+            f"    inter_op_parallelism_threads={inter},",
+            *(["    device_count={'GPU': 0},"] if setup.device == "cpu" else []),
+            ")",
+            "session = tf.compat.v1.Session(graph=tf.Graph(), config=config)  # Load the model into session.graph.",
+        ]
+        return "\n".join(lines)
 
     def build_key(self, setup: Setup) -> str:
         return repr([each.version for name in ("tensorflow", "keras") for each in distributions(name=name)])

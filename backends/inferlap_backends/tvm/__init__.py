@@ -46,6 +46,23 @@ class TVM(Backend):
             variables |= dict.fromkeys(("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"), str(setup.threads))
         return variables
 
+    def setup_code(self, setup: Setup) -> str | None:
+        if setup.device != "cpu" or setup.options["rpc"]:
+            return None
+        is_library = setup.format == LIBRARY.name
+        where = "" if is_library else "  # Copy it from its build's folder, in ~/.cache/inferlap/builds."
+        lines = [
+            "import os",
+            "",
+            f"os.environ['TVM_NUM_THREADS'] = '{setup.threads}'",
+            "import tvm",
+            "from tvm import relax",
+            "",
+            f"library = tvm.runtime.load_module({str(setup.path) if is_library else './model.so'!r}){where}",
+            "machine = relax.VirtualMachine(library, tvm.cpu())",
+        ]
+        return "\n".join(lines)
+
     def build_key(self, setup: Setup) -> str:
         from inferlap_backends.tvm.compiler import build_key
 

@@ -24,6 +24,7 @@ COMMANDS = {
     "show": ("show", "print the tables of a results folder"),
     "report": ("report", "write one self-contained HTML page"),
     "compare": ("compare", "give a paired verdict: pass, regression or inconclusive"),
+    "tune": ("tune", "race a model's settings, and name the best within the budget"),
     "inspect": ("inspect", "list a model's inputs, operators, MACs and memory, without running it"),
     "doctor": ("doctor", "tell what this machine or a target can measure, and how to get the rest"),
     "node": ("node", "start a Ray head or worker that is fit for measuring"),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from inferlap.cli import OK, command_parser
-from inferlap.cli.show import add_selection
+from inferlap.cli.show import add_selection, selected
 from inferlap.errors import ConfigError
 from inferlap.report.text import plain
 
@@ -26,11 +26,8 @@ def main(argv: Sequence[str]) -> int:
 
     from inferlap.report.page.document import render
     from inferlap.report.reading import selection
-    from inferlap.report.reading.cases import read_cases
-    from inferlap.store.reading import load
 
-    results = load(*args.results)
-    cases = selection.filtered(read_cases(results), args.where)
+    results, cases = selected(args)
     by = f"tags.{args.by}" if any(case.text(f"tags.{args.by}") for case in cases.shown) else args.by
     selection.check_key(cases, by)
     path = args.output or (results.folders[0] if len(results.folders) == 1 else Path()) / _NAME

@@ -1,17 +1,31 @@
 """`inferlap show` prints or exports the tables of results folders."""
 
 import argparse
+import glob
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from inferlap.cli import OK, command_parser
 from inferlap.report.text import plain
 
+if TYPE_CHECKING:
+    from inferlap.report.reading.cases import CaseListing
+    from inferlap.store.reading import Results
+
+_OVERRIDE = re.compile(r"\+{0,2}[\w.]+\s*=|~budget(\.[\w.]+)?$")
+
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments that choose results and cases, which `show` and `report` share."""
-    parser.add_argument("results", nargs="*", metavar="RESULTS", help="results folders; by default the newest sweep")
+    parser.add_argument(
+        "results",
+        nargs="*",
+        metavar="RESULTS",
+        help="results folders, by default the newest sweep; budget.COLUMN=LIMIT and tune.objective=COLUMN choose anew",
+    )
     parser.add_argument(
         "--where",
         action="append",
@@ -19,6 +33,22 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
         metavar="CONDITION",
         help="keep cases by a column, setting or tag: threads=2, 'model=*.onnx', 'p99_us<500'; may be repeated",
     )
+
+
+def selected(args: argparse.Namespace) -> tuple["Results", "CaseListing"]:
+    """Loads the results that those arguments name, and returns them with the cases to show."""
+    from inferlap.report.reading import selection
+    from inferlap.report.reading.cases import read_cases
+    from inferlap.store.reading import load
+
+    overrides = [word for word in args.results if _OVERRIDE.match(word) and not glob.glob(word)]  # noqa: PTH207
+    results = load(*(word for word in args.results if word not in overrides))
+    cases = read_cases(results)
+    if overrides:
+        from inferlap.sweep.terms import read_terms
+
+        cases = selection.judged(cases, *read_terms(overrides))
+    return results, selection.filtered(cases, args.where)
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -44,13 +74,10 @@ def main(argv: Sequence[str]) -> int:
 
     from inferlap.report.exports import markdown, perfetto, rows
     from inferlap.report.reading import selection
-    from inferlap.report.reading.cases import read_cases
     from inferlap.report.tables.results import case_tables, ops_tables
     from inferlap.report.terminal import print_tables
-    from inferlap.store.reading import load
 
-    results = load(*args.results)
-    cases = selection.filtered(read_cases(results), args.where)
+    results, cases = selected(args)
     cases = selection.ordered(cases, args.sort.split(",") if args.sort else [], args.reverse)
     if args.perfetto:
         perfetto.write_trace(results, cases, args.perfetto)

@@ -21,7 +21,7 @@ from inferlap.executors.base import (
 )
 from inferlap.executors.jobs import CohortJob, Destination, remaining
 from inferlap.executors.placement import JobQueue
-from inferlap.job import TIMING, Case, Plan, TargetSpec
+from inferlap.job import TIMING, Case, Cohort, Plan, TargetSpec
 from inferlap.measuring.events import CaseFailed, Delayed, Progress
 from inferlap.node.summary import revised, unmeasured
 from inferlap.report.progress import ProgressDisplay
@@ -79,6 +79,27 @@ class Scheduler:
         if not self._destinations or (self._plan.local_target and not has_own_machine):
             self._add_destination(Destination())
             self._settle_unsupported()
+        self._drain()
+
+    @property
+    def hosts(self) -> set[str]:
+        """The names of the workers that are present."""
+        return {worker.name for worker in self._queue.workers}
+
+    def run_again(self, cohorts: Mapping[str, Sequence[Cohort]]) -> None:
+        """After `run`, measures further cohorts, by host. Their rows replace the stored ones.
+
+        A host that is no worker is a board that the backend reaches, so any node takes its cohorts.
+        """
+        for host, of_host in cohorts.items():
+            destination = Destination("host", host) if host in self.hosts else Destination()
+            for cohort in of_host:
+                self._display.expect(len(cohort.cases))
+                self._queue.add(CohortJob(cohort, destination))
+        self._settle_unsupported()
+        self._drain()
+
+    def _drain(self) -> None:
         self._dispatch(self._queue.workers)
         while self._running or self._queue:
             self._executor.wait(self._handle)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from inferlap.job import Case
 from inferlap.measuring.trials import Samples, TrialRecord
+from inferlap.node.summary import board_kind
 from inferlap.store import encoding
 from inferlap.store.encoding import Commit, Revision
 from inferlap.store.tables import CaseRow, HostRow, Row, SummaryRow, TrialRow
@@ -54,7 +55,7 @@ class Records:
 
     def add_summary(self, case: Case, row: SummaryRow) -> None:
         board = self._boards.get(case.case_id)
-        kind = _board_kind(board) if board else row.host_kind
+        kind = board_kind(board) if board else row.host_kind
         self.add(case, [replace(row, started_at=self._started_at, host_kind=kind)])
 
     def add_trials(self, case: Case, trials: Sequence[TrialRecord]) -> None:
@@ -83,7 +84,7 @@ class Records:
 
     def _on_board(self, case: Case, board: str) -> None:
         if board not in self._boards.values():
-            self._rows.append(HostRow(sweep_id=self.sweep_id, host=board, host_kind=_board_kind(board)))
+            self._rows.append(HostRow(sweep_id=self.sweep_id, host=board, host_kind=board_kind(board)))
         self._boards[case.case_id] = board
 
     def _add_samples(self, case: Case, trial_id: str, runs: Sequence[Samples]) -> None:
@@ -98,10 +99,6 @@ class Records:
             of_runs = (each.get(name) or [None] * len(times) for each, times in zip(further, times_ns, strict=True))
             columns[name] = [value for values in of_runs for value in values]
         self.add_columns(case, "samples", columns, trial_id=trial_id)
-
-
-def _board_kind(board: str) -> str:
-    return f"remote board {board}"
 
 
 def _trial_row(trial: TrialRecord) -> TrialRow:

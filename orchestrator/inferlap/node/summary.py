@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from inferlap import __version__
+from inferlap.analysis.budget import held_to
 from inferlap.job import ALL_THREADS, Case
 from inferlap.store.tables import FORMAT_VERSION, HostRow, SummaryRow
 
@@ -47,17 +48,16 @@ def unmeasured(case: Case, sweep_id: str, host: HostRow, status: str, error: str
     return budgeted(row, case.budget)
 
 
+def board_kind(board: str) -> str:
+    """The `host_kind` of a board that a backend reaches by itself, from any node."""
+    return f"remote board {board}"
+
+
 def budgeted(row: SummaryRow, budget: Mapping[str, float]) -> SummaryRow:
-    """The row under this budget. A limit on a figure that is missing is not met: a gate must not pass on nothing."""
+    """The row under this budget, with a warning if a limit rests on too few samples."""
     thin = " ".join(_thin_percentiles(row, budget))
     row = _warned(row, "few_samples", thin and f"{thin} Raise `protocol.measure_ms` or `protocol.rounds` for more.")
-    if not budget:
-        return replace(row, budget=None, within_budget=None)
-    within = not row.overloaded and all(
-        (value := getattr(row, name)) is not None and value <= limit for name, limit in budget.items()
-    )
-    verdict = within if row.status == "ok" else None
-    return replace(row, budget=json.dumps(dict(budget)), within_budget=verdict)
+    return held_to(row, budget)
 
 
 def _thin_percentiles(row: SummaryRow, budget: Mapping[str, float]) -> Iterator[str]:

@@ -87,6 +87,11 @@ def size(size_bytes: float | None) -> Figure:
     return _scaled(size_bytes, _SIZES)
 
 
+def mebibytes(size_bytes: float | None) -> Figure:
+    """Formats a process's memory in whole MiB. Finer digits would differ from run to run."""
+    return Figure() if size_bytes is None else Figure(f"{size_bytes / 2**20:,.0f} MiB", size_bytes)
+
+
 def size_unit(size_bytes: float) -> tuple[float, str]:
     """Returns the unit that `size` shows such a size in: its bytes, and its name."""
     factor, name = _unit(size_bytes, _SIZES)

@@ -1,6 +1,6 @@
 """Turns the words of a command line into a plan. Everything is checked here, before anything is measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -28,11 +28,15 @@ from inferlap.sweep.syntax.limits import MAX_CONFIGS
 
 @dataclass(frozen=True)
 class ExpandedSweep:
-    """A plan, with what `compare` needs to know beyond it."""
+    """A plan, with what `compare` and `tune` need to know beyond it."""
 
     plan: Plan
     sources: dict[str, str]
     """The file, folder or glob that gave each case its model, by case id."""
+    given: Collection[str]
+    """The keys of the cases that the sweep sets, apart from the groups."""
+    alone: Callable[[str, Sequence[TargetSpec]], str]
+    """Writes a sweep file that has only the case of this id, on these targets."""
 
 
 def plan(*words: Word) -> Plan:
@@ -87,22 +91,31 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     executor = _execution(shared, sweep)
     sweep |= {"executor": executor.name, "executor.address": executor.address, "exclude": exclusion.written()}
     sweep["target"] = targets.written(claims.targets)
+    compare_by = sweep.get("compare.by") and keys.canonical(sweep["compare.by"])
+    pairs_variants = compare_by == "model" or sweep.get("tune.objective")
     result = Plan(
         name=sweep["name"],
         cases=planned,
-        cohorts=tuple(cohorts.by_model(planned)),
+        cohorts=tuple(cohorts.by_workload(planned) if pairs_variants else cohorts.by_model(planned)),
         skipped=(*skipped, *copies),
         config=resolved.write(grids, sweep, composed.catalog),
         out=sweep.get("out"),
         executor=executor,
         placement=Placement(sweep.get("placement.each"), under("placement.labels", sweep)),
         gate=Gate(**{name: value for name, value in under("compare", sweep).items() if name != "by"}),
-        compare_by=sweep.get("compare.by") and keys.canonical(sweep["compare.by"]),
+        compare_by=compare_by,
+        objective=sweep.get("tune.objective"),
         targets=claims.targets,
     )
-    return ExpandedSweep(
-        result, {case.case_id: each.point.grid.source for case, each in zip(planned, kept, strict=True)}
-    )
+    points_by_id = {case.case_id: each.point for case, each in zip(planned, kept, strict=True)}
+
+    def alone(case_id: str, machines: Sequence[TargetSpec]) -> str:
+        point = points_by_id[case_id]
+        of_sweep = {"name": Path(point.model.name).stem, "target": targets.written(machines) if machines else None}
+        return resolved.write([point.alone], of_sweep, composed.catalog)
+
+    sources = {case_id: point.grid.source for case_id, point in points_by_id.items()}
+    return ExpandedSweep(result, sources, {name for grid in grids for name in grid.axes}, alone)
 
 
 def _used(request: SweepRequest, composed: ComposedSweep) -> set[str]:

@@ -45,6 +45,7 @@ def of_timing(series: Series, latency: Latency) -> dict[str, Any]:
         "latency_low_us": latency.low_ns and latency.low_ns / 1000,
         "latency_high_us": latency.high_ns and latency.high_ns / 1000,
         "estimate": latency.estimate,
+        "items_per_s": (loads[0].batch or 1) / latency.ns * 1e9,
         "max_us": max(turn.slowest_ns for turn in turns) / 1000,
         "quiet_share": fmean(each.quiet for each in testimonies) if testimonies else None,
         "rounds": len(series.trials),

@@ -41,7 +41,12 @@ def operator_rows(results: ResultTables, cases: CaseListing) -> ExportRows:
 
 def write_json(rows: Iterable[Mapping[str, Any]], out: TextIO) -> None:
     """Writes the rows as one JSON list. A number that JSON cannot hold becomes null."""
-    print(json.dumps([{name: _portable(value) for name, value in row.items()} for row in rows]), file=out)
+    print(json.dumps(list(map(portable_row, rows))), file=out)
+
+
+def portable_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the row with only values that JSON can hold."""
+    return {name: _portable(value) for name, value in row.items()}
 
 
 def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], out: TextIO) -> None:

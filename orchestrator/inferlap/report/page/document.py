@@ -27,7 +27,7 @@ from inferlap.report.reading.estimates import latency_words, meaning_of
 from inferlap.report.reading.profiles import StoredProfile, read_profiles
 from inferlap.report.reading.rows import grouped, rows_of
 from inferlap.report.table import TextTable
-from inferlap.report.tables.budget import budget_lines
+from inferlap.report.tables.choice import choice_table, open_choices
 from inferlap.report.tables.counters import counter_tables
 from inferlap.report.tables.operators import operator_tables
 from inferlap.report.tables.phases import phase_tables
@@ -61,6 +61,7 @@ def render(results: "Results", cases: CaseListing, by: str) -> str:
             "Cases",
             [Pane("", tables=[_summary(cases), *quality_tables(cases), *phase_tables(results, cases)])],
         ),
+        _choice(cases),
         Section("load", "Under load", list(load_panes(results, charted)), uncharted),
         Section("failures", "Failures", list(_failures(cases))),
         Section("scaling", "Thread scaling", list(scaling_panes(charted)), uncharted),
@@ -119,7 +120,13 @@ def _newest_first(cases: CaseListing) -> CaseListing:
 
 def _summary(cases: CaseListing) -> TextTable:
     table = summary_table(cases)
-    return replace(table, notes=list(filter(None, [legend(cases), *table.notes, *budget_lines(cases)])))
+    return replace(table, notes=list(filter(None, [legend(cases), *table.notes])))
+
+
+def _choice(cases: CaseListing) -> Section:
+    found = open_choices(cases)
+    panes = [Pane("", tables=[choice_table(cases, found[:_PANES])])] if found else []
+    return Section("choice", "Choice", panes, _cut(_PANES, len(found)))
 
 
 def _failures(cases: CaseListing) -> Iterator[Pane]:

@@ -13,7 +13,7 @@ from inferlap.report.reading.cases import CaseListing, StoredCase
 from inferlap.report.reading.estimates import MEANINGS, latency_words
 from inferlap.report.reading.profiles import StoredProfile, time_of
 from inferlap.report.reading.rows import grouped
-from inferlap.report.tables.budget import budget_lines
+from inferlap.report.tables import choice
 from inferlap.report.tables.load import load_lines
 from inferlap.report.tables.summary import is_base
 from inferlap.store.tables import OpRow, SummaryRow
@@ -34,7 +34,7 @@ def findings(cases: CaseListing, profiles: Sequence[StoredProfile], histories: S
         *_differences(cases, sound),
         *_without_intervals(cases, sound),
         *_changes(histories),
-        *budget_lines(cases)[:_NAMED],
+        *_choices(cases),
         *_costs(cases, profiles),
         *_noise(cases),
     ]
@@ -135,6 +135,12 @@ def _gap(fast: Sequence[StoredCase], slow: Sequence[StoredCase]) -> float:
         return (above.latency_low_us or 0) / (below.latency_high_us or math.inf)
 
     return min(apart(one.row, other.row) for one in fast for other in slow)
+
+
+def _choices(cases: CaseListing) -> list[str]:
+    """Names the choices that a sweep asked for. The others are in their own section only."""
+    asked = list(filter(choice.is_asked_for, choice.open_choices(cases)))
+    return [" ".join(choice.sentences(cases, each)) for each in asked[:_NAMED]]
 
 
 def _costs(cases: CaseListing, profiles: Sequence[StoredProfile]) -> Iterator[str]:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import median
 
+from inferlap.analysis.choice import time_over
 from inferlap.report import text
 from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json, Pane
 from inferlap.report.reading.cases import CaseListing, StoredCase
 from inferlap.report.reading.estimates import latency_ends, latency_words, ratio_interval
-from inferlap.report.reading.ratios import time_over
 from inferlap.report.reading.rows import grouped
 from inferlap.report.tables.summary import is_base
 from inferlap.store.tables import SummaryRow
@@ -181,5 +181,5 @@ def _scaling(lines: Sequence[tuple[str, Sequence[StoredCase]]]) -> Chart:
 
 
 def _speed_up(first: StoredCase, case: StoredCase) -> ValueWithEnds:
-    ratio = None if case is first else time_over(first, case)
+    ratio = None if case is first else time_over(first.row, case.row)
     return (ratio.value, ratio.low, ratio.high) if ratio else (1, None, None)

@@ -73,6 +73,8 @@ class CaseListing:
     by_key: Mapping[CaseKey, StoredCase]
     naming: Sequence[str]
     """The keys that name a case, `model` first."""
+    is_judged_anew: bool = False
+    """Whether another budget or objective has changed which cases compete, or for what."""
 
     def cells(self, case: StoredCase) -> list[str]:
         """Returns the case's value for each naming key, to begin its row in a table."""
@@ -80,6 +82,9 @@ class CaseListing:
 
     def name(self, case: StoredCase) -> str:
         return case.name(self.naming)
+
+    def name_of(self, row: SummaryRow) -> str:
+        return self.name(self.by_key[key_of(row)])
 
     def baseline_name(self, case: StoredCase) -> str:
         baseline = self.by_key.get(case.baseline_key)

@@ -1,15 +1,19 @@
-"""Chooses and orders cases, for `--where` and `--sort`."""
+"""Chooses, orders and judges cases, for `--where`, `--sort`, and a budget or objective given afterwards."""
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
+from inferlap.analysis.budget import held_to
 from inferlap.errors import ConfigError, nearest
+from inferlap.job import LATENCY
 from inferlap.report.reading.cases import COLUMNS, CaseListing, StoredCase
+from inferlap.report.reading.rows import CaseKey
+from inferlap.store.tables import SummaryRow
 
 _ORDERS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _CONDITION = re.compile(r"\s*([^\s<>=!]+)\s*(<=|>=|!=|<|>|=)\s*(.*)", re.DOTALL)
@@ -19,6 +23,21 @@ def filtered(cases: CaseListing, conditions: Sequence[str]) -> CaseListing:
     """Returns the listing with only the cases that meet every condition, such as `threads=2` or `p99_us<500`."""
     tests = [_test(cases, condition) for condition in conditions]
     return replace(cases, shown=[case for case in cases.shown if all(test(case) for test in tests)])
+
+
+def judged(cases: CaseListing, budget: Mapping[str, float] | None, objective: str | None) -> CaseListing:
+    """Returns the listing as if its sweeps had had this budget and this objective. None keeps their own."""
+
+    def revised(row: SummaryRow) -> SummaryRow:
+        row = row if budget is None else held_to(row, budget)
+        return replace(row, objective=objective or row.objective)
+
+    def terms(listed: Mapping[CaseKey, StoredCase]) -> list[tuple[bool, str]]:
+        return [(case.row.within_budget is False, case.row.objective or LATENCY) for case in listed.values()]
+
+    by_key = {key: StoredCase(revised(case.row)) for key, case in cases.by_key.items()}
+    shown = [by_key[case.key] for case in cases.shown]
+    return replace(cases, shown=shown, by_key=by_key, is_judged_anew=terms(by_key) != terms(cases.by_key))
 
 
 def ordered(cases: CaseListing, names: Sequence[str], reverse: bool = False) -> CaseListing:

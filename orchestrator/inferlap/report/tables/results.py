@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from inferlap.report.reading.cases import CaseListing
 from inferlap.report.reading.profiles import read_profiles
 from inferlap.report.table import TextTable
-from inferlap.report.tables.budget import budget_lines
+from inferlap.report.tables.choice import choice_notes, choice_table, is_asked_for, open_choices
 from inferlap.report.tables.load import load_tables
 from inferlap.report.tables.operators import operator_tables
 from inferlap.report.tables.phases import phase_tables
@@ -25,7 +25,7 @@ def run_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
 
     Counters are listed by operator for a few cases. For more, those tables would push the summary out of sight.
     """
-    yield from summary_tables(results, cases)
+    yield from summary_tables(results, cases, always_chooses=False)
     if len(whole := whole_counts(results, cases)) > _CASES_BY_OPERATOR:
         yield totals_table(cases, whole)
         yield TextTable(notes=["`inferlap show --ops` has them by operator."])
@@ -55,17 +55,16 @@ def _counter_tables(results: "Results", cases: CaseListing) -> Iterator[TextTabl
     return counter_tables(results, cases)
 
 
-def summary_tables(results: "Results", cases: CaseListing) -> list[TextTable]:
-    """Returns the summary, what fits the budget, the legend, and where the results are."""
+def summary_tables(results: "Results", cases: CaseListing, always_chooses: bool = True) -> list[TextTable]:
+    """Returns the summary, the choice for each workload, the legend, and where the results are."""
     closing = [legend(cases), *(f"Results: {folder}" for folder in results.folders)]
     if any(case.row.status in ("failed", "timeout") for case in cases.shown):
         logs = (folder / "logs" for folder in results.folders)
         closing += [f"The failed trials' output: {folder}" for folder in logs if folder.is_dir()]
-    paragraphs = (budget_lines(cases), list(filter(None, closing)))
-    return [
-        summary_table(cases),
-        *quality_tables(cases),
-        *phase_tables(results, cases),
-        *load_tables(cases),
-        *(TextTable(notes=notes) for notes in paragraphs if notes),
-    ]
+    found = open_choices(cases)
+    if any(map(is_asked_for, found)):
+        chosen = [choice_table(cases, found)]
+    else:
+        chosen = [choice_notes(cases, found)] if found and always_chooses else []
+    tables = [summary_table(cases), *quality_tables(cases), *phase_tables(results, cases), *load_tables(cases)]
+    return [*tables, *chosen, TextTable(notes=list(filter(None, closing)))]

@@ -1,8 +1,8 @@
 """Builds the summary: the table of cases that a run ends with."""
 
-import json
 from collections.abc import Iterator, Sequence
 
+from inferlap.analysis.budget import figure_of, stored_limits
 from inferlap.report import text
 from inferlap.report.reading.cases import CaseListing, StoredCase
 from inferlap.report.reading.estimates import MEANINGS, latency_interval, ratio_interval
@@ -27,7 +27,9 @@ def summary_table(cases: CaseListing) -> TextTable:
     rows = []
     for case, against in zip(cases.shown, _far_baselines(cases, baselines), strict=True):
         marks = [numbers.setdefault(note, len(numbers) + 1) for note in (*remarks(case.row), *against)]
-        rows.append([*cases.cells(case), *_figures(case.row, case.key in baselines), _status(case.row, marks)])
+        rows.append(
+            [*cases.cells(case), *_figures(case.row, case.key in baselines and is_base(case)), _status(case.row, marks)]
+        )
     return TextTable(
         title=_title(cases),
         headers=[*cases.naming, *_FIGURES, *quality.HEADERS, "status"],
@@ -54,6 +56,7 @@ def legend(cases: CaseListing) -> str:
         ),
         "its interval is the one that `compare` judged, and can be wider than 95%": any(row.verdict for row in rows),
         "energy is for one inference, above idle": any(row.energy_j is not None for row in rows),
+        "the status tells a case's last stage in the race, and early ones are rough": any(row.stage for row in rows),
         "memory is the process's peak": any(row.peak_rss_bytes is not None for row in rows),
         **quality.meanings(rows),
     }
@@ -76,9 +79,13 @@ def remarks(row: SummaryRow) -> Iterator[str]:
 
 
 def _broken_limits(row: SummaryRow) -> str:
-    limits = json.loads(row.budget or "{}").items()
-    over = (f"{name} is above {limit:,.12g}" for name, limit in limits if (getattr(row, name, None) or 0) > limit)
-    return ", ".join(over)
+    broken = []
+    for limit in stored_limits(row):
+        if (figure := figure_of(row, limit.column)) is None:
+            broken.append(f"{limit.column} was not measured")
+        elif not limit.is_met(figure):
+            broken.append(f"{limit.column} is {'below' if limit.is_lower else 'above'} {limit.value:,.12g}")
+    return ", ".join(broken)
 
 
 def _figures(row: SummaryRow, is_baseline: bool) -> list[str]:
@@ -91,20 +98,16 @@ def _figures(row: SummaryRow, is_baseline: bool) -> list[str]:
         text.Figure(_BASE, 1.0) if is_baseline else text.times(row.ratio if paired else None),
         ratio_interval(row) if paired else "",
         text.amount(row.energy_j, "J"),
-        _memory(row.peak_rss_bytes),
+        text.mebibytes(row.peak_rss_bytes),
         *quality.figures(row),
     ]
-
-
-def _memory(size_bytes: int | None) -> str:
-    return "" if size_bytes is None else text.Figure(f"{size_bytes / 2**20:,.0f} MiB", size_bytes)
 
 
 def _far_baselines(cases: CaseListing, baselines: set[CaseKey]) -> Iterator[list[str]]:
     """Yields for each case a note that names its baseline, unless that is the nearest `base` row above it."""
     above = None
     for case in cases.shown:
-        if case.key in baselines:
+        if case.key in baselines and is_base(case):
             above = case.key
         is_clear = is_base(case) or case.baseline_key == above
         yield [] if is_clear else [f"the ratio is against {cases.baseline_name(case)}"]
@@ -122,7 +125,7 @@ def _flags(row: SummaryRow) -> list[str]:
 
 def _status(row: SummaryRow, marks: Sequence[int]) -> str:
     notes = [f"[{','.join(map(str, marks))}]"] if marks else []
-    return " ".join([row.status or "", *_flags(row), *notes])
+    return " ".join([row.status or "", *([f"({row.stage})"] if row.stage else []), *_flags(row), *notes])
 
 
 def _title(cases: CaseListing) -> str:

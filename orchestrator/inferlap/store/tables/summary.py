@@ -36,8 +36,10 @@ class SummaryRow(CaseRow):
     status: str | None = column("`ok`, `failed`, `timeout` or `unsupported`.")
     error: str | None = column("Why the status is not `ok`.")
     warnings: list[str] | None = column("Each as `code: sentence`.")
-    budget: str | None = column("The upper limits on this table's columns, as JSON.")
+    budget: str | None = column("The limits on this table's columns, as JSON. A lower one is `at_least.NAME`.")
     within_budget: bool | None = column("Whether every limit holds. Null without a budget.")
+    objective: str | None = column("The column by which the sweep ranks its cases. Null stands for `latency_us`.")
+    stage: str | None = column("From `tune`: `heat`, `semifinal`, `final` or `confirmation`, whichever gave the row.")
 
     latency_us: float | None = column("The time of an inference, estimated in the way that `estimate` names.")
     latency_low_us: float | None = column("The low end of its 95% interval.")
@@ -45,6 +47,7 @@ class SummaryRow(CaseRow):
     estimate: str | None = column(
         "`fastest` turns, `all` turns, the `mean` or the median under `load`; once also `quiet` turns."
     )
+    items_per_s: float | None = column("`batch` over `latency_us`.")
     count: int | None = column("The number of measured samples.")
     min_us: float | None = column("The fastest measured sample.")
     max_us: float | None = column("The slowest measured sample.")

@@ -192,9 +192,18 @@ KEYS = (
         "placement.each", Literal["host", "kind"], "Measure once on each host, or each kind of host.", None, "sweep"
     ),
     SweepKey("placement.labels.*", str, "A label that a node must have.", None, "sweep"),
-    SweepKey("compare.by", Name, "The axis that `compare` judges.", None, "sweep"),
+    SweepKey(
+        "compare.by", Name, "The axis that `compare` judges. With `model`, `run` pairs the models too.", None, "sweep"
+    ),
     SweepKey("compare.margin", _Share, "The slowdown that still passes: `0.02` or `2%`.", Gate.margin, "sweep"),
     SweepKey("compare.max_secs", Positive, "How long a cohort may add rounds for a verdict.", Gate.max_secs, "sweep"),
+    SweepKey(
+        "tune.objective",
+        _one_of(BUDGET_COLUMNS),
+        "The column of `summary` to rank by; `latency_us` by default. Rates and scores are maximised.",
+        None,
+        "sweep",
+    ),
 )
 TARGET_KEYS = tuple(
     SweepKey(name, kind, about, default, "sweep", verbatim=kind is Name)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from inferlap import plugins
+from inferlap.analysis.workloads import given_axes
 from inferlap.job import COHORT_SIZE, Case, Cohort, Gate, Protocol
 
 
@@ -25,6 +26,20 @@ def by_model(cases: Sequence[Case]) -> list[Cohort]:
         groups.setdefault(case.model.name if formats[case.model.name] > 1 else case.axes.get("model"), []).append(case)
     found = [cases] if len({case.axes.get("model") for case in cases}) == len(cases) else groups.values()
     return [cohort for group in found for alike in _pairable(group) for cohort in split(alike)]
+
+
+def by_workload(cases: Sequence[Case], models_apart: bool = False) -> list[Cohort]:
+    """Makes the cases that are given the same inputs a cohort, whatever their model, with the first as the baseline."""
+    groups: dict[tuple[object, ...], list[Case]] = {}
+    for case in cases:
+        model = case.axes.get("model") if models_apart else None
+        groups.setdefault((model, given_axes(case.axes), case.request.batch), []).append(case)
+    return [cohort for group in groups.values() for alike in _pairable(group) for cohort in split(alike)]
+
+
+def together(cases: Sequence[Case]) -> list[Cohort]:
+    """Makes as few cohorts as can be, of any size, so that all the cases are timed in the same rounds."""
+    return [Cohort(tuple(alike)) for alike in _pairable(cases)]
 
 
 def split(cases: Sequence[Case], gate: Gate | None = None) -> list[Cohort]:

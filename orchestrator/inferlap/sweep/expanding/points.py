@@ -47,6 +47,12 @@ class GridPoint:
     title: str
     """The model's name, with as much of its path as sets it apart from others of that name."""
 
+    @property
+    def alone(self) -> CaseGrid:
+        """The grid that has only this point. Its source is the model itself, and no folder or glob."""
+        source = str(self.model.bundle.path) if Path(self.grid.source).is_absolute() else self.grid.source
+        return replace(self.grid, source=source, axes={name: (value,) for name, value in self.values.items()})
+
 
 def _source(setting: Setting) -> str:
     text: str = setting.value
