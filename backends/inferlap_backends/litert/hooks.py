@@ -14,6 +14,7 @@ from inferlap_backends.litert.placement import CPU
 
 FUSED_BY_XNNPACK = frozenset({"PAD", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})
 """Within one partition, XNNPACK folds these into a neighbouring operator where it can."""
+_QUANTISED = ("int4", "int8", "uint8", "int16")
 _ERROR = 1
 
 
@@ -85,7 +86,10 @@ def _done_at_load(node: PlanEntry, graph: Graph | None) -> bool:
 def operator_step(graph: Graph, index: int, ran_on: str, scratch_bytes: int | None = None) -> Step:
     """Returns the step for one operator of the graph."""
     operator = graph.operators[index]
-    return Step(operator.name, operator.op_type, (index,), ran_on, scratch_bytes)
+    # These two choose a kernel by the tensors' own types. Another delegate may quantise a layer, or widen it.
+    types = {graph.tensors[place].dtype for place in operator.inputs}
+    integer = not types.isdisjoint(_QUANTISED) if ran_on in (CPU, XNNPACK) and operator.flops else None
+    return Step(operator.name, operator.op_type, (index,), ran_on, scratch_bytes, integer=integer)
 
 
 def _step(place: int, node: PlanEntry, graph: Graph | None) -> Step:

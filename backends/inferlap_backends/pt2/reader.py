@@ -187,6 +187,7 @@ def _operator(node: Any, tensors: Mapping[Any, Tensor], places: Mapping[Any, int
         integer="float" not in tensors[node].dtype,
         control_flow=op_type in ("cond", "while_loop"),
         random_types=_random_types(node),
+        module=next((path for path, _ in reversed((node.meta.get("nn_module_stack") or {}).values())), None) or None,
     )
 
 

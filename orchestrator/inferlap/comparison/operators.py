@@ -1,15 +1,14 @@
 """Finds the operators that account for a difference in latency."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from inferlap.comparison.layers import Layer, layers_of, matches
 from inferlap.comparison.outcome import OperatorChange
 from inferlap.store.tables import OpRow
 
 _MOST = 5
 _LEAST_SHARE = 0.05
 """The least share of the difference that is named: smaller changes are mostly the profile's noise."""
-
-_Shares = Mapping[tuple[str | None, str], float]
 
 
 def changes(
@@ -20,18 +19,14 @@ def changes(
     The two profiles were not taken together, so only each operator's share of its own profile is trusted. The shares
     are applied to the paired times, and all changes then sum to the paired difference.
     """
-    before, after = _shares(baseline, by_name=True), _shares(candidate, by_name=True)
+    before, after = layers_of(baseline), layers_of(candidate)
     if not before or not after:
         return []
-    if min(sum(shares[key] for key in before.keys() & after.keys()) for shares in (before, after)) < 0.5:
-        before, after = _shares(baseline, by_name=False), _shares(candidate, by_name=False)
     difference_us = baseline_us * (ratio - 1)
-    found = [
-        OperatorChange(*key, before.get(key, 0) * baseline_us, after.get(key, 0) * baseline_us * ratio)
-        for key in {**before, **after}
-    ]
+    found = [_change(old, new, baseline_us, baseline_us * ratio) for old, new in matches(before, after)]
     found.sort(key=lambda each: -each.change_us / difference_us)
-    causes = [each for each in found if each.change_us / difference_us >= _LEAST_SHARE]
+    # Where a deep model's every layer changed a little, the largest changes are still the answer.
+    causes = [each for each in found if each.change_us / difference_us >= _LEAST_SHARE] or found
     # Without what it took the place of, an operator would be blamed for all of its time.
     replaced = [
         each
@@ -41,11 +36,21 @@ def changes(
     return causes[:_MOST] + replaced[:_MOST]
 
 
-def _shares(ops: Sequence[OpRow], by_name: bool) -> _Shares:
-    total_us = sum(op.time_us or 0 for op in ops)
-    shares: dict[tuple[str | None, str], float] = {}
-    for op in ops:
-        if op.time_us:
-            key = (op.name if by_name else None, op.op_type or "")
-            shares[key] = shares.get(key, 0) + op.time_us / total_us
-    return shares
+def _change(old: Sequence[Layer], new: Sequence[Layer], baseline_us: float, time_us: float) -> OperatorChange:
+    op = (new or old)[0].op
+    times_us = sum(each.share for each in old) * baseline_us, sum(each.share for each in new) * time_us
+    if len(old) > 1 or len(new) > 1:
+        return OperatorChange(None, op.op_type or "", *times_us)
+    other = (old or new)[0].op
+    return OperatorChange(
+        op.name,
+        op.op_type or "",
+        *times_us,
+        baseline_name=other.name if old else None,
+        module=op.module or other.module,
+        output_shape=op.output_shape,
+        kernel_size=op.kernel_size,
+        groups=op.groups,
+        baseline_integer=other.integer if old else None,
+        integer=op.integer if new else None,
+    )

@@ -14,6 +14,14 @@ class OperatorChange:
     op_type: str
     baseline_us: float
     time_us: float
+    baseline_name: str | None = None
+    module: str | None = None
+    output_shape: Sequence[int] | None = None
+    kernel_size: Sequence[int] | None = None
+    groups: int | None = None
+    baseline_integer: bool | None = None
+    integer: bool | None = None
+    """Whether an integer kernel ran. This and the fields above it are as in the table `ops`."""
 
     @property
     def change_us(self) -> float:

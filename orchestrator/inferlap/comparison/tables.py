@@ -9,6 +9,7 @@ from inferlap.report import text
 from inferlap.report.reading.estimates import TOO_FEW_ROUNDS
 from inferlap.report.table import TextTable
 from inferlap.report.tables import quality
+from inferlap.report.tables.operators import arithmetic, layer_words
 
 _TONES = {REGRESSION: "bad", INCONCLUSIVE: "doubt"}
 _OPERATOR_NAME_LENGTH = 60
@@ -96,20 +97,33 @@ def _remarks(each: Comparison) -> Iterator[str]:
 
 def _operators(each: Comparison) -> TextTable:
     assert each.ratio and each.baseline_latency_us
-    difference_us = each.baseline_latency_us * (each.ratio - 1)
+    totals_us = each.baseline_latency_us, each.baseline_latency_us * each.ratio
+    named_us = sum(op.baseline_us for op in each.operators), sum(op.time_us for op in each.operators)
+    rest_us = [max(0, total - named) for total, named in zip(totals_us, named_us, strict=True)]
     rows = [
         [
-            text.shortened(op.name or "(all)", _OPERATOR_NAME_LENGTH),
+            text.shortened(op.module or op.name or "(several)", _OPERATOR_NAME_LENGTH),
             op.op_type,
-            text.duration(op.baseline_us or None),
-            text.duration(op.time_us or None),
-            f"{op.change_us / difference_us:.0%}",
+            *_times(op.baseline_us, op.time_us),
+            " → ".join(dict.fromkeys(filter(None, map(arithmetic, (op.baseline_integer, op.integer))))),
+            layer_words(op.output_shape, op.kernel_size, op.groups),
         ]
         for op in each.operators
     ]
+    if sum(rest_us) > 1e-6 * sum(totals_us):
+        rows.append(["the rest", "", *_times(*rest_us), "", ""])
+    rows.append(["all", "", *_times(*totals_us), "", ""])
     return TextTable(
         title=f"Where {each.name} is {'slower' if each.ratio > 1 else 'faster'} (estimated from the profiles)",
-        headers=["operator", "type", "before", "after", "of the change"],
+        headers=["operator", "type", "before", "after", "change", "kernel", "layer"],
         rows=rows,
         keys=2,
-    )
+        tail=True,
+        tones={len(rows) - 1: "total"},
+    ).without_empty_columns()
+
+
+def _times(before_us: float, after_us: float) -> list[str]:
+    """The change is a time and no share, because gains and losses offset each other, and their shares pass 100%."""
+    change = f"{'+' if after_us > before_us else ''}{text.duration(after_us - before_us)}"
+    return [text.duration(before_us or None), text.duration(after_us or None), change]

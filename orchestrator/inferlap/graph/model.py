@@ -46,6 +46,8 @@ class Operator:
     access: Access = "all"
     random_types: tuple[str, ...] = ()
     """Its own type if it draws random numbers, and the types of the operators inside it that do."""
+    module: str | None = None
+    """The path of the PyTorch module that it was exported from, such as `layer1.0.conv1`."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Describes what a profiled session ran, in which order, and for which of the model's operators."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ class ExecutedGraph:
                 span.args["provider"],
                 input_bytes=int(span.args["activation_size"]),
                 output_bytes=int(span.args["output_size"]),
+                integer=_is_integer(span.op_type),
             )
             for span, each in zip(self.spans, operators, strict=True)
         ]
@@ -63,3 +65,14 @@ class ExecutedGraph:
             for name, key in figures.items()
             if (values := [int(span.args[key]) for span in self.spans if key in span.args])
         ]
+
+
+def _is_integer(op_type: str) -> bool | None:
+    """Tells it from the node's type after the runtime's rewrites: a QDQ layer that was not fused runs in floats."""
+    if re.search("^Q[A-Z]|Integer|^DynamicQuantize(?!Linear)", op_type):
+        return True
+    return (
+        False
+        if re.fullmatch("(Fused|NhwcFused)?(Conv|ConvTranspose|Gemm|MatMul)|Attention|LSTM|GRU", op_type)
+        else None
+    )

@@ -118,6 +118,7 @@ def _graph(specs: Sequence[InputSpec], inputs: Sequence[KnownTensor], walked: De
             control_flow=deduced.control_flow,
             access=node.rule.access,
             random_types=deduced.random_types,
+            module=node.module,
         )
         operators.append(operator)
     output_places = locate(walked.outputs)

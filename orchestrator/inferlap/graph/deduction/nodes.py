@@ -142,6 +142,7 @@ class FileNode:
     flow: BodyFlow | None = None
     last_resort: Callable[["OpCall"], Sequence[DeclaredTensor]] | None = None
     """A slow way to find the outputs, taken when neither the rule nor the file tells them."""
+    module: str | None = None
 
 
 @dataclass(slots=True)

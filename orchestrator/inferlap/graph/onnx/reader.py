@@ -27,6 +27,7 @@ from inferlap.graph.onnx.caches import with_cache_widths
 from inferlap.graph.onnx.contrib import CONTRIB_RULES
 from inferlap.graph.onnx.files import open_model
 from inferlap.graph.onnx.inference import infer
+from inferlap.graph.onnx.modules import module_of
 from inferlap.graph.onnx.operators import RULES
 from inferlap.graph.onnx.schema import AttributeField, FunctionField, GraphField, ModelField, NodeField, PairField
 from inferlap.graph.onnx.wire import Message
@@ -120,12 +121,13 @@ class _OnnxReader:
         domain, op_type = message.text(NodeField.DOMAIN), message.text(NodeField.OP_TYPE)
         attributes = list(message.messages(NodeField.ATTRIBUTES))
         node = FileNode(
-            message.text(NodeField.NAME),
+            node_name := message.text(NodeField.NAME),
             op_type,
             [name if name and name not in caller.left_out else None for name in message.texts(NodeField.INPUTS)],
             [name or None for name in message.texts(NodeField.OUTPUTS)],
             _RULES_BY_DOMAIN.get(domain, {}).get(op_type, OPAQUE),
             self._attributes(attributes, caller) if attributes else {},
+            module=module_of(message, node_name),
         )
         if function := self._functions.get((domain, op_type, message.text(NodeField.OVERLOAD))):
             return replace(node, rule=OPAQUE, flow=BodyFlow("call", [self._function(function, node, caller.depth + 1)]))

@@ -22,7 +22,7 @@ class FunctionField:
 
 
 class NodeField:
-    INPUTS, OUTPUTS, NAME, OP_TYPE, ATTRIBUTES, DOMAIN, OVERLOAD = 1, 2, 3, 4, 5, 7, 8
+    INPUTS, OUTPUTS, NAME, OP_TYPE, ATTRIBUTES, DOMAIN, OVERLOAD, METADATA = 1, 2, 3, 4, 5, 7, 8, 9
 
 
 class AttributeField:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from inferlap.analysis import operators, roofline
+from inferlap.analysis import layers, operators, roofline
 from inferlap.backend import Profile, Step
 from inferlap.errors import Unsupported
-from inferlap.job import OPS
+from inferlap.graph import Graph
+from inferlap.job import OPS, MemoryLevel
 from inferlap.measuring.cases import PreparedCase
 from inferlap.measuring.passes import Findings
 from inferlap.measuring.trials import TrialRecord
@@ -31,7 +32,7 @@ def findings(prepared: PreparedCase, trial: TrialRecord) -> Findings:
     """The static figures are kept even where the trial failed."""
     graph = prepared.graph
     levels = prepared.target.ask(topology.memory_levels, prepared.case.memory, prepared.setup.cpus[0])
-    rows = operators.static_rows(graph, levels) if graph else []
+    rows = _static_rows(graph, levels) if graph else []
     metrics = list(operators.static_metrics(graph)) if graph else []
     metrics += [_metric(f"level_bytes:{each.name}", each.size_bytes, "bytes") for each in levels if each.size_bytes]
     if memory := trial.report(MemoryReport):
@@ -55,6 +56,11 @@ def findings(prepared: PreparedCase, trial: TrialRecord) -> Findings:
     return Findings(found, warnings)
 
 
+def _static_rows(graph: Graph, levels: Sequence[MemoryLevel]) -> list[OpRow]:
+    both = zip(operators.static_rows(graph, levels), graph.operators, strict=True)
+    return [row.with_columns(**layers.described(graph, operator)) for row, operator in both]
+
+
 def _timed_rows(static: Sequence[OpRow], profiled: StepTimes, indices: Sequence[int]) -> list[OpRow]:
     steps = profiled.profile.steps
     absence = NOT_RUN if any(step.operators for step in steps) else _NOT_TIED
@@ -67,6 +73,7 @@ def _timed_rows(static: Sequence[OpRow], profiled: StepTimes, indices: Sequence[
         rows[index] = row.with_columns(
             step=row.step if row.time_us is not None else step.name,
             ran_on=step.ran_on,
+            integer=row.integer or step.integer,
             time_us=(row.time_us or 0) + float(profiled.steps_ns[place]) / 1000,
             first_us=(row.first_us or 0) + float(profiled.first_ns[place]) / 1000,
             scratch_bytes=row.scratch_bytes or step.scratch_bytes,

@@ -33,6 +33,21 @@ def operator_tables(profile: StoredProfile, top: int | None) -> Iterator[TextTab
         yield TextTable("Other figures", ["figure", "value", "note"], rows, tail=True).without_empty_columns()
 
 
+def layer_words(output_shape: Sequence[int] | None, kernel_size: Sequence[int] | None, groups: int | None) -> str:
+    """Describes a layer, as in `3×3 in 32 groups → 1×32×56×56`."""
+    parts = (
+        kernel_size and "×".join(map(str, kernel_size)),
+        groups and groups > 1 and f"in {groups} groups",
+        output_shape and f"→ {'×'.join(map(str, output_shape))}",
+    )
+    return " ".join(str(part) for part in parts if part)
+
+
+def arithmetic(integer: bool | None) -> str:
+    """Names the kind of kernel that ran, if that is known."""
+    return "" if integer is None else "integer" if integer else "float"
+
+
 def _told_in_words(metric: MetricRow) -> bool:
     return metric.value is not None and (metric.name or "").startswith(("ops_", "roof_", LEVEL_PREFIX))
 
@@ -51,6 +66,7 @@ def _why_empty(profile: StoredProfile) -> str:
 
 def _slowest(profile: StoredProfile, top: int | None) -> TextTable:
     shown = profile.slowest[:top]
+    has_integers = any(op.integer and op.macs for op in profile.ops)
     rows = [
         [
             text.number(op.op_index),
@@ -60,7 +76,9 @@ def _slowest(profile: StoredProfile, top: int | None) -> TextTable:
             text.quantity(macs_of(profile.step_of(op))),
             text.percent(op.roof_share),
             op.bound or "",
-            text.shortened(op.name or "", _NAME_LENGTH),
+            arithmetic(op.integer) if has_integers else "",
+            layer_words(op.output_shape, op.kernel_size, op.groups),
+            text.shortened(op.module or op.name or "", _NAME_LENGTH),
         ]
         for op in shown
     ]
@@ -77,7 +95,7 @@ def _slowest(profile: StoredProfile, top: int | None) -> TextTable:
         if any(op.roof_share and not op.bound for op in shown):
             notes.append("A share with no bound is past the roof: less work was done than counted, or the roof is low.")
         notes += profile.roof_notes
-    headers = ["op", "type", "time", "share", "MACs", "roof", "bound", "name"]
+    headers = ["op", "type", "time", "share", "MACs", "roof", "bound", "kernel", "layer", "name"]
     title = f"Slowest operators, {len(shown)} of {len(profile.slowest)}"
     return TextTable(title, headers, rows, keys=2, tail=True, elastic="name", notes=notes).without_empty_columns()
 
