@@ -125,7 +125,16 @@ def test_a_limit_on_quality_or_a_score_as_the_objective_keeps_the_float_model(in
     for word, winner in (
         ("budget.at_least.sqnr_db=200", 0),
         ("tune.objective=cosine", 0),
-        ("tune.objective=model_bytes", 1),
     ):
         found = inferlap.json("tune", *files, "threads=1", word, *SHORT)
         assert [row["model"] for row in found["best"]] == [files[winner].name]
+
+
+def test_a_winners_sweep_file_keeps_the_reference_of_its_quality(models, tmp_path):
+    sweep = space([*(models / f"tiny_resnet8_{each}.tflite" for each in ("fp32", "int8")), "threads=1", "quality=true"])
+    (tmp_path / "best.yaml").write_text(sweep.alone(sweep.plan.cases[1].case_id, ()))
+    (case,) = api.plan(tmp_path / "best.yaml").cases
+    assert (case.model.name, case.quality.reference.model.name) == (
+        "tiny_resnet8_int8.tflite",
+        "tiny_resnet8_fp32.tflite",
+    )

@@ -112,6 +112,9 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
     def alone(case_id: str, machines: Sequence[TargetSpec]) -> str:
         point = points_by_id[case_id]
         of_sweep = {"name": Path(point.model.name).stem, "target": targets.written(machines) if machines else None}
+        # Alone, the model would be its own reference, and meet any limit on its quality.
+        if scored := next(case.quality for case in planned if case.case_id == case_id):
+            of_sweep["quality.reference"] = str(scored.reference.model.bundle.path)
         return resolved.write([point.alone], of_sweep, composed.catalog)
 
     sources = {case_id: point.grid.source for case_id, point in points_by_id.items()}

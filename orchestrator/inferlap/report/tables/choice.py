@@ -12,6 +12,7 @@ from inferlap.report.reading.cases import CaseListing
 from inferlap.report.reading.estimates import latency_interval
 from inferlap.report.reading.rows import key_of
 from inferlap.report.table import TextTable
+from inferlap.report.tables import quality
 from inferlap.store.tables import SummaryRow
 
 _MOST_IN_WORDS = 10
@@ -20,9 +21,9 @@ _FORMATS: dict[str, Callable[[float | None], str]] = {
     "_us": text.duration,
     "_rss_bytes": text.mebibytes,
     "_bytes": text.size,
-    "accuracy": text.percent,
-    "agreement": text.percent,
-    "cosine": lambda value: "" if value is None else text.Figure(f"{value:.4f}", value),
+    "accuracy": quality.percent,
+    "agreement": quality.percent,
+    "cosine": quality.cosine,
 }
 
 
@@ -54,24 +55,26 @@ def choice_table(cases: CaseListing, found: Sequence[Choice]) -> TextTable:
     """Returns a row for each best case, runner-up and case on a front, with the sentences as its notes."""
     listed = [(row, role) for choice in found for row, role in _listed(choice)]
     rates = ["items_per_s"] if len({row.batch or 1 for row, _ in listed}) > 1 else []
-    objectives = (choice.objective.column for choice in found)
-    columns = list(dict.fromkeys([LATENCY, *objectives, *rates, "peak_rss_bytes", "model_bytes", *SCORES]))[1:]
+    objectives = (choice.objective.column for choice in found if choice.objective.column not in SCORES)
+    columns = list(dict.fromkeys([LATENCY, *objectives, *rates, "peak_rss_bytes", "model_bytes"]))[1:]
     rows = [
         [
             *cases.cells(cases.by_key[key_of(row)]),
             _figure(row, LATENCY),
             latency_interval(row),
             *(_figure(row, column) for column in columns),
+            *quality.figures(row),
             role,
         ]
         for row, role in listed
     ]
+    named = (_HEADERS.get(each, each) for each in columns)
     notes = [sentence for choice in found for sentence in sentences(cases, choice)]
     if any("front" in role for _, role in listed):
         notes.append("A case is on the front if no other is as good in speed, memory and quality, and better in one.")
     return TextTable(
         title="Which to ship" if rows else "",
-        headers=[*cases.naming, "latency", "95% CI", *(_HEADERS.get(each, each) for each in columns), "choice"],
+        headers=[*cases.naming, "latency", "95% CI", *named, *quality.HEADERS, "choice"],
         rows=rows,
         keys=len(cases.naming),
         tail=True,
