@@ -47,7 +47,7 @@ class LlamaCpp(Backend):
     options: ClassVar[Mapping[str, Option]] = {
         "library": Option(Path | None, None, "libllama.so, or its folder. By default, the one beside `llama-cli`."),
         "gpu_layers": Option(int | None, None, "On `gpu`, how many layers run there. By default, all."),
-        "flash_attention": Option(bool, False, "Compute attention as one fused operator."),
+        "flash_attention": Option(bool, False, "Compute attention as one fused operator.", worth_trying=(True,)),
         "cache_type_k": Option(_CacheType, "f16", "The type in which the cache holds keys."),
         "cache_type_v": Option(_CacheType, "f16", "The type of its values. A quantised one needs flash attention."),
         "batch_size": Option(int, 2048, "The most tokens in one call of the library."),
