@@ -90,7 +90,7 @@ def choices(rows: Iterable[SummaryRow], by_stage: bool = True) -> list[Choice]:
     return [
         _choice(workload, objective, competing, by_stage)
         for objective, alike in by_objective.items()
-        for workload, competing in by_workload(alike, batches_compete=objective.is_rate).items()
+        for workload, competing in by_workload(alike, batches_compete=objective.column in _RATES_OF_LATENCY).items()
     ]
 
 
