@@ -50,6 +50,21 @@ class OpenVINO(Backend):
     preload = ("inferlap_backends.openvino.runtime", "openvino", "inferlap_backends.openvino.session")
     install_hint = _INSTALL_HINT
 
+    def setup_code(self, setup: Setup) -> str | None:
+        from inferlap_backends.openvino.properties import properties
+
+        if setup.device != "cpu":
+            return None
+        lines = [
+            "import openvino as ov",
+            "",
+            "properties = {",
+            *(f"    {name!r}: {value!r}," for name, value in properties(setup, "CPU").items()),
+            "}",
+            f"model = ov.Core().compile_model({str(setup.path)!r}, 'CPU', properties)",
+        ]
+        return "\n".join(lines)
+
     def open(self, setup: Setup) -> Session:
         from inferlap_backends.openvino.session import OpenVINOSession
 

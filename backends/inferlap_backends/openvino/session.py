@@ -14,6 +14,7 @@ from inferlap_backends.common import requested_outputs
 from inferlap_backends.openvino import models
 from inferlap_backends.openvino.executed import compiled_nodes
 from inferlap_backends.openvino.profiling import MeanProfiler
+from inferlap_backends.openvino.properties import properties
 from inferlap_backends.openvino.runtime import ov
 
 _FLOATS = ("f32", "bf16", "f16")
@@ -54,7 +55,10 @@ class OpenVINOSession(Session):
         return {name: found[name] for name in self._wanted}
 
     def ran(self) -> Ran:
-        compiled, asked = self._request.get_compiled_model(), self._config().get("INFERENCE_PRECISION_HINT")
+        compiled, asked = (
+            self._request.get_compiled_model(),
+            properties(self._setup, self._device).get("INFERENCE_PRECISION_HINT"),
+        )
         hint = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         work: Counter[str] = Counter()
         for node in compiled_nodes(compiled):
@@ -82,24 +86,13 @@ class OpenVINOSession(Session):
         """Drops the requests, and with them the compiled models that a device holds."""
         vars(self).clear()
 
-    def _config(self) -> dict[str, Any]:
-        config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
-        if self._device == "CPU":
-            # inferlap has chosen the cores. OpenVINO would pin threads by itself, and pass over some kinds of core.
-            config |= {"INFERENCE_NUM_THREADS": self._setup.threads, "NUM_STREAMS": "1", "ENABLE_CPU_PINNING": False}
-            config |= {"ENABLE_HYPER_THREADING": True, "SCHEDULING_CORE_TYPE": "ANY_CORE"}
-        # Where the CPU has bfloat16, OpenVINO would take it unasked, and no longer do other runtimes' work.
-        precision = self._setup.options["precision"] or ("f32" if self._device == "CPU" else "auto")
-        if precision != "auto":
-            config["INFERENCE_PRECISION_HINT"] = precision
-        given = self._setup.options["config"]
-        return config | {name: value if isinstance(value, bool) else str(value) for name, value in given.items()}
-
     def _compile(self, more: Mapping[str, Any]) -> tuple[Any, Callable[[], object]]:
         """Returns a request that holds the inputs, and a function that runs it."""
         advice = "Check backend.precision and backend.config, or use another backend."
         with models.explained(f"cannot compile {self._setup.path.name} for the {self._device}", advice):
-            request = self._core.compile_model(self._model, self._device, {**self._config(), **more})
+            request = self._core.compile_model(
+                self._model, self._device, {**properties(self._setup, self._device), **more}
+            )
             request = request.create_infer_request()
         for place, array in enumerate(self._arrays):
             if array.dtype.kind == "O":
