@@ -14,13 +14,15 @@ COMPILE := $(BIN)/python -m compileall -q orchestrator backends
 TFLITE_ENV := .venv-tflite-runtime
 BOARD_ENV := .venv-board
 ARM_ENV := .venv-arm64
+ANDROID_ENV := .venv-android
 comma := ,
 FULL := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 python_of = "$$(test -e $(1)/installed && echo "$$PWD/$(1)/bin/python")"
-PYTEST := INFERLAP_MODELS="$(MODELS)" INFERLAP_TFLITE_PYTHON=$(call python_of,$(TFLITE_ENV)) \
+PYTEST := INFERLAP_ANDROID_LIBRARY="$(wildcard $(CURDIR)/$(ANDROID_ENV)/litert_lm/liblitert-lm.so)" \
+	INFERLAP_MODELS="$(MODELS)" INFERLAP_TFLITE_PYTHON=$(call python_of,$(TFLITE_ENV)) \
 	INFERLAP_BOARD_PYTHON=$(call python_of,$(BOARD_ENV)) INFERLAP_ARM_PYTHON=$(call python_of,$(ARM_ENV)) $(BIN)/pytest
 
-.PHONY: demo gpu test test-quick test-pmu lint tflite-runtime board-python arm-python
+.PHONY: demo gpu test test-quick test-pmu lint tflite-runtime board-python arm-python android-library
 
 demo: .venv/installed
 	$(BIN)/inferlap run
@@ -51,6 +53,8 @@ board-python: $(BOARD_ENV)/installed
 
 arm-python: $(ARM_ENV)/installed
 
+android-library: $(ANDROID_ENV)/installed
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -76,4 +80,8 @@ $(BOARD_ENV)/installed:
 
 $(ARM_ENV)/installed: | $(BIN)/python
 	$(BIN)/python tests/arm64.py $(ARM_ENV)
+	touch $@
+
+$(ANDROID_ENV)/installed: | $(BIN)/python
+	$(BIN)/python $(INSTALL) -c constraints.txt --no-deps --platform android_23_arm64_v8a --target $(ANDROID_ENV) litert-lm-api
 	touch $@
