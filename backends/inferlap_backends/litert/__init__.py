@@ -8,6 +8,7 @@ from inferlap.backend import Backend, Option, Session, Setup
 from inferlap.graph import TFLITE
 
 if TYPE_CHECKING:
+    from inferlap.native_backend import NativeRuntime
     from inferlap_backends.litert.model import InterpreterPackage
 
 _INTERPRETER_OPTIONS = {
@@ -53,6 +54,12 @@ class LiteRT(_InterpreterBackend):
     }
     preload = ("ai_edge_litert.interpreter", "inferlap_backends.litert.session")
     install_hint = "Install it with: pip install ai-edge-litert"
+
+    @staticmethod
+    def native() -> "type[NativeRuntime]":
+        from inferlap_backends.litert.native import NativeTFLite
+
+        return NativeTFLite
 
     def open(self, setup: Setup) -> Session:
         from ai_edge_litert import __version__, interpreter

@@ -10,7 +10,7 @@ REFUSALS = (RuntimeError, ValueError)
 """What the interpreter raises for a model or an input that it does not take."""
 
 
-def _first_sentences(error: Exception) -> str:
+def first_sentences(error: Exception | str) -> str:
     """Returns an error's first two messages. The runtime runs them together, and repeats one for each tensor."""
     text = re.sub(r"\S+\.(cc|h)(:\d+)? ", "", str(error))
     text = re.sub(r"(?<=\S)(?=Node number|Tensor \d+ has)|(?<=parameters\.)", "\n", text)
@@ -24,26 +24,24 @@ def load_failure(runtime: InterpreterPackage, setup: Setup, error: Exception) ->
         return ModelError(f"{name} is cut short, or is no TensorFlow Lite model. Download or convert it again.")
     if re.search("Didn't find op for builtin opcode|builtin_code out of range", text):
         return ModelError(
-            f"{name} is newer than {runtime.title} {runtime.version}: {_first_sentences(error)} "
+            f"{name} is newer than {runtime.title} {runtime.version}: {first_sentences(error)} "
             "Use a newer runtime, or convert the model with an older converter."
         )
     if setup.options["delegate"] and "delegat" in text.lower():
-        return ModelError(f"The delegate {setup.options['delegate']} failed on {name}: {_first_sentences(error)}")
+        return ModelError(f"The delegate {setup.options['delegate']} failed on {name}: {first_sentences(error)}")
     return ModelError(
-        f"{runtime.title} {runtime.version} refuses to load {name}: {_first_sentences(error)} "
+        f"{runtime.title} {runtime.version} refuses to load {name}: {first_sentences(error)} "
         "Convert the model again with a current converter."
     )
 
 
-def run_failure(
-    runtime: InterpreterPackage, setup: Setup, model: LoadedModel, arrays: Arrays, error: Exception
-) -> ModelError:
-    """Returns the error to raise when allocating the tensors, or the first inference, fails."""
-    name, text = setup.path.name, str(error)
+def beyond_the_runtime(title: str, setup: Setup, text: str) -> ModelError | None:
+    """Returns the error for a model that the runtime with that title cannot run at all, if the text says so."""
+    name = setup.path.name
     if "Select TensorFlow op" in text or "Regular TensorFlow ops" in text:
         example = "".join(f" such as {each}" for each in re.findall(r"\((Flex\w+)\)", text)[:1])
         return ModelError(
-            f"{name} holds Flex (Select TensorFlow) operators{example}, which {runtime.title} cannot run. "
+            f"{name} holds Flex (Select TensorFlow) operators{example}, which {title} cannot run. "
             "Convert it with builtin operators only, or measure its SavedModel with backend=tensorflow."
         )
     if "edgetpu-custom-op" in text and not setup.options["delegate"]:
@@ -53,15 +51,25 @@ def run_failure(
         )
     if re.search(r"Input tensor \d+ lacks data", text):
         return ModelError(
-            f"Some weights of {name} are not in the file, and the interpreter of {runtime.title} loads no external "
+            f"Some weights of {name} are not in the file, and the interpreter of {title} loads no external "
             "buffers. Convert the model with its weights inside."
         )
+    return None
+
+
+def run_failure(
+    runtime: InterpreterPackage, setup: Setup, model: LoadedModel, arrays: Arrays, error: Exception
+) -> ModelError:
+    """Returns the error to raise when allocating the tensors, or the first inference, fails."""
+    name, text = setup.path.name, str(error)
+    if known := beyond_the_runtime(runtime.title, setup, text):
+        return known
     custom = re.search(r"unresolved custom op: (\S+?)\.\s", text)
     xnnpack = setup.options["xnnpack"]
     switchable = setup.device != "gpu" and not setup.options["delegate"]
     other_error = _error_with(runtime, setup, arrays, xnnpack=not xnnpack) if switchable else error
     if other_error is None:
-        cause = f"Only XNNPACK has its operator {custom[1]}." if custom else _first_sentences(error)
+        cause = f"Only XNNPACK has its operator {custom[1]}." if custom else first_sentences(error)
         how, other = ("with", "false") if xnnpack else ("without", "true")
         return ModelError(f"{name} fails {how} XNNPACK. {cause} It runs with backend.xnnpack={other}.")
     if custom:
@@ -70,7 +78,7 @@ def run_failure(
             "Give a delegate that has it in backend.delegate, or convert the model without it."
         )
     # The builtin kernels say which operator is at fault, where XNNPACK only says that it failed.
-    cause = _first_sentences(other_error if "XNNPack" in text else error)
+    cause = first_sentences(other_error if "XNNPack" in text else error)
     if (resized := model.resized(arrays).values()) and "failed to invoke" not in text:
         shapes = ", ".join(f"{spec.name} {list(arrays[spec.name].shape)}" for spec in resized)
         own = ", ".join(f"{spec.name} {list(spec.default_shape or ())}" for spec in resized)

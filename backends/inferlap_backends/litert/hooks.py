@@ -8,7 +8,7 @@ from time import perf_counter_ns
 
 from inferlap.backend import Hooks, Reading, Step
 from inferlap.graph import Graph
-from inferlap_backends.litert.internals import XNNPACK, PlanEntry, idle_kernel, substituted
+from inferlap_backends.litert.internals import XNNPACK, PlanEntry, PlanNode, idle_kernel, substituted
 from inferlap_backends.litert.model import LoadedModel
 from inferlap_backends.litert.placement import CPU
 
@@ -24,10 +24,10 @@ class NodeHooks(Hooks):
     def __init__(self, model: LoadedModel, timed: Sequence[PlanEntry], graph: Graph | None) -> None:
         """Hooks `model`. The warnings tell how it differs from `timed`, the plan of the model that is timed."""
         self._model, plan = model, model.plan()
-        self._plan = [node for node in plan if not _done_at_load(node, graph)]
+        self._plan = [node for node in plan if not done_at_load(node, graph)]
         self._kernels = [node.kernel() for node in self._plan]
-        self.steps = [_step(place, node, graph) for place, node in enumerate(self._plan)]
-        self.warnings = _warnings(timed, plan, graph)
+        self.steps = [node_step(place, node, graph) for place, node in enumerate(self._plan)]
+        self.warnings = differences(timed, plan, graph)
         self.idle_ns = _idle_ns()
 
     def attach(
@@ -73,7 +73,7 @@ def _idle_ns() -> int:
     return min(times_ns)
 
 
-def _done_at_load(node: PlanEntry, graph: Graph | None) -> bool:
+def done_at_load(node: PlanNode, graph: Graph | None) -> bool:
     """Whether the node only unpacks float16 or sparse weights. XNNPACK does that once, and leaves the node idle."""
     if graph is None or node.delegate != XNNPACK:
         return False
@@ -92,7 +92,8 @@ def operator_step(graph: Graph, index: int, ran_on: str, scratch_bytes: int | No
     return Step(operator.name, operator.op_type, (index,), ran_on, scratch_bytes, integer=integer)
 
 
-def _step(place: int, node: PlanEntry, graph: Graph | None) -> Step:
+def node_step(place: int, node: PlanNode, graph: Graph | None) -> Step:
+    """Returns the step for a node of the plan."""
     # A delegate keeps its workspace to itself.
     ran_on, scratch_bytes = (node.delegate, None) if node.delegate else (CPU, node.scratch_bytes)
     if graph and len(node.operators) == 1:
@@ -101,7 +102,8 @@ def _step(place: int, node: PlanEntry, graph: Graph | None) -> Step:
     return Step(name, op_type, node.operators if graph else (), ran_on, scratch_bytes)
 
 
-def _warnings(timed: Sequence[PlanEntry], hooked: Sequence[PlanEntry], graph: Graph | None) -> dict[str, str]:
+def differences(timed: Sequence[PlanNode], hooked: Sequence[PlanNode], graph: Graph | None) -> dict[str, str]:
+    """Returns the warnings on what the hooked plan cannot tell of the timed one."""
     warnings = {}
     if whole := dict.fromkeys(node.delegate or CPU for node in hooked if len(node.operators) > 1):
         warnings["ops_by_partition"] = (

@@ -146,7 +146,7 @@ class ContextProbe:
 
 
 @dataclass(frozen=True)
-class PlanEntry:
+class PlanNode:
     """A node of the execution plan: one operator, or a partition that a delegate runs."""
 
     operators: tuple[int, ...]
@@ -156,6 +156,12 @@ class PlanEntry:
     external: bool
     """Whether a delegate other than the built-in XNNPACK runs it."""
     scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class PlanEntry(PlanNode):
+    """Such a node of an interpreter in this process."""
+
     _context: int
     _address: int
     _registration: _TfLiteRegistration

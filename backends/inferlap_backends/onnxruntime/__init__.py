@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from inferlap.backend import Backend, Option, Session, Setup
 from inferlap.graph import ONNX
 from inferlap.graph.formats import ORT
 from inferlap_backends.onnxruntime.installing import INSTALL_FOR_GPU
+
+if TYPE_CHECKING:
+    from inferlap.native_backend import NativeRuntime
 
 
 class OnnxRuntime(Backend):
@@ -64,6 +67,11 @@ class OnnxRuntime(Backend):
             lines += [f"options.add_session_config_entry('session.{pool}.allow_spinning', '0')" for pool in pools]
         provider = "CUDAExecutionProvider" if setup.device == "gpu" else "CPUExecutionProvider"
         return "\n".join([*lines, f"session = ort.InferenceSession({str(setup.path)!r}, options, [{provider!r}])"])
+    @staticmethod
+    def native() -> "type[NativeRuntime]":
+        from inferlap_backends.onnxruntime.native import NativeOnnxRuntime
+
+        return NativeOnnxRuntime
 
     def open(self, setup: Setup) -> Session:
         if setup.request.phase:

@@ -7,20 +7,8 @@ import onnxruntime as ort
 
 from inferlap.backend import ModelError, Setup, Unsupported
 from inferlap_backends.onnxruntime.loading import Arrays, load_case, session_options
+from inferlap_backends.onnxruntime.messages import cause
 from inferlap_backends.onnxruntime.providers import CPU, ProviderChoice, not_started, placement
-
-_NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: |Load model from .*? failed:"
-    r"|Status Message: |\S+\.(?:cc|h|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?"
-)
-"""Status codes, and the C++ file and function that raised."""
-_FAILED_NODE = re.compile(r"Non-zero status code returned while running (\S+) node\. Name:'([^']*)' ")
-
-
-def cause(error: Exception) -> str:
-    """Returns the runtime's message on one line, without status codes and C++ names."""
-    text = _FAILED_NODE.sub(r"the \1 node \2 failed: ", str(error))
-    return " ".join(_NOISE.sub("", text).split()).rstrip(". ")
 
 
 def load_failure(setup: Setup, providers: ProviderChoice, error: Exception) -> Exception:

@@ -8,18 +8,32 @@ import tempfile
 from pathlib import Path
 
 from inferlap.backend import Unsupported, cache_folder
+from inferlap.native_backend import NativeLibraries
 from inferlap_backends.common import build_library, c_compiler
 
 SOURCE = Path(__file__).with_name("layer.c")
 # Drivers may call back after the loader has closed its layers, so the library must never be unloaded.
 _STAY_LOADED = "-Wl,-z,nodelete"
+_HEADERS = Path("/usr/include/CL")
 _NEEDS = "It needs a C compiler (CC, or cc) and the OpenCL headers: on Debian, apt install gcc opencl-c-headers."
 
 
 def traced_environment(trace_file: Path) -> dict[str, str]:
     """Returns this process's environment with the layer added, below any other layers that it names."""
     layers = filter(None, [str(_library()), os.environ.get("OPENCL_LAYERS")])
-    return {**os.environ, "OPENCL_LAYERS": ":".join(layers), "INFERLAP_TRACE_FILE": str(trace_file.absolute())}
+    return {**os.environ, **layer_variables(":".join(layers), str(trace_file.absolute()))}
+
+
+def layer_variables(layers: str, trace_file: str) -> dict[str, str]:
+    """Returns the variables that make a loader take these layers, and ours write to that file."""
+    return {"OPENCL_LAYERS": layers, "INFERLAP_TRACE_FILE": trace_file}
+
+
+def layer_for(device: NativeLibraries) -> str:
+    """Builds the layer for a phone or a board, and returns its path there."""
+    if not (_HEADERS / "cl_layer.h").exists():
+        raise Unsupported("It needs the OpenCL headers here: on Debian, apt install opencl-c-headers.")
+    return device.build(SOURCE, _HEADERS, _STAY_LOADED)
 
 
 def _library() -> Path:

@@ -17,9 +17,9 @@ from inferlap.graph import Graph
 from inferlap.graph.onnx.schema import GraphField, ModelField, NodeField, PairField
 from inferlap.graph.onnx.wire import encoded
 from inferlap_backends.footprint import give_back_memory
-from inferlap_backends.onnxruntime.failures import cause
 from inferlap_backends.onnxruntime.internals import DOMAIN, OP_TYPE, add_marker
 from inferlap_backends.onnxruntime.loading import bind, load
+from inferlap_backends.onnxruntime.messages import cause
 from inferlap_backends.onnxruntime.profiling.clocks import best_clock
 from inferlap_backends.onnxruntime.profiling.events import last_inference
 from inferlap_backends.onnxruntime.profiling.executed import ExecutedGraph
