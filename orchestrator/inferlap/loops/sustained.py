@@ -1,7 +1,7 @@
 """The loop that shows throttling: one process runs the model back to back for a long time."""
 
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from time import perf_counter_ns
 
@@ -12,7 +12,9 @@ from inferlap.measuring.loop import TRIAL_SECS, Loop
 from inferlap.measuring.series import Series
 from inferlap.target.trial import timers
 from inferlap.target.trial.model import ModelProgram
+from inferlap.target.trial.program import TrialSetup
 from inferlap.target.trial.reports import StopReason, TimedTurn
+from inferlap.target.trial.routine import Routine
 
 _SLICES = 100
 _DRIFT = 1.10
@@ -22,7 +24,16 @@ _DRIFT = 1.10
 class RunBackToBack(ModelProgram):
     """Runs for `protocol.duration_secs`, and reports that time in slices, as turns."""
 
-    _thinned = False
+    @staticmethod
+    def routine(setup: TrialSetup, checks_outputs: bool) -> Routine:
+        return Routine(
+            checks_outputs,
+            turns=_SLICES,
+            measure_ms=1000 * setup.protocol.duration_secs / _SLICES,
+            turn_samples=setup.protocol.max_samples,
+            back_to_back=True,
+            reports=lambda outcome: [_why_ended(setup.protocol, outcome.turns)],
+        )
 
     def turns(self) -> list[TimedTurn]:
         """They are returned only at the end, since the process is stopped at each one that it hands over."""
@@ -34,14 +45,19 @@ class RunBackToBack(ModelProgram):
             times_ns = timers.repeat(self.session, self.session.run, duration_ns / _SLICES)
             # An array takes a fifth of a list's memory, which would count towards the model's.
             kept_ns = array("q", timers.thinned(times_ns, max(1, self.protocol.max_samples // _SLICES)))
-            self._thinned |= len(kept_ns) < len(times_ns)
             slices.append(TimedTurn(began_ns, (), kept_ns, len(times_ns), max(times_ns), watch.stop()))
+        self._reason = _why_ended(self.protocol, slices)
         return slices
 
     def finish(self) -> Iterator[object]:
-        thinned = f"; the samples were thinned evenly to protocol.max_samples={self.protocol.max_samples}"
-        yield StopReason(f"reached protocol.duration_secs={self.protocol.duration_secs:g}{thinned * self._thinned}")
+        yield self._reason
         yield from super().finish()
+
+
+def _why_ended(protocol: Protocol, slices: Sequence[TimedTurn]) -> StopReason:
+    thinned = any(len(each.measured_ns) < each.inferences for each in slices)
+    how = f"; the samples were thinned evenly to protocol.max_samples={protocol.max_samples}"
+    return StopReason(f"reached protocol.duration_secs={protocol.duration_secs:g}{how * thinned}")
 
 
 class Sustained(Loop):

@@ -19,6 +19,7 @@ from inferlap.target.trial import timers
 from inferlap.target.trial.model import UNCOUNTED_SAMPLES, ModelProgram
 from inferlap.target.trial.program import TrialSetup
 from inferlap.target.trial.reports import StopReason, TimedTurn
+from inferlap.target.trial.routine import Routine, RoutineOutcome
 
 # Every fork server imports this module, and starts sooner without these.
 if TYPE_CHECKING:
@@ -35,12 +36,28 @@ class TakeTurns(ModelProgram):
         super().__init__(setup, checks_outputs)
         self._began_ns = perf_counter_ns()
         self._count = count or 0
-        self._capped = False
+        self._fullest = 0
+
+    @staticmethod
+    def routine(setup: TrialSetup, checks_outputs: bool, count: int | None) -> Routine:
+        protocol = setup.protocol
+
+        def reports(outcome: RoutineOutcome) -> list[StopReason]:
+            return [_why_ended(protocol, len(outcome.turns), max(turn.inferences for turn in outcome.turns))]
+
+        return Routine(
+            checks_outputs,
+            turns=count or protocol.turns,
+            budget_secs=None if count else protocol.max_secs / protocol.planned_rounds,
+            measure_ms=protocol.measure_ms,
+            turn_samples=_SAMPLES_A_TURN,
+            reports=reports,
+        )
 
     def warm_up(self) -> list[int]:
         times_ns = super().warm_up()
         self._count = self._count or self._affordable_turns(median(times_ns))
-        self._most_samples = max(1, min(_SAMPLES_A_TURN, self.protocol.max_samples // self._count))
+        self._most_samples = _most_samples(self.protocol, self._count)
         return times_ns
 
     def turns(self) -> Iterator[TimedTurn]:
@@ -50,17 +67,12 @@ class TakeTurns(ModelProgram):
             watch = self.watch()
             times_ns = timers.repeat(self.session, self.session.run, self.protocol.measure_ms * 1e6, self._most_samples)
             usage = watch.stop()
-            self._capped |= len(times_ns) == self._most_samples
+            self._fullest = max(self._fullest, len(times_ns))
             rewarm_ns = timers.thinned(rewarm_ns, min(self._most_samples, UNCOUNTED_SAMPLES))
             yield TimedTurn(began_ns, rewarm_ns, times_ns, len(times_ns), max(times_ns), usage)
 
     def finish(self) -> Iterator[object]:
-        protocol = self.protocol
-        if self._count < protocol.turns:
-            yield StopReason(f"protocol.max_secs={protocol.max_secs:g} allowed {self._count} of {protocol.turns} turns")
-        else:
-            cap = f", which ended at the cap of {self._most_samples} samples" if self._capped else ""
-            yield StopReason(f"took its {protocol.turns} turns{cap}")
+        yield _why_ended(self.protocol, self._count, self._fullest)
         yield from super().finish()
 
     def _affordable_turns(self, inference_ns: float) -> int:
@@ -146,6 +158,18 @@ class Turns(Loop):
         if timing.elapsed_ns + series.spent_ns / rounds > protocol.settle_secs * 1e9 * len(timing.series):
             return f"reached protocol.settle_secs={protocol.settle_secs:g}"
         return None
+
+
+def _most_samples(protocol: Protocol, turns: int) -> int:
+    return max(1, min(_SAMPLES_A_TURN, protocol.max_samples // turns))
+
+
+def _why_ended(protocol: Protocol, turns: int, fullest: int) -> StopReason:
+    """For a trial that took that many turns, of which the fullest had that many samples."""
+    if turns < protocol.turns:
+        return StopReason(f"protocol.max_secs={protocol.max_secs:g} allowed {turns} of {protocol.turns} turns")
+    cap = f", which ended at the cap of {fullest} samples" if fullest == _most_samples(protocol, turns) else ""
+    return StopReason(f"took its {protocol.turns} turns{cap}")
 
 
 def _slowdown(turn: TimedTurn, testimony: witness.Testimony) -> float:

@@ -6,6 +6,7 @@ from itertools import groupby
 from time import perf_counter_ns
 from typing import Any
 
+from inferlap.job import Protocol
 from inferlap.measuring.trials import TrialRecord
 from inferlap.measuring.witness import Witness
 from inferlap.target.rounds import TurnTaken
@@ -42,7 +43,7 @@ class RotatingProgram(ModelProgram):
     def rotate(self, *ways: Callable[[], object], more: Callable[[], bool] = lambda: False) -> Iterator[RotatedTurn]:
         """Takes `protocol.turns` rotations of these methods, and others while `more` says so, as far as time allows."""
         protocol = self.protocol
-        deadline_ns = self.elapsed_ns + min(protocol.max_secs * _PASS_SHARE, protocol.timeout_secs / 2) * 1e9
+        deadline_ns = self.elapsed_ns + rotations_secs(protocol) * 1e9
         taken = 0
         while not taken or (self.elapsed_ns < deadline_ns and (taken < protocol.turns or more())):
             rotation = len(self.rotated)
@@ -51,6 +52,11 @@ class RotatingProgram(ModelProgram):
                 self.rotated.append(RotatedTurn(way.__name__, rotation, way(), watch.stop().preempted_share))
                 yield self.rotated[-1]
             taken += 1
+
+
+def rotations_secs(protocol: Protocol) -> float:
+    """How long one trial's rotations may take."""
+    return min(protocol.max_secs * _PASS_SHARE, protocol.timeout_secs / 2)
 
 
 def results(turns: Sequence[RotatedTurn], way: Callable[..., object]) -> list[Any]:

@@ -9,8 +9,10 @@ from inferlap.analysis import steps
 from inferlap.backend import Hooks, Metric, Profile, Profiler
 from inferlap.graph import Graph
 from inferlap.measuring.loop import Loop
-from inferlap.passes.rotations import RotatedTurn, RotatingProgram, results
+from inferlap.passes.rotations import RotatedTurn, RotatingProgram, results, rotations_secs
 from inferlap.target.trial.program import TrialSetup
+from inferlap.target.trial.reports import TimedTurn
+from inferlap.target.trial.routine import Routine
 from inferlap.target.trial.timers import Run
 
 
@@ -76,6 +78,19 @@ class ProfileOperators(RotatingProgram):
         self._graph, self._loop, self._patience_ns = graph, loop(), patience_ns
         self._profiled = 0
 
+    @staticmethod
+    def routine(setup: TrialSetup, graph: Graph | None, loop: type[Loop], patience_ns: float) -> Routine:
+        return Routine(
+            turns=setup.protocol.turns,
+            budget_secs=rotations_secs(setup.protocol),
+            measure_ms=setup.protocol.measure_ms,
+            turn_samples=setup.protocol.max_samples,
+            profiled=True,
+            graph=graph,
+            turn_values=_as_rotations,
+            reports=lambda outcome: [ProfileReport(outcome.profile, False, None)] if outcome.profile else [],
+        )
+
     def start(self) -> Iterator[object]:
         yield from super().start()
         # Memory is read before the profiler is attached, and is kept even if that fails.
@@ -114,3 +129,15 @@ class ProfileOperators(RotatingProgram):
 
     def _placed(self, times_ns: list[int]) -> ProfiledTurn:
         return ProfiledTurn(self._profiled - len(times_ns), times_ns)
+
+
+def _as_rotations(turns: Sequence[TimedTurn]) -> Iterator[RotatedTurn]:
+    """The C program's turns, of which every second is profiled."""
+    start = 0
+    for rotation, (plain, profiled) in enumerate(zip(turns[::2], turns[1::2], strict=True)):
+        for way, turn, result in (
+            (ProfileOperators.plain_turn, plain, median(plain.measured_ns)),
+            (ProfileOperators.profiled_turn, profiled, ProfiledTurn(start, profiled.measured_ns)),
+        ):
+            yield RotatedTurn(way.__name__, rotation, result, turn.usage.preempted_share)
+        start += profiled.inferences

@@ -24,7 +24,9 @@ class Facts:
     """The cores that trials may use."""
 
 
-def describe(runtimes: Sequence[str], root: Path = ROOT, cpus: Sequence[int] | None = None) -> Facts:
+def describe(
+    runtimes: Sequence[str], root: Path = ROOT, cpus: Sequence[int] | None = None, arch: str = platform.machine()
+) -> Facts:
     """This machine's facts, with the versions of these packages. By default its cores are this process's."""
     cores = topology.usable_cores(root, cpus)
     (fastest,), _ = topology.choose(cores, "auto", 1)
@@ -37,12 +39,12 @@ def describe(runtimes: Sequence[str], root: Path = ROOT, cpus: Sequence[int] | N
         info.setdefault(name, []).append(value)
     memory_bytes = int(dict(read_fields(root / "proc/meminfo"))["MemTotal"].split()[0]) * 1024
     cpu_model, gpus = _cpu_model(info, root), _gpus(root)
-    hardware = [cpu_model, platform.machine(), f"{len(online)} CPUs", f"{memory_bytes / 2**30:.0f} GiB"]
+    hardware = [cpu_model, arch, f"{len(online)} CPUs", f"{memory_bytes / 2**30:.0f} GiB"]
     host = HostRow(
         host=socket.gethostname(),
         host_kind=", ".join([*hardware, *gpus]),
         cpu_model=cpu_model,
-        arch=platform.machine(),
+        arch=arch,
         cpus=[core.cpu for core in cores],
         physical_cores=len({topology.physical_core(cpu, root) for cpu in online}),
         cpu_quota=cgroups.cpu_quota(root),

@@ -9,7 +9,7 @@ from inferlap.target.machine.reference import Reference
 from inferlap.target.rounds import TurnTaken
 from inferlap.target.trial.threads import UsageWatch
 
-_TURNS, _TURN_SECS = 60, 0.01
+TURNS, TURN_SECS = 60, 0.01
 
 
 def plain_turns(cpu: int) -> list[TurnTaken]:
@@ -17,12 +17,12 @@ def plain_turns(cpu: int) -> list[TurnTaken]:
     with closing(Reference()) as reference, ThreadPoolExecutor(1, "", os.sched_setaffinity, (0, {cpu})) as pinned:
         return [
             TurnTaken(0, before=reference.read([cpu]), value=pinned.submit(_work).result(), after=reference.read([cpu]))
-            for _ in range(_TURNS)
+            for _ in range(TURNS)
         ]
 
 
 def _work() -> float:
-    watch, deadline = UsageWatch(1), time.monotonic() + _TURN_SECS
+    watch, deadline = UsageWatch(1), time.monotonic() + TURN_SECS
     while time.monotonic() < deadline:
         pass
     return watch.stop().preempted_share

@@ -69,11 +69,11 @@ def kinds(cores: Sequence[Core], cpus: Sequence[int]) -> list[str]:
     return [f"{by_cpu[cpu].speed}/{sharing[by_cpu[cpu].physical]}" for cpu in cpus]
 
 
-def memory_levels(target: MemoryTarget, cpu: int | None = None) -> tuple[MemoryLevel, ...]:
+def memory_levels(target: MemoryTarget, cpu: int | None = None, root: Path = ROOT) -> tuple[MemoryLevel, ...]:
     """The levels that `memory=` names. For `host` they are the caches of that core, or the fastest, and main memory."""
     if target.levels:
         return target.levels
-    return (*caches(_best_first(usable_cores())[0].cpu if cpu is None else cpu), MemoryLevel("DRAM", None))
+    return (*caches(_best_first(usable_cores())[0].cpu if cpu is None else cpu, root), MemoryLevel("DRAM", None))
 
 
 def choose(cores: Sequence[Core], wanted: str, threads: int) -> tuple[tuple[int, ...], int]:

@@ -173,7 +173,7 @@ class TrialProcess:
             reply = self._connection.recv()
             self._busy = False
         except (EOFError, OSError):
-            raise _death(self._kill()) from None
+            raise death(self._kill()) from None
         except Exception as error:
             raise Fault.of(error) from error
         if isinstance(reply, Fault):
@@ -189,8 +189,7 @@ class TrialProcess:
             self.ran_ns += min(since_ns - before_ns, int(2 * _SLICE_SECS * 1e9))
             if replied:
                 return
-        limit = f"{self._timeout_key}={self._timeout_secs:g}"
-        raise Fault("timeout", f"No result within {limit}. Raise it, or give inputs on which the model ends.")
+        raise timeout(self._timeout_key, self._timeout_secs)
 
     def _stop(self) -> None:
         """Waits until it has stopped, or a spinning pool would run on into the next reading of the reference."""
@@ -206,7 +205,13 @@ class TrialProcess:
             os.killpg(self.pid, number)
 
 
-def _death(code: int | None) -> Fault:
+def timeout(key: str, secs: float) -> Fault:
+    """The fault of a trial that ran for as long as that key allows."""
+    return Fault("timeout", f"No result within {key}={secs:g}. Raise it, or give inputs on which the model ends.")
+
+
+def death(code: int | None) -> Fault:
+    """The fault of a trial that ended with this exit code before it had finished."""
     if code is None:
         return Fault("failed", "The trial was killed together with the process that forked it.", killed=True)
     if code == -signal.SIGKILL:

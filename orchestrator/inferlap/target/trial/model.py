@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 UNCOUNTED_SAMPLES = 50
 """How many times are kept of a warm-up, or of one turn's re-warming."""
 
-_LONG_INFERENCE_NS = 50e6
+LONG_INFERENCE_NS = 50e6
 """Above this, refilling the caches is too small a part of an inference to be worth a run of its own."""
 
 
@@ -98,7 +98,7 @@ class ModelProgram(Program):
     def warm_up(self) -> list[int]:
         """Runs the model for `protocol.warmup_ms`, and returns the times that are to be stored."""
         times_ns = self._warm(self.session.run)
-        self.rewarms = min(times_ns) <= _LONG_INFERENCE_NS
+        self.rewarms = min(times_ns) <= LONG_INFERENCE_NS
         return timers.thinned(times_ns, UNCOUNTED_SAMPLES)
 
     def prepare(self, make: Callable[[], Run]) -> Run:
