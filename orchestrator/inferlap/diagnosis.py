@@ -134,7 +134,8 @@ def _runtimes(target: Target, host: HostRow) -> Iterator[Finding]:
             continue
         backend = plugins.backend(name)
         package = (backend.runtime or "").replace("_", "-")
-        found = ", ".join(f"{each} {version}" for each, version in versions.items() if package and package in each)
+        named = (each for each in versions if (package and package in each) or each.startswith(f"{name} in "))
+        found = ", ".join(f"{each.removeprefix(f'{name} in ')} {versions[each]}" for each in named)
         formats = ", ".join(each.name for each in backend.formats)
         # Reading which distribution holds which package is slow, and only several with its name can clash.
         rivals = target.ask(facts.distributions_of, backend.runtime) if ", " in found else []
@@ -150,7 +151,8 @@ def _devices(target: Target, host: HostRow) -> Iterator[Finding]:
         (
             "gpu",
             gpus,
-            "No NVIDIA driver is loaded. Install it, and a GPU build of the runtime, such as onnxruntime-gpu.",
+            "No NVIDIA driver is loaded. Install it, and a GPU build of the runtime, such as onnxruntime-gpu."
+            + " On a phone, add the GPU delegate's .aar to `target.library` instead." * target.is_remote,
         ),
         ("opencl", drivers, "Install the device's OpenCL driver, or pocl-opencl-icd to run OpenCL on the CPU."),
     ):

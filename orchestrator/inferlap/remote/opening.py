@@ -7,6 +7,7 @@ from inferlap.job import TargetSpec
 from inferlap.remote import python
 from inferlap.remote.base import RemoteTarget, Visit
 from inferlap.remote.devices import Device
+from inferlap.remote.native.target import NativeTarget
 from inferlap.remote.storage import Storage
 
 
@@ -20,7 +21,9 @@ def open_target(spec: TargetSpec, device: Device, packages: Collection[str]) -> 
         visit = Visit(spec, spec.name or device.name, shell, Storage(device, shell, spec.workdir))
         if device.may_have_python and not spec.library and (found := python.interpreter(visit)):
             return python.PythonTarget(visit, found, packages)
-        raise Unsupported("It has no Python of version 3.10 or later. Name one with `target.python`.")
+        if spec.python and device.may_have_python and not spec.library:
+            raise Unsupported(f"target.python={spec.python} is no Python of version 3.10 or later there.")
+        return NativeTarget(visit)
     except BaseException:
         shell.close()
         raise
