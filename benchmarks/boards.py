@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 from lab import Lab, Machine, command_line, until
@@ -14,10 +15,22 @@ from lab import Lab, Machine, command_line, until
 SSHD = "/usr/sbin/sshd"
 ADBD = "/usr/lib/android-sdk/platform-tools/adbd"
 ADB_PORT = 5555
+_SERVICES = {
+    "getprop": 'case $1 in *.manufacturer) echo Acme;; *.product.model) echo "Phone 9";; *.release) echo 15;; esac',
+    "dumpsys": 'cat "${0%/*}/../$1" 2>/dev/null',
+    "cmd": 'echo "$@" >>"${0%/*}/../commands"',
+}
+"""Stand-ins for Android's commands. `dumpsys NAME` prints that file of the phone's folder, and `cmd` writes a log."""
 
 
 def possible() -> bool:
     return all(map(shutil.which, ("ssh", "ssh-keygen", "adb", SSHD, ADBD)))
+
+
+def runtime_library(package: str, pattern: str) -> Path | None:
+    """A library in an installed wheel, for the C program. It is found without importing the package."""
+    found = find_spec(package)
+    return next(Path(found.origin).parent.glob(pattern), None) if found else None
 
 
 def new_key(path: Path) -> str:
@@ -74,7 +87,11 @@ class Workbench:
     def phone(self, name: str, env: Mapping[str, str] | None = None) -> tuple[Machine, str]:
         """A machine that the laptop's adb is connected to, and its serial. Its `/data/local/tmp` is its own."""
         phone = self.lab.add(name)
-        phone.env |= env or {}
+        (folder := phone.folder / "bin").mkdir()
+        for command, script in _SERVICES.items():
+            (folder / command).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / command).chmod(0o755)
+        phone.env |= {"PATH": f"{folder}:{os.environ['PATH']}", **(env or {})}
         Path("/data").mkdir(exist_ok=True)
         phone.shell("mount -t tmpfs own /data; mkdir -p /data/local/tmp")
         return phone, self.start_adbd(phone)
