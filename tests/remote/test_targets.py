@@ -39,7 +39,19 @@ def aarch64(laptop, request):
     return Reached("arm", ("target=ssh://arm",), laptop.board("arm", python), "aarch64")
 
 
-@pytest.fixture(scope="module", params=[local, python_3_10, aarch64])
+def with_library():
+    return f"target.library={boards.runtime_library('litert_lm', 'liblitert-lm.so') or missing('litert-lm-api')}"
+
+
+def without_python(laptop, request):
+    return Reached("bare", ("target=ssh://bare", with_library()), laptop.board("bare", None))
+
+
+def phone(laptop, request):
+    return Reached("phone", ("target=adb://", "target.name=phone", with_library()), laptop.phone("phone")[0])
+
+
+@pytest.fixture(scope="module", params=[local, python_3_10, aarch64, without_python, phone])
 def target(request, laptop):
     return request.param(laptop, request)
 
