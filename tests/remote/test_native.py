@@ -88,6 +88,8 @@ def swept(laptop, phone, tflite, ort):
     ]
     library = [str(tflite), archive(laptop, "it's $(my) App.APK", app)]
     sweep = {"model": entries, "target": {"address": "adb://", "library": library}}
+    np.save(laptop.lab.work / "-x.npy", np.ones((1, 784), np.float32))
+    entries[1]["inputs"] = {"input": {"file": "-x.npy"}}
     (laptop.lab.work / "both.yaml").write_text(json.dumps(sweep))
     laptop("run", "both.yaml", "protocol.rounds=2", "protocol.turns=2", "out=both")
     return laptop.tables("both")

@@ -21,7 +21,7 @@ class NativeOnnxRuntime(NativeRuntime):
 
     name = "onnxruntime"
     library_hint = "the .aar of onnxruntime-android, an app's .apk that holds it, or libonnxruntime.so"
-    options = frozenset({"optimization", "spinning", "inter_op_threads", "cpu_fallback"})
+    options = frozenset({"optimization", "spinning", "inter_op_threads", "session_config", "cpu_fallback"})
 
     def settings(self) -> Iterator[tuple[str, object]]:
         options = self.setup.options
@@ -39,8 +39,11 @@ class NativeOnnxRuntime(NativeRuntime):
             entries = {f"{pool}.spin_duration_us": _BRIEF_SPIN_US for pool in _POOLS}
         # The optimised graph is fetched to tie its nodes to operators. Its weights need not come with it.
         entries["optimized_model_external_initializers_file_name"] = "weights"
-        for key, value in entries.items():
-            yield from (("key", f"session.{key}"), ("value", value))
+        entries["load_model_format"] = self.setup.format.upper()  # The runtime would go by the suffix.
+        for key, value in (
+            {f"session.{key}": each for key, each in entries.items()} | options["session_config"]
+        ).items():
+            yield from (("key", key), ("value", int(value) if isinstance(value, bool) else value))
 
     def ran(self, said: Said) -> Ran:
         return Ran(self.version, "CPUExecutionProvider")

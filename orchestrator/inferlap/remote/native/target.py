@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from inferlap import plugins
-from inferlap.errors import InferlapError, TargetLost, Unsupported
+from inferlap.errors import TargetLost, Unsupported
 from inferlap.job import Bundle
 from inferlap.remote.base import RemoteTarget, Visit
 from inferlap.remote.native import android, build, lines, trials
@@ -103,7 +103,7 @@ class NativeTarget(RemoteTarget):
                 able[place] = trials.NativeTrial(trial, self._libraries, self._inputs)
             except TargetLost:
                 raise
-            except InferlapError as error:
+            except Exception as error:  # Inputs are made here, and a user's file may raise anything.
                 yield TrialEnded(place, 0, Fault.of(error))
         numbers = {place: number for number, place in enumerate(able)}
         order = [numbers[place] for place in request.order if place in able]

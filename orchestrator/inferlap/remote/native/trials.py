@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from inferlap.backend import Backend, Profile
-from inferlap.errors import InferlapError, Unsupported
+from inferlap.errors import Unsupported
 from inferlap.graph import InputRequest, guesses
 from inferlap.native_backend import NativeRuntime, Said
 from inferlap.remote.native import lines, values
@@ -74,7 +74,8 @@ class NativeTrial:
     """One trial of a round. Making it raises an `InferlapError` if the C program cannot run it."""
 
     def __init__(self, request: TrialRequest, libraries: Libraries, sender: values.InputSender) -> None:
-        self._request, self._libraries, setup = request, libraries, request.setup
+        setup = sender.on_node(request.setup)
+        self._request, self._libraries = replace(request, setup=setup), libraries
         if "routine" not in vars(request.program):
             raise Unsupported(
                 "inferlap's C program measures this device. It takes turns, runs back to back and times operators, "
@@ -107,10 +108,11 @@ class NativeTrial:
             "max_samples": protocol.max_samples,
             "measure_ns": _ns(routine.measure_ms),
             "budget_ns": None if routine.budget_secs is None else _ns(1000 * routine.budget_secs),
-            **{
-                name: getattr(routine, name)
-                for name in ("checks_outputs", "turns", "turn_samples", "back_to_back", "profiled")
-            },
+            "turns": routine.turns,
+            "turn_samples": routine.turn_samples,
+            "checks_outputs": routine.checks_outputs,
+            "back_to_back": routine.back_to_back,
+            "profiled": routine.profiled,
         }
         env = {**self._request.launch.env, **self._runtime.environment}
         env["LD_LIBRARY_PATH"] = ":".join(filter(None, [env.get("LD_LIBRARY_PATH"), self._libraries.search_path]))
@@ -124,7 +126,7 @@ class NativeTrial:
         try:
             self._raise_its_fault(said, timed_out, status)
             yield from list(self._measured(place, told, said))
-        except (Fault, InferlapError) as error:
+        except Exception as error:  # Even a profile that cannot be read costs only this trial.
             yield TrialEnded(place, ran_ns, replace(Fault.of(error), output=log))
         else:
             yield TrialEnded(place, ran_ns, closed=status == 0)

@@ -49,14 +49,19 @@ class InputSender:
         self._originals[there.path] = bundle.path
         return there
 
+    def on_node(self, setup: TrialSetup) -> TrialSetup:
+        """The setup with the node's own paths of its input files."""
+        request = setup.backend_setup.request
+        request = replace(request, inputs={name: self._with_original(each) for name, each in request.inputs.items()})
+        return replace(setup, backend_setup=replace(setup.backend_setup, request=request))
+
     def send(self, setup: TrialSetup, examples: Sequence[Arrays]) -> SentInputs:
         """Sends the examples if there are any, and else the case's own inputs. Raises `ModelError` or `Unsupported`."""
         if examples:
             return self._store([{spec.name: each[spec.name] for spec in setup.specs} for each in examples])
         request = setup.backend_setup.request
         if (key := repr((setup.specs, request, setup.seed))) not in self._sent:
-            here = {name: self._with_original(each) for name, each in request.inputs.items()}
-            sent = self._store([inputs.make(setup.specs, replace(request, inputs=here), setup.seed)])
+            sent = self._store([inputs.make(setup.specs, request, setup.seed)])
             self._sent = dict([*self._sent.items(), (key, sent)][-_KEPT:])
         return self._sent[key]
 
