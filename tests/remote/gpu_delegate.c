@@ -1,5 +1,6 @@
 /* A stand-in for TensorFlow Lite's GPU delegate. It takes SOFTMAX, and has an OpenCL kernel compute each exponential.
- * STAND_IN_GPU=missing makes it fail on every model, as the real one does without OpenCL; `idle` makes it take nothing. */
+ * STAND_IN_GPU=missing makes it fail on every model, like the real one without OpenCL.
+ * `idle` makes it take nothing. */
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl.h>
 #include <math.h>
@@ -32,7 +33,7 @@ static float exp_on_device(float value) {
 #include "../runtimes/softmax_delegate.c"
 
 enum { QUANTISED_MODELS = 1, ONLY_OPENCL = 2 };
-typedef struct { int32_t allows_fp16, usage, priorities[3]; int64_t flags; int32_t partitions; void *cache[2]; } Options;
+typedef struct { int32_t fp16, usage, priorities[3]; int64_t flags; int32_t partitions; void *rest[2]; } Options;
 
 Options TfLiteGpuDelegateOptionsV2Default(void) {
     return (Options){.priorities = {1}, .flags = QUANTISED_MODELS, .partitions = 1};

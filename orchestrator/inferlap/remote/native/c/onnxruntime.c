@@ -70,7 +70,8 @@ static void open_model(int count) {
     outputs = allocate(output_count * sizeof *outputs), output_names = allocate(output_count * sizeof *output_names);
     for (size_t each = 0; each < output_count; each++) {
         if ((output_names[each] = nth_setting("output", (int)each))) continue;
-        CALL(SessionGetOutputName, (void *, size_t, void *, const char **), timed, each, allocator, &output_names[each]);
+        CALL(SessionGetOutputName, (void *, size_t, void *, const char **),
+             timed, each, allocator, &output_names[each]);
     }
 }
 

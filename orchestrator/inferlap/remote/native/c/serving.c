@@ -2,7 +2,7 @@
 #include "runner.h"
 
 #define SILENCE_NS (20 * SECS)
-/* Sending wakes adbd or sshd, perhaps during a turn. So a heartbeat is answered only when the node would soon give up. */
+/* Sending wakes adbd or sshd, perhaps during a turn. So heartbeats are answered only after this long a silence. */
 #define QUIET_NS (9 * SECS)
 #define SCRIPT_NS (15 * SECS)
 enum { GLANCE_MS = 500 };

@@ -1,4 +1,4 @@
-/* Where a process's threads run, and how long they waited for a core. The rules are those of target/trial/threads.py. */
+/* Where a process's threads run, and how long they waited for a core, by the rules of target/trial/threads.py. */
 #include "runner.h"
 
 /* A thread with less of the process's CPU time is housekeeping, not part of a pool. */
