@@ -83,7 +83,7 @@ def swept(laptop, phone, tflite, ort):
     """Both runtimes at two thread counts, and back to back. onnxruntime's library comes in an app's archive."""
     app = {"lib/x86_64/libonnxruntime.so": ort.read_bytes(), "lib/x86_64/libgame.so": "", "lib/x86/libx.so": ""}
     entries = [
-        {"path": "mlp", "backend": ["litert", "onnxruntime"], "threads": [1, 2]},
+        {"path": "mlp", "backend": ["litert", "onnxruntime"], "threads": [1, 2], "quality": True},
         {"path": "mlp", "name": "long", "profile": False, "protocol": {"name": "sustained", "duration_secs": 0.2}},
     ]
     library = [str(tflite), archive(laptop, "it's $(my) App.APK", app)]
@@ -127,6 +127,10 @@ def test_each_operator_is_timed_even_inside_xnnpack(swept):
     for row in paired(swept):
         ops = [op for op in swept["ops"] if op["case_id"] == row["case_id"] and op["macs"]]
         assert len(ops) == 3 and all(op["time_us"] > 0 and op["ran_on"] == row["ran_on"] for op in ops)
+
+
+def test_the_quality_pass_finds_that_both_runtimes_agree(swept):
+    assert all(row["cosine"] > 0.9999 and row["example_count"] == 16 for row in paired(swept))
 
 
 def test_a_model_runs_back_to_back(swept):

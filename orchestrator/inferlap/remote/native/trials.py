@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
-from inferlap.backend import Backend, Profile
+from inferlap.backend import Backend, Profile, Ran
 from inferlap.errors import Unsupported
 from inferlap.graph import InputRequest, guesses
 from inferlap.native_backend import NativeRuntime, Said
@@ -78,8 +78,9 @@ class NativeTrial:
         self._request, self._libraries = replace(request, setup=setup), libraries
         if "routine" not in vars(request.program):
             raise Unsupported(
-                "inferlap's C program measures this device. It takes turns, runs back to back and times operators, "
-                f"but cannot follow {request.program.__name__}, which this protocol or pass needs. {NEEDS_PYTHON}"
+                "inferlap's C program measures this device. It takes turns, runs back to back, times operators and "
+                f"runs examples, but cannot follow {request.program.__name__}, which this protocol or pass needs. "
+                + NEEDS_PYTHON
             )
         runtime = runtime_of(setup.backend, request.launch.backend, libraries)
         _refuse_what_it_would_ignore(request, runtime)
@@ -125,7 +126,12 @@ class NativeTrial:
         ran_ns, timed_out, status, log = said["ended"][0]
         try:
             self._raise_its_fault(said, timed_out, status)
-            yield from list(self._measured(place, told, said))
+            ran = self._runtime.ran(said)
+            if self._routine.turns:
+                yield from list(self._measured(place, told, said, ran))
+            else:
+                outcome = RoutineOutcome((), None, values.outputs_after("example", told))
+                yield from [Reported(place, each) for each in self._routine.reports(outcome)]
         except Exception as error:  # Even a profile that cannot be read costs only this trial.
             yield TrialEnded(place, ran_ns, replace(Fault.of(error), output=log))
         else:
@@ -145,9 +151,9 @@ class NativeTrial:
         if list(said["pause"]).count([0]) < 2:
             raise death(os.waitstatus_to_exitcode(status))
 
-    def _measured(self, place: int, told: Sequence[lines.Line], said: Said) -> Iterator[RoundEvent]:
+    def _measured(self, place: int, told: Sequence[lines.Line], said: Said, ran: Ran) -> Iterator[RoundEvent]:
         specs, request = self._request.setup.specs, self._request.setup.backend_setup.request
-        ran, shapes = self._runtime.ran(said), {name: array.shape for name, array in self._inputs.arrays.items()}
+        shapes = {name: array.shape for name, array in self._inputs.arrays.items()}
         init_ns, first_ns, base_bytes, init_bytes = said["load"][0]
         batch, warnings = request.batch_of(specs, shapes), guesses.warnings(specs, request)
         yield Reported(place, LoadReport(init_ns, first_ns, shapes, batch, base_bytes, init_bytes, warnings))

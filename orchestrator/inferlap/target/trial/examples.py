@@ -4,19 +4,16 @@ Each chunk of examples takes a new trial, so this lives apart from the pass, whi
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from inferlap.backend import Session
 from inferlap.errors import ModelError, Unsupported
 from inferlap.target.faults import explain
 from inferlap.target.trial.program import Program, TrialSetup
-
-Arrays = Mapping[str, NDArray[Any]]
+from inferlap.target.trial.routine import Arrays, Routine
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,11 @@ class InferExamples(Program):
         self._feeds, self._constants = feeds, constants
         self._session: Session | None = None
         os.sched_setaffinity(0, setup.cpus)
+
+    @staticmethod
+    def routine(setup: TrialSetup, feeds: Sequence[tuple[str, Arrays]], constants: Arrays) -> Routine:
+        examples = [{**constants, **arrays} for _, arrays in feeds]
+        return Routine(examples=examples, reports=lambda outcome: [Inferred(outcome.outputs)])
 
     def start(self) -> Iterator[object]:
         outputs = []

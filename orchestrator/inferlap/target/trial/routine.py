@@ -30,7 +30,8 @@ class Routine:
     """A trial that loads the model and runs it once, or once on each example. If it has turns, it then warms up.
 
     A `Program` that can be put in these terms has a static method `routine`, with the parameters of its constructor.
-    That is not inherited, since a subclass does something else. The reports of `ModelProgram` need no mention.
+    That is not inherited, since a subclass does something else. One with turns also gives the reports of a
+    `ModelProgram`.
     """
 
     checks_outputs: bool = False
@@ -50,4 +51,4 @@ class Routine:
     turn_values: Callable[[Sequence[TimedTurn]], Iterable[object]] = tuple
     """Makes what the program would have yielded for these turns."""
     reports: Callable[[RoutineOutcome], Iterable[object]] = lambda outcome: ()
-    """Makes what the program would have reported, beyond what every `ModelProgram` does."""
+    """Makes the program's own reports."""
