@@ -67,6 +67,7 @@ class OnnxRuntime(Backend):
             lines += [f"options.add_session_config_entry('session.{pool}.allow_spinning', '0')" for pool in pools]
         provider = "CUDAExecutionProvider" if setup.device == "gpu" else "CPUExecutionProvider"
         return "\n".join([*lines, f"session = ort.InferenceSession({str(setup.path)!r}, options, [{provider!r}])"])
+
     @staticmethod
     def native() -> "type[NativeRuntime]":
         from inferlap_backends.onnxruntime.native import NativeOnnxRuntime
