@@ -65,6 +65,11 @@ class OnnxRuntime(Backend):
             lines.append(f"options.inter_op_num_threads = {options['inter_op_threads']}")
         if not options["spinning"]:
             lines += [f"options.add_session_config_entry('session.{pool}.allow_spinning', '0')" for pool in pools]
+        for key, value in options["session_config"].items():
+            text = str(int(value) if isinstance(value, bool) else value)
+            lines.append(f"options.add_session_config_entry({key!r}, {text!r})")
+        if library := options["custom_ops_library"]:
+            lines.append(f"options.register_custom_ops_library({str(library)!r})")
         provider = "CUDAExecutionProvider" if setup.device == "gpu" else "CPUExecutionProvider"
         return "\n".join([*lines, f"session = ort.InferenceSession({str(setup.path)!r}, options, [{provider!r}])"])
 

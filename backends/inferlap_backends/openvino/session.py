@@ -55,10 +55,7 @@ class OpenVINOSession(Session):
         return {name: found[name] for name in self._wanted}
 
     def ran(self) -> Ran:
-        compiled, asked = (
-            self._request.get_compiled_model(),
-            properties(self._setup, self._device).get("INFERENCE_PRECISION_HINT"),
-        )
+        compiled, asked = self._request.get_compiled_model(), self._config().get("INFERENCE_PRECISION_HINT")
         hint = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         work: Counter[str] = Counter()
         for node in compiled_nodes(compiled):
@@ -86,13 +83,14 @@ class OpenVINOSession(Session):
         """Drops the requests, and with them the compiled models that a device holds."""
         vars(self).clear()
 
+    def _config(self) -> dict[str, Any]:
+        return properties(self._setup, self._device)
+
     def _compile(self, more: Mapping[str, Any]) -> tuple[Any, Callable[[], object]]:
         """Returns a request that holds the inputs, and a function that runs it."""
         advice = "Check backend.precision and backend.config, or use another backend."
         with models.explained(f"cannot compile {self._setup.path.name} for the {self._device}", advice):
-            request = self._core.compile_model(
-                self._model, self._device, {**properties(self._setup, self._device), **more}
-            )
+            request = self._core.compile_model(self._model, self._device, {**self._config(), **more})
             request = request.create_infer_request()
         for place, array in enumerate(self._arrays):
             if array.dtype.kind == "O":
