@@ -5,14 +5,13 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inferlap.errors import ConfigError, InferlapError
 from inferlap.executors.base import Executor
 from inferlap.job import LATENCY, Cohort, Plan
 from inferlap.report.progress import ProgressDisplay, progress_display
-from inferlap.store.folder import local_path, new_folder
+from inferlap.store.folder import Address, Place, new_folder, place
 from inferlap.store.tables import SummaryRow
 
 if TYPE_CHECKING:
@@ -28,9 +27,9 @@ def run(
 
     A case that fails raises nothing: its row has the `status` and the `error`.
     """
-    from inferlap.sweep.planning import plan
+    from inferlap.sweep.planning import expand
 
-    return execute(plan(*words), retry_failed=retry_failed, progress=progress)
+    return execute(expand(words).plan, retry_failed=retry_failed, progress=progress)
 
 
 def execute(
@@ -70,9 +69,10 @@ class OpenSweep:
         self._update_summary()
 
     def results(self) -> "Results":
+        """The sweep's tables, for use once it is closed."""
         from inferlap.store.reading import Results
 
-        return Results([self._writer.folder])
+        return Results([self._writer.out])
 
     def rows(self) -> list[SummaryRow]:
         """The stored rows of the plan's cases."""
@@ -88,8 +88,9 @@ class OpenSweep:
 
     def _all_rows(self) -> list[SummaryRow]:
         from inferlap.report.reading.rows import rows_of
+        from inferlap.store.reading import Results
 
-        return rows_of(self.results()["summary"], SummaryRow)
+        return rows_of(Results([self._writer.folder])["summary"], SummaryRow)
 
     def _update_summary(self) -> None:
         """Brings the plan's stored rows up to date with what a node could not know when it made them.
@@ -116,16 +117,25 @@ def opened(
     plan: Plan, *, retry_failed: bool = False, progress: bool = False, command: Sequence[str] = ()
 ) -> Iterator[OpenSweep]:
     """Connects to the plan's nodes and opens its results folder, for the length of the block."""
-    out = plan.out and local_path(plan.out)
     with progress_display(progress) as shown, _connect(plan) as executor:
         # Arrow loads only now, while the node starts its fork servers.
         from inferlap.executors.scheduler import Scheduler
-        from inferlap.store.writing import Writer
 
-        folder = out or new_folder(plan.name)
-        writer = Writer(folder, plan.config, [case.case_id for case in plan.cases])
-        with _offering_resume(command, folder, shown), writer:
+        writer = _writer(plan, shown)
+        with _offering_resume(command, writer.out, shown), writer:
             yield OpenSweep(plan, Scheduler(plan, executor, writer, shown, retry_failed), writer, shown)
+
+
+def _writer(plan: Plan, shown: ProgressDisplay) -> "Writer":
+    from inferlap.store.writing import Writer
+
+    out = place(plan.out) if plan.out else new_folder(plan.name)
+    case_ids = [case.case_id for case in plan.cases]
+    if isinstance(out, Address):
+        from inferlap.store.uploading import BucketWriter
+
+        return BucketWriter(out, plan.config, case_ids, shown.warn)
+    return Writer(out, plan.config, case_ids)
 
 
 def _connect(plan: Plan) -> AbstractContextManager[Executor]:
@@ -137,7 +147,7 @@ def _connect(plan: Plan) -> AbstractContextManager[Executor]:
 
 
 @contextmanager
-def _offering_resume(command: Sequence[str], folder: Path, shown: ProgressDisplay) -> Iterator[None]:
+def _offering_resume(command: Sequence[str], folder: Place, shown: ProgressDisplay) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, InferlapError) as stop:

@@ -387,7 +387,8 @@ class Plan:
     skipped: tuple[Skipped, ...]
     config: str
     """The resolved config as YAML. Run as a sweep file, it gives this plan again."""
-    out: Path | None = None
+    out: Path | str | None = None
+    """A results folder, or an `s3://` address."""
     executor: Execution = field(default_factory=Execution)
     placement: Placement = field(default_factory=Placement)
     gate: Gate = field(default_factory=Gate)

@@ -62,7 +62,7 @@ def refusal(*words):
         ("executor=local,ray", "executor cannot be an axis"),
         ("executor=local executor.address=a:1", "needs executor=ray"),
         ("out=r/${threads}", "out cannot be an axis"),
-        ("out=s3://bucket/r", "local folder"),
+        ("out=gs://bucket/r", "local folder"),
         ("compare.margin=5", "such as 5%"),
         ("protocol.min_rounds=9 protocol.max_rounds=3", "above"),
         ("threads=interval(1,4)", "range("),

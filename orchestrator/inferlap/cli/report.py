@@ -19,7 +19,7 @@ def main(argv: Sequence[str]) -> int:
         "--output",
         type=Path,
         metavar="FILE",
-        help=f"by default {_NAME}: in the results folder, or here for several",
+        help=f"by default {_NAME}: in the results folder, or here for several or for a bucket",
     )
     parser.add_argument("--by", default="started_at", metavar="TAG", help="draw several sweeps' history by this tag")
     args = parser.parse_intermixed_args(argv)
@@ -30,7 +30,8 @@ def main(argv: Sequence[str]) -> int:
     results, cases = selected(args)
     by = f"tags.{args.by}" if any(case.text(f"tags.{args.by}") for case in cases.shown) else args.by
     selection.check_key(cases, by)
-    path = args.output or (results.folders[0] if len(results.folders) == 1 else Path()) / _NAME
+    first, *others = results.folders
+    path = args.output or (first if isinstance(first, Path) and not others else Path()) / _NAME
     page = render(results, cases, by)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,9 +16,9 @@ def main(argv: Sequence[str]) -> int:
     args, words = parser.parse_known_args(argv)
 
     from inferlap.driver import execute
-    from inferlap.sweep.planning import plan
+    from inferlap.sweep.planning import expand
 
-    planned = plan(*words)
+    planned = expand(words, offline=bool(args.cfg)).plan
     if args.cfg:
         print_config(planned.config, args.json)
         return OK

@@ -24,7 +24,8 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
         "results",
         nargs="*",
         metavar="RESULTS",
-        help="results folders, by default the newest sweep; budget.COLUMN=LIMIT and tune.objective=COLUMN choose anew",
+        help="folders or s3:// addresses, by default the newest sweep; "
+        "budget.COLUMN=LIMIT and tune.objective=COLUMN choose anew",
     )
     parser.add_argument(
         "--where",

@@ -22,6 +22,8 @@ def lend_folders(held: ExitStack) -> None:
     """Gives a user who has no home folder, or no cache that can be written, a temporary one until `held` is closed."""
     if os.path.expanduser("~") == "~":  # noqa: PTH111 (Path's raises)
         os.environ["HOME"] = held.enter_context(tempfile.TemporaryDirectory(prefix="inferlap-home-"))
+        # Results that wait for their upload must outlive that folder.
+        os.environ.setdefault("XDG_STATE_HOME", str(Path("results", ".state").absolute()))
     with suppress(InferlapError, OSError):
         cache_folder()
         return

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+
+from inferlap.store.folder import Place
 
 
 @dataclass(frozen=True)
@@ -73,4 +74,4 @@ class CompareOutcome:
     comparisons: Sequence[Comparison]
     left_out: Sequence[str]
     """A sentence for each thing that was named but not compared."""
-    folders: Sequence[Path]
+    folders: Sequence[Place]

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from inferlap.comparison.judging import Judge
@@ -11,6 +10,7 @@ from inferlap.comparison.quality import marks_by_case
 from inferlap.errors import ConfigError
 from inferlap.report.reading.cases import StoredCase, read_cases
 from inferlap.report.reading.rows import by_case, grouped
+from inferlap.store.folder import Place
 from inferlap.store.reading import load
 from inferlap.store.tables import OpRow
 from inferlap.sweep.expanding.cases import PASS_SETTINGS
@@ -18,7 +18,7 @@ from inferlap.sweep.expanding.cases import PASS_SETTINGS
 _INCIDENTAL = ("model.sha256", "protocol.timeout_secs", "protocol.build_timeout_secs", *PASS_SETTINGS)
 
 
-def compare_folders(before: Path, after: Path, margin: float, unlike_hosts: bool) -> CompareOutcome:
+def compare_folders(before: Place, after: Place, margin: float, unlike_hosts: bool) -> CompareOutcome:
     """Judges each case of `after` against the one of `before` with the same model name and settings."""
     results = [load(before), load(after)]
     old, new = map(read_cases, results)

@@ -115,7 +115,7 @@ class Scheduler:
         retried = {case.case_id for case in self._plan.cases if case.retried}
         failed = sum(not all(each.ok or each.case_id in retried for each in found) for found in stored)
         if stored:
-            self._display.say(f"Resuming: {self._writer.folder} has {counted(len(stored), 'case')} of this sweep.")
+            self._display.say(f"Resuming: {self._writer.out} has {counted(len(stored), 'case')} of this sweep.")
         if failed and not self._retry_failed:
             self._display.say(f"{failed} of them did not end well. To measure those again, add --retry-failed.")
 

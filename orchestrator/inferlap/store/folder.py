@@ -23,21 +23,58 @@ from inferlap.store.tables import FORMAT_VERSION
 MARKER = "sweep.json"
 CONFIG = "config.yaml"
 PENDING = "pending"
+LOGS = "logs"
 DEFAULT_PARENT = Path("results")
+
+
+class Address(str):
+    """A place in a bucket, in the form `s3://BUCKET/FOLDER`."""
+
+    __slots__ = ()
+
+    @property
+    def path(self) -> str:
+        return self.removeprefix("s3://")
+
+    @property
+    def name(self) -> str:
+        return self.rpartition("/")[2]
+
+
+Place = Path | Address
+"""Where a sweep is stored."""
 
 
 def table_path(folder: Path, table: str) -> Path:
     return folder / f"{table}.parquet"
 
 
+def is_address(given: str | os.PathLike[str]) -> bool:
+    """Whether the user means a place in a bucket. `Path` has often folded the two slashes into one already."""
+    return os.fspath(given).lstrip().lower().startswith("s3:/")
+
+
+def place(given: str | os.PathLike[str]) -> Place:
+    """Reads a folder or an address that the user named. An error does not repeat an address, which may hold a key."""
+    text = os.fspath(given)
+    if is_address(text):
+        parts = [part for part in text.strip().split("/")[1:] if part]
+        if not parts or not re.fullmatch(r"\w[\w.-]*", parts[0]) or "?" in text or {".", ".."} & set(parts):
+            raise ConfigError(
+                "Write an address as s3://BUCKET/FOLDER. The server goes in AWS_ENDPOINT_URL, "
+                "and credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        return Address("s3://" + "/".join(parts))
+    if scheme := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", text):
+        raise ConfigError(f"Results are kept in a local folder or at s3://BUCKET/FOLDER, and not at {scheme[1]}://.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
 def local_path(given: str | os.PathLike[str]) -> Path:
-    """Expands a folder that the user named, and refuses a URI."""
-    # `Path` has often folded the two slashes into one already.
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(given)):
-        raise ConfigError(
-            f"{given} is a URI, and results are kept in a local folder. Give a path, and copy the folder."
-        )
-    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
+    """Reads a folder that the user named, for a command that cannot write to a bucket."""
+    if isinstance(found := place(given), Address):
+        raise ConfigError(f"This command writes only to a local folder. Give a path, and copy the folder to {found}.")
+    return found
 
 
 def is_sweep(folder: Path) -> bool:
@@ -50,7 +87,7 @@ def sweeps_in(parent: Path) -> list[Path]:
     return [each for each in sorted(parent.glob("*")) if is_sweep(each)]
 
 
-def check_format(version: int, where: Path) -> None:
+def check_format(version: int, where: Path | str) -> None:
     """Refuses a folder or file of a later format, whose new columns this inferlap would drop."""
     if version > FORMAT_VERSION:
         raise ConfigError(
@@ -91,18 +128,19 @@ def _newest_link() -> Path:
     return cache_folder("newest") / hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()
 
 
-def remember(folder: Path) -> None:
+def remember(folder: Place) -> None:
     """Lets `newest`, in this working folder, find a sweep that is outside `results/`."""
     with suppress(OSError):
         _newest_link().unlink(missing_ok=True)
-        _newest_link().symlink_to(folder.resolve())
+        _newest_link().symlink_to(folder if isinstance(folder, Address) else folder.resolve())
 
 
-def newest() -> Path:
+def newest() -> Place:
     """The sweep that was last run from this working folder, or else the newest one in `results/`."""
     with suppress(OSError):
-        if is_sweep(_newest_link()):
-            return _newest_link().readlink()
+        last = place(_newest_link().readlink())
+        if isinstance(last, Address) or is_sweep(last):
+            return last
     if found := sweeps_in(DEFAULT_PARENT):
         return max(found, key=lambda each: each.stat().st_mtime_ns)
     raise ConfigError(

@@ -20,7 +20,7 @@ from inferlap.errors import ConfigError
 from inferlap.store.attempts import COLUMNS, Key, without
 from inferlap.store.durable import replacing, sync
 from inferlap.store.encoding import schema
-from inferlap.store.folder import PENDING, check_format, table_path
+from inferlap.store.folder import PENDING, Place, check_format, table_path
 from inferlap.store.tables import TABLES
 
 _LAST_COMMIT = b"inferlap.last_commit"
@@ -62,7 +62,7 @@ def _declared(table: str, columns: Sequence[str] | None) -> pa.Schema:
 
 
 @contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
+def _naming_damage(path: str) -> Iterator[None]:
     """Turns a failure to decode a file into an error that names it."""
     try:
         yield
@@ -73,7 +73,7 @@ def _naming_damage(path: Path) -> Iterator[None]:
         raise ConfigError(f"{path} is damaged ({' '.join(str(error).split())}). Restore it from a copy.") from error
 
 
-def _check_types(path: Path, found: pa.Schema, declared: pa.Schema) -> None:
+def _check_types(path: str, found: pa.Schema, declared: pa.Schema) -> None:
     for each in found:
         if each.name in declared.names and each.type not in (wanted := declared.field(each.name).type, pa.null()):
             raise ConfigError(
@@ -88,9 +88,9 @@ class Journal:
     Reading raises `FileNotFoundError` if a writer has compacted the folder in the meantime.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self.folder = folder
-        self._commits = {int(each.stem): each for each in sorted((folder / PENDING).glob("[0-9]*.zip"))}
+        self._commits = {int(Path(name).stem): name for name in sorted(self._pending())}
 
     def last_commit(self) -> int:
         """The number of the latest commit, pending or compacted, or 0 if there is none."""
@@ -116,18 +116,36 @@ class Journal:
         Cohorts end in any order, so each group of summary rows is put in the order of `case_ids`, after other cases.
         """
         places = {case_id: place for place, case_id in enumerate(case_ids)}
-        last = self.last_commit()
+        folder, last = Path(self.folder), self.last_commit()
         for table in TABLES:
             current, included = self._table_file(table)
             if current is None or included < last:
-                with replacing(table_path(self.folder, table)) as file:
+                with replacing(table_path(folder, table)) as file:
                     self._write(table, last, file, places)
-        sync(self.folder)
-        pending = self.folder / PENDING
-        for path in [*self._commits.values(), *pending.glob(".*.partial")]:
+        sync(folder)
+        pending = folder / PENDING
+        for path in [*(folder / name for name in self._commits.values()), *pending.glob(".*.partial")]:
             path.unlink()
         if pending.exists() and not any(pending.iterdir()):
             pending.rmdir()
+
+    # These three are all that reading asks of the file system. A sweep in a bucket has its own.
+
+    def _pending(self) -> list[str]:
+        return [f"{PENDING}/{each.name}" for each in Path(self.folder, PENDING).glob("[0-9]*.zip")]
+
+    def has(self, name: str) -> bool:
+        """Whether the sweep has a file or a folder of that name."""
+        return Path(self.folder, name).exists()
+
+    def _open(self, name: str) -> pa.NativeFile:
+        return pa.OSFile(bytes(Path(self.folder, name)))
+
+    @contextmanager
+    def _archive(self, number: int) -> Iterator[zipfile.ZipFile]:
+        name = self._commits[number]
+        with _naming_damage(f"{self.folder}/{name}"), self._open(name) as file:
+            yield zipfile.ZipFile(file)
 
     def _write(self, table: str, last: int, file: BinaryIO, places: Mapping[str, int]) -> None:
         stamped = schema(table).with_metadata({**schema(table).metadata, _LAST_COMMIT: str(last)})
@@ -137,11 +155,12 @@ class Journal:
 
     def _table_file(self, table: str) -> tuple[pq.ParquetFile | None, int]:
         """Opens a table's file, if it has one, and gives the number of the last commit in it."""
-        path = table_path(self.folder, table)
-        if not path.exists():
+        name = f"{table}.parquet"
+        if not self.has(name):
             return None, 0
+        path = f"{self.folder}/{name}"
         with _naming_damage(path):
-            file = pq.ParquetFile(pa.OSFile(bytes(path)), pre_buffer=False)
+            file = pq.ParquetFile(self._open(name), pre_buffer=False)
         stamps = file.metadata.metadata or {}
         check_format(int(stamps.get(_FORMAT, 0)), path)
         _check_types(path, file.schema_arrow, schema(table))
@@ -151,8 +170,8 @@ class Journal:
     def _contents(self) -> dict[int, tuple[frozenset[str], list[Key]]]:
         """Each commit's tables, and the attempts that it replaces."""
         contents = {}
-        for number, path in self._commits.items():
-            with _naming_damage(path), zipfile.ZipFile(path) as archive:
+        for number in self._commits:
+            with self._archive(number) as archive:
                 replaced = [tuple(key) for key in json.loads(archive.read(_REPLACED))]
                 contents[number] = frozenset(archive.namelist()), replaced
         return contents
@@ -163,7 +182,7 @@ class Journal:
         replaced = Counter(key for _, keys in later.values() for key in keys)
         # A table without rows has no row group, and pyarrow 18 fails to iterate over none.
         if file is not None and file.num_row_groups:
-            with _naming_damage(table_path(self.folder, table)):
+            with _naming_damage(f"{self.folder}/{table}.parquet"):
                 for batch in file.iter_batches(_GROUP_ROWS, columns=_declared(table, columns).names, use_threads=False):
                     yield without(table, pa.Table.from_batches([batch]), replaced)
         for number, (tables, keys) in later.items():
@@ -171,7 +190,7 @@ class Journal:
             if keys:
                 replaced -= Counter(keys)
             if table in tables:
-                with _naming_damage(self._commits[number]), zipfile.ZipFile(self._commits[number]) as archive:
+                with self._archive(number) as archive:
                     yield without(table, decode(table, archive.read(table), columns), replaced)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from inferlap.errors import ConfigError, nearest
-from inferlap.store.folder import is_sweep, local_path, newest, read_marker, sweeps_in
+from inferlap.store.folder import LOGS, Address, Place, is_sweep, newest, place, read_marker, sweeps_in
 from inferlap.store.journal import Journal
 from inferlap.store.tables import TABLES
 
@@ -16,14 +16,26 @@ from inferlap.store.tables import TABLES
 class Results(Mapping[str, pa.Table]):
     """The Arrow tables of some sweeps, as `results["ops"]` or `results.ops`. Each is read when it is first used."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[Place]) -> None:
         self.folders = tuple(folders)
-        self._journals = [Journal(folder.absolute()) for folder in folders]
+        self._journals = _journals(folders)
         self._tables: dict[str, pa.Table] = {}
 
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
         """Reads a table, or only some of its columns, without keeping it in memory here."""
         return pa.concat_tables(_read(journal, table, columns) for journal in self._journals)
+
+    def groups(self, table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Yields a large table's rows, a bounded number at a time. `columns` must include `attempts.COLUMNS`."""
+        for journal in self._journals:
+            # A local sweep may have ended since, and its commits have then moved into the table files.
+            current = journal if isinstance(journal.folder, Address) else Journal(journal.folder)
+            yield from current.groups(table, columns)
+
+    def log_folders(self) -> list[str]:
+        """The folders of those sweeps that have stored the output of a failed trial."""
+        found = zip(self.folders, self._journals, strict=True)
+        return [f"{folder}/{LOGS}" for folder, journal in found if journal.has(LOGS)]
 
     def __getitem__(self, table: str) -> pa.Table:
         if table not in TABLES:
@@ -50,6 +62,16 @@ class Results(Mapping[str, pa.Table]):
         return f"Results({', '.join(map(str, self.folders))})"
 
 
+def _journals(folders: Sequence[Place]) -> list[Journal]:
+    addresses = [each for each in folders if isinstance(each, Address)]
+    in_buckets: Mapping[Address, Journal] = {}
+    if addresses:
+        from inferlap.store.bucket import journals_at
+
+        in_buckets = journals_at(addresses)
+    return [in_buckets[each] if isinstance(each, Address) else Journal(each.absolute()) for each in folders]
+
+
 def _read(journal: Journal, table: str, columns: Sequence[str] | None) -> pa.Table:
     try:
         return journal.read(table, columns)
@@ -59,17 +81,21 @@ def _read(journal: Journal, table: str, columns: Sequence[str] | None) -> pa.Tab
 
 
 def load(*folders: str | os.PathLike[str]) -> Results:
-    """Reads results folders, folders of them, or globs; by default the newest sweep.
+    """Reads results folders, folders of them, or globs, here or at `s3://` addresses; by default the newest sweep.
 
     The tables hold the latest attempt per case, host and pass of each sweep.
     """
-    found = [sweep for given in folders for sweep in _sweeps(local_path(given))] if folders else [newest()]
-    for folder in found:
+    found = [sweep for given in folders for sweep in _sweeps(place(given))] if folders else [newest()]
+    for folder in (each for each in found if isinstance(each, Path)):
         read_marker(folder)
-    return Results(list({folder.resolve(): folder for folder in found}.values()))
+    return Results(list({each.resolve() if isinstance(each, Path) else each: each for each in found}.values()))
 
 
-def _sweeps(path: Path) -> list[Path]:
+def _sweeps(path: Place) -> Sequence[Place]:
+    if isinstance(path, Address):
+        from inferlap.store.bucket import sweeps_at
+
+        return sweeps_at(path)
     if is_sweep(path):
         return [path]
     if path.is_dir():

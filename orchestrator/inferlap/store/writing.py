@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
+from pathlib import Path
 from typing import BinaryIO, Self
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from inferlap.store import journal
 from inferlap.store.attempts import SUMMARY_ONLY, Attempt, attempts_in, slot
 from inferlap.store.durable import replacing, uninterrupted
 from inferlap.store.encoding import Commit
-from inferlap.store.folder import CONFIG, MARKER, PENDING, local_path, read_marker, remember, table_path
+from inferlap.store.folder import CONFIG, MARKER, PENDING, Place, local_path, read_marker, remember, table_path
 from inferlap.store.tables import FORMAT_VERSION, TABLES
 
 
@@ -29,9 +30,13 @@ class Writer:
     """Starts a sweep in a folder, or goes on with the one that is there. On exit, each table is one file."""
 
     sweep_id: str
+    folder: Path
+    """The local folder that takes the commits."""
+    out: Place
+    """Where the user finds the results."""
 
     def __init__(self, folder: str | os.PathLike[str], config: str, case_ids: Sequence[str] = ()) -> None:
-        self.folder = local_path(folder)
+        self.out = self.folder = local_path(folder)
         self._config, self._case_ids = config, case_ids
         self._attempts: dict[str, list[Attempt]] = defaultdict(list)
         self._hosts_stored: set[bytes] = set()
@@ -47,7 +52,7 @@ class Writer:
                 self._attempts[attempt.case_id].append(attempt)
             _write_marker(marker, self.sweep_id)
             self._write_config()
-            remember(self.folder)
+            remember(self.out)
             self._held = stack.pop_all()
         return self
 
@@ -99,7 +104,7 @@ class Writer:
             ours = [self.folder / CONFIG, self.folder / PENDING, *(table_path(self.folder, table) for table in TABLES)]
             if taken := [each.name for each in ours if each.exists()]:
                 raise ConfigError(
-                    f"{self.folder} has no {MARKER} of inferlap's, and a sweep would overwrite its {taken[0]}. "
+                    f"{self.out} has no {MARKER} of inferlap's, and a sweep would overwrite its {taken[0]}. "
                     "Choose another out=."
                 )
         try:
@@ -115,7 +120,7 @@ class Writer:
             fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ConfigError(
-                f"Another inferlap is writing to {self.folder}. Wait for it to end, or choose another out=."
+                f"Another inferlap is writing to {self.out}. Wait for it to end, or choose another out=."
             ) from None
 
     def _write_config(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from inferlap import plugins
 from inferlap.errors import ConfigError
 from inferlap.job import QUALITY, Execution, Gate, Placement, Plan, Protocol, Skipped, TargetSpec
+from inferlap.store.folder import Address, place
 from inferlap.sweep.checking import keys, validation
 from inferlap.sweep.checking.settings import Settings, under
 from inferlap.sweep.composing import targets
@@ -43,9 +44,9 @@ def plan(*words: Word) -> Plan:
     """Expands a sweep without measuring it.
 
     The words are those of `inferlap plan`: a sweep file, overrides and Hydra's flags. A mapping stands for a sweep
-    file's content. Raises `ConfigError`.
+    file's content. No bucket is contacted. Raises `ConfigError`.
     """
-    return expand(words).plan
+    return expand(words, offline=True).plan
 
 
 def plan_targets(words: Sequence[Word]) -> tuple[TargetSpec, ...]:
@@ -57,10 +58,11 @@ def plan_targets(words: Sequence[Word]) -> tuple[TargetSpec, ...]:
     return claims.targets
 
 
-def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
+def expand(words: Sequence[Word], keep_copies: bool = False, offline: bool = False) -> ExpandedSweep:
     """Composes, checks and expands a sweep.
 
-    With `keep_copies`, models of one name are named apart, so that identical files stay separate cases.
+    With `keep_copies`, models of one name are named apart, so that identical files stay separate cases. With
+    `offline`, the cases do not take the ids of those that a bucket holds under other time limits.
     """
     request = read_words(words)
     composed = compose(request)
@@ -81,7 +83,9 @@ def expand(words: Sequence[Word], keep_copies: bool = False) -> ExpandedSweep:
         raise ConfigError(f"Nothing is left to measure. {reasons}")
     kept, copies = _distinct(found, CaseMaker(composed.catalog), keep_copies)
     all_axes = cases.axes([draft.point for draft in kept])
-    planned = with_stored_ids([draft.case(axes) for draft, axes in zip(kept, all_axes, strict=True)], sweep.get("out"))
+    out = sweep.get("out") and place(sweep["out"])
+    stored = None if offline and isinstance(out, Address) else out
+    planned = with_stored_ids([draft.case(axes) for draft, axes in zip(kept, all_axes, strict=True)], stored)
     if any(QUALITY in case.passes for case in planned):
         from inferlap.sweep.expanding.quality import QualityPlanner  # It loads numpy.
 

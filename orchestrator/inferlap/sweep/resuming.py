@@ -7,19 +7,24 @@ planned one only in them is that case.
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from inferlap.job import Case
-from inferlap.store.folder import is_sweep
+from inferlap.store.folder import Address, Place, is_sweep
 from inferlap.sweep.expanding.cases import PASS_SETTINGS
 
 _LIMITS = ("timeout_secs", "build_timeout_secs")
 
 
-def with_stored_ids(cases: Sequence[Case], out: Path | None) -> tuple[Case, ...]:
+def with_stored_ids(cases: Sequence[Case], out: Place | None) -> tuple[Case, ...]:
     """The cases, with the ids under which the folder has them. One that ran out of less time there is tried again."""
-    if not out or not is_sweep(out):
+    if isinstance(out, Address):
+        from inferlap.store.uploading import latest_copy
+
+        out = latest_copy(out)
+    elif out and not is_sweep(out):
+        out = None
+    if not out:
         return tuple(cases)
     from inferlap.store.reading import Results
 

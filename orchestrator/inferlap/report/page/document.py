@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -79,7 +80,7 @@ def render(results: "Results", cases: CaseListing, by: str) -> str:
     environment.filters.update(plain=text.plain_lines)
     environment.globals.update(cells=_cells, pack=_pack)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    names = [folder.resolve().name for folder in results.folders]
+    names = [(folder.resolve() if isinstance(folder, Path) else folder).name for folder in results.folders]
     dates = sorted({f"{case.row.started_at:%Y-%m-%d}" for case in cases.shown if case.row.started_at})
     return environment.get_template("page.html").render(
         title=names[0] if len(names) == 1 else f"{len(names):,} sweeps",

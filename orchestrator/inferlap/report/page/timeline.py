@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from inferlap.report.reading.cases import StoredCase
 from inferlap.report.reading.rows import CaseKey
 from inferlap.store import attempts
-from inferlap.store.journal import Journal
 
 if TYPE_CHECKING:
     from inferlap.store.reading import Results
@@ -41,7 +40,7 @@ def read_timelines(results: "Results", cases: Sequence[StoredCase], points: int)
     kept = defaultdict(list)
     rng = np.random.default_rng(0)
     wanted = [*attempts.COLUMNS, *_TURN, "phase", "time_ns"]
-    for samples in (group for folder in results.folders for group in Journal(folder).groups("samples", wanted)):
+    for samples in results.groups("samples", wanted):
         measured = samples.filter(pc.field("phase") == "measured")
         for *turn, time_ns in _tuples(_thinned(measured, strides, rng), [*_TURN, "time_ns"]):
             kept[tuple(turn)].append(time_ns / 1000)

@@ -59,8 +59,7 @@ def summary_tables(results: "Results", cases: CaseListing, always_chooses: bool 
     """Returns the summary, the choice for each workload, the legend, and where the results are."""
     closing = [legend(cases), *(f"Results: {folder}" for folder in results.folders)]
     if any(case.row.status in ("failed", "timeout") for case in cases.shown):
-        logs = (folder / "logs" for folder in results.folders)
-        closing += [f"The failed trials' output: {folder}" for folder in logs if folder.is_dir()]
+        closing += [f"The failed trials' output: {folder}" for folder in results.log_folders()]
     found = open_choices(cases)
     if any(map(is_asked_for, found)):
         chosen = [choice_table(cases, found)]

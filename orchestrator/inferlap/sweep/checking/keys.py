@@ -86,9 +86,9 @@ def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
-def _local(value: Any) -> Any:
+def _folder_name(value: Any) -> Any:
     if "://" in str(value):
-        raise ValueError("Give a local folder, and copy it elsewhere afterwards")
+        raise ValueError("Give a local folder, or an address such as s3://BUCKET/FOLDER")
     return str(value) if isinstance(value, int | float) else value
 
 
@@ -181,7 +181,14 @@ KEYS = (
     SweepKey("budget.at_least.*", _Finite, "A lower limit on a numeric column of `summary`.", None, "label"),
     SweepKey("budget.*", Amount, "An upper limit on a numeric column of `summary`.", None, "label"),
     SweepKey("name", Name, "The sweep's name. By default, its file's.", None, "sweep", verbatim=True),
-    SweepKey("out", Annotated[Path, before(_local)], "The results folder.", None, "sweep", verbatim=True),
+    SweepKey(
+        "out",
+        Annotated[Path, before(_folder_name)],
+        "The results folder, or `s3://BUCKET/FOLDER`.",
+        None,
+        "sweep",
+        verbatim=True,
+    ),
     SweepKey(
         "exclude", Any, "Combinations to leave out: a list of mappings from an axis to its values.", None, "sweep"
     ),

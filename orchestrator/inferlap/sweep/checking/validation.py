@@ -1,6 +1,7 @@
 """Checks a setting's values against its key's type, and converts them to it."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 from inferlap.errors import ConfigError, nearest
+from inferlap.store.folder import is_address, place
 from inferlap.sweep.checking import keys, units
 from inferlap.sweep.checking.keys import SweepKey
 from inferlap.sweep.checking.settings import Setting
@@ -116,6 +118,11 @@ def _first_fit(readings: list[Any], setting: Setting, key: SweepKey) -> Any:
 def _one(value: Any, setting: Setting, key: SweepKey) -> Any:
     if value is None:
         return key.default
+    if key.name == "out" and isinstance(value, str) and is_address(value):
+        try:
+            return str(place(os.path.expandvars(value)))
+        except ConfigError as error:
+            raise setting.error(f"{setting.key}: {error}") from None
     if (evident := _evident(value, setting, key)) is not None:
         return evident
     try:

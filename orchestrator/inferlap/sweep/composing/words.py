@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from inferlap.errors import ConfigError, nearest
+from inferlap.store.folder import is_address
 from inferlap.sweep.checking import keys
 from inferlap.sweep.finding import hub, models
 from inferlap.sweep.syntax import documents
@@ -56,7 +57,7 @@ def read(words: Sequence[Word]) -> SweepRequest:
 
 def _is_a_place(word: str) -> bool:
     """Whether a word that reads as an override is a path or an address."""
-    return os.path.lexists(word) or _is_under_a_home(word) or hub.is_address(word)
+    return os.path.lexists(word) or _is_under_a_home(word) or hub.is_address(word) or is_address(word)
 
 
 def _is_under_a_home(word: str) -> bool:
