@@ -42,10 +42,6 @@ _PATIENCE_SECS = 5
 _REQUESTS_AT_ONCE = 16
 
 
-class BucketError(ConfigError):
-    """The server cannot be reached, or has refused a request."""
-
-
 @dataclass(frozen=True)
 class Manifest:
     """A sweep as of one commit."""
@@ -67,7 +63,7 @@ def object_for(content: bytes) -> str:
 
 
 class Bucket:
-    """The objects below an address."""
+    """The objects below an address. A request that fails or is refused raises `ConfigError`."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -140,8 +136,9 @@ class Bucket:
         try:
             yield
         except (OSError, pa.ArrowInvalid) as error:
-            reason = " ".join(str(error).split()).rstrip(".")
-            raise BucketError(f"Cannot {action} {self.address}: {reason}. {self._advice(reason)}") from error
+            # Arrow begins with the object's name, which means nothing to the user.
+            reason = re.sub(r"^When .*?: (?=AWS Error)", "", " ".join(str(error).split())).rstrip(".")
+            raise ConfigError(f"Cannot {action} {self.address}: {reason}. {self._advice(reason)}") from error
 
     def _advice(self, reason: str) -> str:
         if "NETWORK_CONNECTION" in reason:

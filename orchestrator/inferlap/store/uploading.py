@@ -18,7 +18,7 @@ from platformdirs import user_state_path
 
 from inferlap.errors import ConfigError, InferlapError
 from inferlap.store.attempts import Attempt
-from inferlap.store.bucket import SWEEP_FILE, TABLE_FILES, Bucket, BucketError, Manifest, object_for
+from inferlap.store.bucket import SWEEP_FILE, TABLE_FILES, Bucket, Manifest, object_for
 from inferlap.store.durable import replacing, sync, uninterrupted
 from inferlap.store.encoding import Commit
 from inferlap.store.folder import MARKER, PENDING, Address
@@ -98,7 +98,7 @@ class BucketWriter(Writer):
             self._objects = {name: key for name, key in self._objects.items() if name not in TABLE_FILES}
             try:
                 self._upload(with_tables=True)
-            except (BucketError, TakenOver) as error:
+            except ConfigError as error:
                 if error_type is None:
                     raise self._unfinished(error) from error
                 if error_type is not UploadError:
@@ -153,7 +153,7 @@ class BucketWriter(Writer):
             except TakenOver as error:
                 self._taken_over = error
                 return
-            except (BucketError, OSError) as error:
+            except (ConfigError, OSError) as error:
                 if not failing:
                     self._warn(f"{error} Results are kept in {self.folder} until the upload succeeds.")
                 failing = True
