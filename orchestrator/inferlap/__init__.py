@@ -7,19 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from inferlap.comparison import compare
+    from inferlap.comparison import compare, compare_history
     from inferlap.driver import run
     from inferlap.errors import ConfigError, InferlapError
     from inferlap.store.reading import load
     from inferlap.sweep.planning import plan
 
 __version__ = "0.2.0"
-__all__ = ["ConfigError", "InferlapError", "compare", "load", "plan", "run"]
+__all__ = ["ConfigError", "InferlapError", "compare", "compare_history", "load", "plan", "run"]
 
 _HOMES = {
     "ConfigError": "errors",
     "InferlapError": "errors",
     "compare": "comparison",
+    "compare_history": "comparison",
     "load": "store.reading",
     "plan": "sweep.planning",
     "run": "driver",

@@ -114,6 +114,8 @@ def test_show_report_and_compare_take_addresses(site, monday):
     assert "day=monday" in (site.here.work / "report.html").read_text()
     compared = site.here.run(INFERLAP, "compare", monday, "s3://bench/nightly/day=tuesday", "--json")
     assert len(json.loads(compared.stdout)) == 1, compared.stderr
+    gated = site.here.run(INFERLAP, "compare", "--history", "s3://bench/nightly", "--json")
+    assert len(json.loads(gated.stdout)) == 1, gated.stderr
     assert "holds no results" in site.inferlap("show", "s3://bench/weekly", status=2).stderr
 
 

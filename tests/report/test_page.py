@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from inferlap.analysis.verdict import judge
 from inferlap.report.text import plain
 from report.invented import HOSTILE, against, case, extras, operators, write
 from support import missing
@@ -139,6 +140,18 @@ def test_history_has_a_line_per_kind_of_host_by_time_or_by_tag(report, inferlap,
     page = report(tmp_path / "nights", "--by", "commit")
     assert page.locator("#history .chart").first.locator(".xtick").all_text_contents() == ["zz", "10", "aa"]
     assert "tags.commit" in inferlap("report", "nights", "--by", "tags.comit", status=2).stderr
+
+
+def test_a_compared_folder_leads_with_the_verdict_and_the_operators(report, tmp_path):
+    old = case("old")
+    ruling = dict(zip(("verdict", "verdict_reason"), judge(1.47, 1.53, 0.05), strict=True))
+    new = against(old, case("new", 450.0, cohort_id=old.cohort_id, **ruling))
+    broken = case("broken", None, cohort_id=old.cohort_id, status="failed", error="It crashed.")
+    page = report(write(tmp_path / "pair", [old, new, broken], ops=4))
+    assert page.locator("main h2").all_inner_texts()[:2] == ["Verdict", "Findings"]
+    verdicts, operators = page.locator("#verdict h3").all_inner_texts()
+    assert verdicts == "1 regression, 1 inconclusive, at a margin of 5%" and "Where new is slower" in operators
+    expect(page.locator("#verdict")).to_contain_text("broken: failed: It crashed.")
 
 
 def test_five_hundred_cases_stay_under_ten_megabytes(report, tmp_path):

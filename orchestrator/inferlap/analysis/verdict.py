@@ -1,6 +1,7 @@
 """Decides whether a ratio is a regression, and when a comparison may look at its data."""
 
 import math
+import re
 
 from inferlap.analysis.student import ALPHA
 
@@ -19,6 +20,12 @@ def judge(low: float | None, high: float | None, margin: float) -> tuple[str, st
     if high < 1 + margin:
         return PASS, f"{interval} lies below {limit}."
     return INCONCLUSIVE, f"{interval} holds {limit}."
+
+
+def margin_in(reason: str) -> float | None:
+    """Returns the margin that a reason of `judge` names. A stored verdict has its margin nowhere else in the tables."""
+    found = re.search(r"the margin of (\S+)%", reason)
+    return float(found[1]) / 100 if found else None
 
 
 def next_look(rounds: int, first: int) -> tuple[int, float]:

@@ -24,6 +24,8 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--by", default="started_at", metavar="TAG", help="draw several sweeps' history by this tag")
     args = parser.parse_intermixed_args(argv)
 
+    from inferlap.comparison.recorded import recorded_outcome
+    from inferlap.comparison.tables import verdict_tables
     from inferlap.report.page.document import render
     from inferlap.report.reading import selection
 
@@ -32,7 +34,8 @@ def main(argv: Sequence[str]) -> int:
     selection.check_key(cases, by)
     first, *others = results.folders
     path = args.output or (first if isinstance(first, Path) and not others else Path()) / _NAME
-    page = render(results, cases, by)
+    outcome = recorded_outcome(results, cases)
+    page = render(results, cases, by, verdict_tables(outcome) if outcome else ())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")

@@ -15,7 +15,7 @@ _STALE = "The results folder holds this case from a plain run, or against anothe
 
 
 @dataclass(frozen=True)
-class _Ruling:
+class Ruling:
     """A verdict, its reason, and the ratio that it rests on."""
 
     verdict: str
@@ -38,14 +38,17 @@ class Judge:
 
     def compare(self, baseline: SummaryRow, row: SummaryRow, why_unpaired: str | None) -> Comparison:
         """Judges a row against its baseline. `why_unpaired` is None if the two were timed in alternating turns."""
+        found = self._unpaired(baseline, row, why_unpaired) if why_unpaired else self._paired(baseline, row)
+        return self.conclude(baseline, row, found, paired=not why_unpaired)
+
+    def conclude(self, baseline: SummaryRow, row: SummaryRow, found: Ruling, *, paired: bool) -> Comparison:
+        """Adds all else that two rows tell to a ruling on their speed, which a failure of either one overrules."""
         broken = next((each for each in (baseline, row) if each.status != "ok"), None)
         if broken:
-            found = _Ruling(INCONCLUSIVE, f"{self.names[key_of(broken)]}: {broken.status}: {broken.error}")
-        else:
-            found = self._unpaired(baseline, row, why_unpaired) if why_unpaired else self._paired(baseline, row)
-        if not broken and (loss := quality.loss(row, *(self.marks.get(key_of(each), {}) for each in (baseline, row)))):
+            found = Ruling(INCONCLUSIVE, f"{self.names[key_of(broken)]}: {broken.status}: {broken.error}")
+        elif loss := quality.loss(row, *(self.marks.get(key_of(each), {}) for each in (baseline, row))):
             found = replace(found, verdict=REGRESSION, reason=f"{loss} As for speed: {found.reason}")
-        same_run = not why_unpaired and row.baseline_id == baseline.case_id
+        same_run = paired and row.baseline_id == baseline.case_id
         budgets = [each.within_budget for each in (baseline, row) if each.within_budget is not None]
         return Comparison(
             name=self.names[key_of(row)],
@@ -57,7 +60,7 @@ class Judge:
             status=(broken or row).status,
             verdict=found.verdict,
             reason=found.reason,
-            paired=not why_unpaired,
+            paired=paired,
             margin=self.margin,
             ratio=found.ratio,
             ratio_low=found.low,
@@ -72,32 +75,32 @@ class Judge:
             accuracy=row.accuracy,
             baseline_accuracy=baseline.accuracy,
             within_budget=all(budgets) if budgets else None,
-            warnings=tuple(dict.fromkeys(_warnings(baseline, row, paired=not why_unpaired))),
+            warnings=tuple(dict.fromkeys(_warnings(baseline, row, paired=paired))),
             operators=self._operators(baseline, row, found),
         )
 
-    def _paired(self, baseline: SummaryRow, row: SummaryRow) -> _Ruling:
+    def _paired(self, baseline: SummaryRow, row: SummaryRow) -> Ruling:
         """Judges the stored ratio. The node widened its interval for looks and comparisons, so any margin may apply."""
         if row.baseline_id not in (None, baseline.case_id) or (row.ratio is not None and row.verdict is None):
-            return _Ruling(INCONCLUSIVE, _STALE)
+            return Ruling(INCONCLUSIVE, _STALE)
         if row.ratio is None:
-            return _Ruling(INCONCLUSIVE, row.verdict_reason or "The two were not timed in the same rounds.")
+            return Ruling(INCONCLUSIVE, row.verdict_reason or "The two were not timed in the same rounds.")
         verdict, reason = judge(row.ratio_low, row.ratio_high, self.margin)
         if verdict == INCONCLUSIVE:
             reason += f" The timing {row.stop_reason}."
-        return _Ruling(verdict, reason, row.ratio, row.ratio_low, row.ratio_high)
+        return Ruling(verdict, reason, row.ratio, row.ratio_low, row.ratio_high)
 
-    def _unpaired(self, baseline: SummaryRow, row: SummaryRow, why: str) -> _Ruling:
+    def _unpaired(self, baseline: SummaryRow, row: SummaryRow, why: str) -> Ruling:
         ratio = unpaired(baseline, row, self.comparisons)
         if ratio is None or ratio.low is None:
             has_mean = "mean" in (baseline.estimate, row.estimate)
             lack = "a mean of one process has no interval" if has_mean else "there are too few rounds for an interval"
             reason = f"Unpaired, since {why}, and {lack}."
-            return _Ruling(INCONCLUSIVE, reason, ratio.value if ratio else None)
+            return Ruling(INCONCLUSIVE, reason, ratio.value if ratio else None)
         verdict, reason = judge(ratio.low, ratio.high, self.margin)
-        return _Ruling(verdict, f"Unpaired, since {why}. {reason}", ratio.value, ratio.low, ratio.high)
+        return Ruling(verdict, f"Unpaired, since {why}. {reason}", ratio.value, ratio.low, ratio.high)
 
-    def _operators(self, baseline: SummaryRow, row: SummaryRow, found: _Ruling) -> tuple[OperatorChange, ...]:
+    def _operators(self, baseline: SummaryRow, row: SummaryRow, found: Ruling) -> tuple[OperatorChange, ...]:
         """Returns the operators that account for the difference, if the interval shows that there is one."""
         if not (found.ratio and found.low and found.high and baseline.latency_us) or found.low <= 1 <= found.high:
             return ()

@@ -1,7 +1,8 @@
 """Defines what `compare` finds. The fields of `Comparison` are the keys of its JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from inferlap.store.folder import Place
 
@@ -65,6 +66,36 @@ class Comparison:
     warnings: tuple[str, ...]
     operators: tuple[OperatorChange, ...]
     """The operators that account for most of a difference. Empty if the interval holds 1, or without the ops pass."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryStep:
+    """A lasting change in a case's history. Sweeps are named by their folders."""
+
+    began_in: str
+    """The first sweep at the new level."""
+    last_before: str
+    """The last sweep at the old level. Any between the two failed, were noisy, or lacked the case."""
+    started_at: str
+    tags: Mapping[str, Any]
+    """This and `started_at` are those of the sweep `began_in`."""
+    before_us: float
+    after_us: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryComparison(Comparison):
+    """The verdict on one case against its history."""
+
+    sweep: str
+    baseline_sweeps: int
+    """How many sweeps the baseline's latency is the mean of."""
+    scatter: float | None
+    """The history's standard deviation from one sweep to the next, as a share of the latency."""
+    began_in: str | None
+    """For a regression, the sweep in which the largest of `steps` began."""
+    steps: tuple[HistoryStep, ...]
+    """The steps since the case was last within the margin."""
 
 
 @dataclass(frozen=True)

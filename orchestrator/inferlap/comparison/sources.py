@@ -1,5 +1,6 @@
 """Decides whether the words of `compare` name a sweep to measure, or two results folders to read."""
 
+import os
 from collections.abc import Sequence
 
 from inferlap.comparison.outcome import CompareOutcome
@@ -7,7 +8,7 @@ from inferlap.errors import ConfigError
 from inferlap.store.folder import Address, Place, is_address, is_sweep, place
 from inferlap.sweep.checking import keys, validation
 from inferlap.sweep.composing.composition import compose
-from inferlap.sweep.composing.words import Word, command_line, read
+from inferlap.sweep.composing.words import SweepRequest, Word, command_line, read
 
 
 def judge_words(
@@ -28,11 +29,28 @@ def judge_words(
     for folder in folders:
         if not _holds_a_sweep(folder):
             raise ConfigError(f"{folder} is not a results folder. Name one that `inferlap run` wrote.")
+    return compare_folders(folders[0], folders[1], _margin(request), unlike_hosts)
+
+
+def judge_history(history: str | os.PathLike[str], words: Sequence[Word], accept: str | None) -> CompareOutcome:
+    """Compares the sweep that the words name, or else the newest one, with the earlier sweeps of `history`."""
+    from inferlap.comparison.history import compare_with_history
+
+    request = read(words)
+    if request.sweep or request.models[1:]:
+        raise ConfigError(
+            "--history judges stored results: give one folder of sweeps, or a glob in quotes, and at most one results "
+            "folder to judge. Measure that first, with `inferlap run`."
+        )
+    return compare_with_history(history, next(iter(request.models), None), _margin(request), accept)
+
+
+def _margin(request: SweepRequest) -> float:
     for key, _ in request.overrides:
         if keys.canonical(key.lstrip("+")) != "compare.margin":
             raise ConfigError(f"{key} cannot apply to stored results. Only compare.margin does.")
-    margin = validation.single(compose(request).variants[0], "compare.margin")
-    return compare_folders(folders[0], folders[1], margin, unlike_hosts)
+    margin: float = validation.single(compose(request).variants[0], "compare.margin")
+    return margin
 
 
 def _holds_a_sweep(folder: Place) -> bool:

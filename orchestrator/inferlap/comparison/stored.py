@@ -35,7 +35,7 @@ def compare_folders(before: Place, after: Place, margin: float, unlike_hosts: bo
             + _nearest_miss(old.shown, new.shown)
         )
     for baseline, case in pairs:
-        if not _alike(baseline, case) and not unlike_hosts:
+        if not are_alike(baseline, case) and not unlike_hosts:
             raise ConfigError(
                 f"{before} was measured on {_host(baseline)} and {after} on {_host(case)}, so a ratio would compare "
                 "the machines too. If that is what you want, add --unlike-hosts."
@@ -50,20 +50,26 @@ def compare_folders(before: Place, after: Place, margin: float, unlike_hosts: bo
 
 
 def _pairs(old: Sequence[StoredCase], new: Sequence[StoredCase]) -> list[tuple[StoredCase, StoredCase]]:
-    baselines = grouped(old, _identity)
-    found = ((baselines.get(_identity(case)), case) for case in new)
-    return [(max(alike, key=lambda each: _closeness(each, case)), case) for alike, case in found if alike]
+    baselines = grouped(old, identity)
+    found = ((baselines.get(identity(case)), case) for case in new)
+    return [(max(alike, key=lambda each: closeness(each, case)), case) for alike, case in found if alike]
 
 
-def _identity(case: StoredCase) -> str:
+def identity(case: StoredCase) -> str:
+    """Returns what two stored cases must share to be compared: the model's name, and the settings."""
     return json.dumps(_settings(case), sort_keys=True)
 
 
-def _closeness(baseline: StoredCase, case: StoredCase) -> tuple[Any, ...]:
+def closeness(baseline: StoredCase, case: StoredCase) -> tuple[Any, ...]:
     """Ranks a candidate baseline. A resumed folder may hold several versions of a model, of which the latest counts."""
     old, new = baseline.row, case.row
     same_label = baseline.axes.get("model") == case.axes.get("model")
-    return _alike(baseline, case), old.host == new.host, same_label, old.started_at.timestamp() if old.started_at else 0
+    return (
+        are_alike(baseline, case),
+        old.host == new.host,
+        same_label,
+        old.started_at.timestamp() if old.started_at else 0,
+    )
 
 
 def _settings(case: StoredCase) -> Mapping[str, Any]:
@@ -91,14 +97,14 @@ def _nearest_miss(old: Sequence[StoredCase], new: Sequence[StoredCase]) -> str:
     return f" The closest two differ in {', '.join(fewest)}."
 
 
-def _alike(baseline: StoredCase, case: StoredCase) -> bool:
+def are_alike(baseline: StoredCase, case: StoredCase) -> bool:
     """Tells whether two cases ran on one kind of host. An imported log has no kind, only the name that it was given."""
     old, new = baseline.row, case.row
     return old.host_kind == new.host_kind and (new.host_kind is not None or old.host == new.host)
 
 
 def _why_unpaired(baseline: StoredCase, case: StoredCase) -> str:
-    return "they ran at other times" if _alike(baseline, case) else "they ran at other times on unlike hosts"
+    return "they ran at other times" if are_alike(baseline, case) else "they ran at other times on unlike hosts"
 
 
 def _host(case: StoredCase) -> str:

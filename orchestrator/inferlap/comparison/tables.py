@@ -1,10 +1,11 @@
 """Builds the tables that `compare` ends with, for a terminal or a pull request."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 from inferlap.analysis.verdict import INCONCLUSIVE, PASS, REGRESSION
-from inferlap.comparison.outcome import CompareOutcome, Comparison
+from inferlap.comparison.outcome import CompareOutcome, Comparison, HistoryComparison
 from inferlap.report import text
 from inferlap.report.reading.estimates import TOO_FEW_ROUNDS
 from inferlap.report.table import TextTable
@@ -19,7 +20,7 @@ def verdict_tables(outcome: CompareOutcome) -> list[TextTable]:
     """Returns the table of verdicts, one of operators for each clear difference, and the closing notes."""
     explained = [_operators(each) for each in outcome.comparisons if each.operators]
     closing = [*outcome.left_out, *(f"Results: {folder}" for folder in outcome.folders)]
-    return [_verdicts(outcome), *explained, *([TextTable(notes=closing)] if closing else [])]
+    return [_verdicts(outcome), *_steps(outcome), *explained, *([TextTable(notes=closing)] if closing else [])]
 
 
 def _verdicts(outcome: CompareOutcome) -> TextTable:
@@ -32,7 +33,7 @@ def _verdicts(outcome: CompareOutcome) -> TextTable:
         rows.append([each.baseline_name, each.name, *_figures(each), verdict])
     counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in found).items())
     return TextTable(
-        title=f"{counts}, at a margin of {found[0].margin * 100:g}%",
+        title=counts + (f", at a margin of {found[0].margin * 100:g}%" if math.isfinite(found[0].margin) else ""),
         headers=[
             "baseline",
             "case",
@@ -52,6 +53,28 @@ def _verdicts(outcome: CompareOutcome) -> TextTable:
         notes=[f"[{mark}] {note}" for note, mark in numbers.items()],
         tones={place: _TONES[each.verdict] for place, each in enumerate(found) if each.verdict in _TONES},
     ).without_empty_columns()
+
+
+def _steps(outcome: CompareOutcome) -> Iterator[TextTable]:
+    """Yields the table of the steps that a comparison with the history found, if it found any."""
+    rows = [
+        [
+            each.name,
+            step.began_in,
+            step.started_at,
+            step.last_before,
+            text.duration(step.before_us),
+            text.duration(step.after_us),
+            _change(step.after_us / step.before_us),
+            " ".join(f"{name}={value}" for name, value in step.tags.items()),
+        ]
+        for each in outcome.comparisons
+        if isinstance(each, HistoryComparison)
+        for step in each.steps
+    ]
+    headers = ["case", "began in", "started", "last before", "before", "after", "change", "tags"]
+    if rows:
+        yield TextTable("Steps in the history", headers, rows, keys=4, tail=True).without_empty_columns()
 
 
 def _figures(each: Comparison) -> list[str]:

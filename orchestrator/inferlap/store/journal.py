@@ -52,6 +52,9 @@ def decode(table: str, content: bytes, columns: Sequence[str] | None = None) -> 
 
 def _joined(pieces: Sequence[pa.Table], declared: pa.Schema) -> pa.Table:
     """Joins pieces into one table of the declared columns. A column that an older piece lacks is null there."""
+    # The usual case needs no copy, which would take as long as reading a small sweep does.
+    if len(pieces) == 1 and pieces[0].schema.equals(declared):
+        return pieces[0].replace_schema_metadata(declared.metadata)
     empty = pa.Table.from_batches([], declared)
     return pa.concat_tables([empty, *pieces], promote_options="default").combine_chunks()
 
@@ -74,8 +77,11 @@ def _naming_damage(path: str) -> Iterator[None]:
 
 
 def _check_types(path: str, found: pa.Schema, declared: pa.Schema) -> None:
+    if found.equals(declared):
+        return
+    types = dict(zip(declared.names, declared.types, strict=True))
     for each in found:
-        if each.name in declared.names and each.type not in (wanted := declared.field(each.name).type, pa.null()):
+        if each.type not in (wanted := types.get(each.name, each.type), pa.null()):
             raise ConfigError(
                 f"Another program has written {path}: its column {each.name} is {each.type}, not {wanted}. "
                 "Restore it from a copy."

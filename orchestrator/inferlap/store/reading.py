@@ -2,7 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,9 +23,37 @@ class Results(Mapping[str, pa.Table]):
         self._journals = _journals(folders)
         self._tables: dict[str, pa.Table] = {}
 
+    @cached_property
+    def _summaries(self) -> list[pa.Table]:
+        return self._each("summary", None)
+
+    @cached_property
+    def folder_of(self) -> dict[str | None, Place]:
+        """The folder of each sweep that has a case, by the sweep's id."""
+        summaries = zip(self.folders, self._summaries, strict=True)
+        return {sweep_id: folder for folder, rows in summaries for sweep_id in rows["sweep_id"].to_pylist()}
+
+    def name_of(self, sweep_id: str | None) -> str:
+        """Returns the name of a sweep's folder."""
+        folder = self.folder_of[sweep_id]
+        return folder.name or Path(folder).resolve().name
+
+    def only(self, sweep_ids: Iterable[str | None]) -> "Results":
+        """Returns the results without the other sweeps' folders, whose files then need not be read."""
+        wanted = {self.folder_of[each] for each in sweep_ids}
+        # Tables keep their columns only if a folder is left.
+        return self if len(wanted) in (0, len(self.folders)) else Results([f for f in self.folders if f in wanted])
+
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
         """Reads a table, or only some of its columns, without keeping it in memory here."""
-        return pa.concat_tables(_read(journal, table, columns) for journal in self._journals)
+        return pa.concat_tables(self._each(table, columns))
+
+    def _each(self, table: str, columns: Sequence[str] | None) -> list[pa.Table]:
+        """Reads a table from each folder. Arrow decodes without Python's lock, so many small files go side by side."""
+        if len(self._journals) == 1:
+            return [_read(self._journals[0], table, columns)]
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return list(pool.map(lambda journal: _read(journal, table, columns), self._journals))
 
     def groups(self, table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
         """Yields a large table's rows, a bounded number at a time. `columns` must include `attempts.COLUMNS`."""
@@ -41,7 +71,7 @@ class Results(Mapping[str, pa.Table]):
         if table not in TABLES:
             raise KeyError(f"There is no table {table}. {nearest(table, TABLES)}")
         if table not in self._tables:
-            self._tables[table] = self.read(table)
+            self._tables[table] = pa.concat_tables(self._summaries) if table == "summary" else self.read(table)
         return self._tables[table]
 
     def __getattr__(self, table: str) -> pa.Table:

@@ -45,16 +45,21 @@ _PANES, _CHARTED = 500, 2_000
 _SAMPLES, _SAMPLES_EACH = 120_000, 2_000
 _OPERATORS, _OPERATORS_EACH = 5_000, 200
 _COUNTER_ROWS = 5_000
+_SWEEPS_IN_DETAIL = 20
 
 
-def render(results: "Results", cases: CaseListing, by: str) -> str:
-    """Returns the whole page as HTML. `by` is the key that orders each case's history."""
+def render(results: "Results", cases: CaseListing, by: str, verdicts: Sequence[TextTable] = ()) -> str:
+    """Returns the whole page as HTML. `by` is the key that orders each case's history, and `verdicts` lead the page."""
     cases = _newest_first(cases)
-    profiles = read_profiles(results, cases.shown[:_PANES])
-    pasts = histories(cases, by)
+    newest = list(dict.fromkeys(case.row.sweep_id for case in cases.shown))[:_SWEEPS_IN_DETAIL]
+    recent = results.only(newest)
+    profiles = read_profiles(recent, [case for case in cases.shown if case.row.sweep_id in newest][:_PANES])
+    pasts = histories(cases, by, results.name_of)
     charted = replace(cases, shown=cases.shown[:_CHARTED])
     charts, uncharted = list(comparison_charts(charted)), _cut(_CHARTED, len(cases.shown))
+    undetailed = _cut(len(profiles), len(cases.shown))
     sections = [
+        Section("verdict", "Verdict", [Pane("", tables=verdicts)] if verdicts else []),
         Section("history", "History", [history_pane(each) for each in pasts[:_PANES]], _cut(_PANES, len(pasts))),
         Section("speed", "Speed", [Pane("", charts)] if charts else [], uncharted),
         Section(
@@ -66,8 +71,8 @@ def render(results: "Results", cases: CaseListing, by: str) -> str:
         Section("load", "Under load", list(load_panes(results, charted)), uncharted),
         Section("failures", "Failures", list(_failures(cases))),
         Section("scaling", "Thread scaling", list(scaling_panes(charted)), uncharted),
-        Section("detail", "Case in detail", list(_details(results, cases, profiles)), _cut(_PANES, len(cases.shown))),
-        _counters(results, cases, profiles),
+        Section("detail", "Case in detail", list(_details(recent, cases, profiles)), undetailed),
+        _counters(results, recent, cases, profiles),
         Section("hosts", "Hosts", list(_hosts(results, cases))),
     ]
     environment = Environment(
@@ -151,7 +156,7 @@ def _details(results: "Results", cases: CaseListing, profiles: Sequence[StoredPr
         yield Pane(cases.name(case), list(case_charts(profile, timelines[case.key])), tables, facts)
 
 
-def _counters(results: "Results", cases: CaseListing, profiles: Sequence[StoredProfile]) -> Section:
+def _counters(results: "Results", recent: "Results", cases: CaseListing, profiles: Sequence[StoredProfile]) -> Section:
     """Returns the section of all cases' whole counts, and of each case's operators as far as there is room."""
     whole = whole_counts(results, cases)
     candidates = [each for each in profiles if each.case.key in whole]
@@ -159,7 +164,7 @@ def _counters(results: "Results", cases: CaseListing, profiles: Sequence[StoredP
     detailed = [each.case for each, rows in zip(candidates, rows_before, strict=False) if rows < _COUNTER_ROWS]
     panes = [Pane("All cases", tables=[totals_table(cases, whole)])] if len(whole) > 1 else []
     if detailed:
-        stored = {name: narrowed(results[name], detailed) for name in ("counters", "ops", "metrics")}
+        stored = {name: narrowed(recent[name], detailed) for name in ("counters", "ops", "metrics")}
         *tables, remarks = counter_tables(stored, replace(cases, shown=detailed))
         for case, table in zip(detailed, tables, strict=True):
             panes.append(Pane(cases.name(case), tables=[replace(table, notes=[*table.notes, *remarks.notes])]))

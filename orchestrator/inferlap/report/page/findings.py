@@ -3,20 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import median
 
-from inferlap.analysis.unpaired import differ_in_kind, unpaired
+from inferlap.analysis.history import is_noisy
 from inferlap.job import Gate
 from inferlap.report import text
 from inferlap.report.page.history import CaseHistory
 from inferlap.report.reading.cases import CaseListing, StoredCase
 from inferlap.report.reading.estimates import MEANINGS, latency_words
 from inferlap.report.reading.profiles import StoredProfile, time_of
-from inferlap.report.reading.rows import grouped
 from inferlap.report.tables import choice
 from inferlap.report.tables.load import load_lines
 from inferlap.report.tables.summary import is_base
-from inferlap.store.tables import OpRow, SummaryRow
+from inferlap.store.tables import OpRow
 
 _NAMED = 2
 _FEW = 8
@@ -107,34 +105,15 @@ def _differences(cases: CaseListing, timed: Sequence[StoredCase]) -> Iterator[st
 
 
 def _changes(histories: Sequence[CaseHistory]) -> Iterator[str]:
-    """Names the largest moves from a case's first sweep to its latest, on one kind of host."""
-    moves = []
-    for history in histories:
-        for kind, runs in history.by_kind.items():
-            first, *later = grouped(runs, lambda case: case.row.sweep_id).values()
-            if later and (gap := max(_gap(first, later[-1]), _gap(later[-1], first))) > 1:
-                before, after = (median(case.row.latency_us or 0 for case in sweep) for sweep in (first, later[-1]))
-                times = f"from {text.duration(before)} to {text.duration(after)}"
-                moves.append((gap, f"{history.name} went {times} on {kind}, from its first sweep to its latest."))
-    for _, sentence in sorted(moves, reverse=True)[:_NAMED]:
-        yield f"{sentence} The intervals are apart, but the runs were not paired."
-    if histories and not moves:
-        yield "The intervals do not show a change in any case from its first sweep to its latest."
-
-
-def _gap(fast: Sequence[StoredCase], slow: Sequence[StoredCase]) -> float:
-    """Returns a figure above 1 if every slow interval lies above every fast one.
-
-    A row without an interval proves nothing. Between two kinds of estimate, the gap is what `compare` would find.
-    """
-
-    def apart(below: SummaryRow, above: SummaryRow) -> float:
-        if differ_in_kind(below, above):
-            ratio = unpaired(below, above)
-            return (ratio and ratio.low) or 0
-        return (above.latency_low_us or 0) / (below.latency_high_us or math.inf)
-
-    return min(apart(one.row, other.row) for one in fast for other in slow)
+    """Names the largest steps anywhere in the histories."""
+    steps = [(history, step) for history in histories for step in history.steps]
+    steps.sort(key=lambda each: -abs(math.log(each[1].ratio.value)))
+    for history, step in steps[:_NAMED]:
+        yield f"{history.name} {history.step_words(step)}. Sweeps are not paired, so the machine may have changed."
+    if steps[_NAMED:]:
+        yield f"History lists {text.counted(len(steps) - _NAMED, 'more step')}."
+    if histories and not steps:
+        yield f"No case's history shows a step of more than {_MARGIN:.0%}."
 
 
 def _choices(cases: CaseListing) -> list[str]:
@@ -164,7 +143,7 @@ def _with_fused(profile: StoredProfile, ops: Sequence[OpRow]) -> str:
 
 
 def _noise(cases: CaseListing) -> Iterator[str]:
-    if noisy := [case for case in cases.shown if any(each.startswith("noisy:") for each in case.row.warnings or ())]:
+    if noisy := [case for case in cases.shown if is_noisy(case.row)]:
         yield (
             f"In {text.counted(len(noisy), 'case')} the machine's noise makes the latency doubtful: "
             f"{_some(cases, noisy)}. Measure again when the machine is less busy."

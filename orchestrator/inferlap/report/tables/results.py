@@ -1,6 +1,6 @@
 """Chooses the tables that `run`, `show` and `import` print."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from inferlap.report.reading.cases import CaseListing
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from inferlap.store.reading import Results
 
 _CASES_BY_OPERATOR = 8
+_MOST_FOLDERS = 5
 
 
 def run_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
@@ -57,9 +58,9 @@ def _counter_tables(results: "Results", cases: CaseListing) -> Iterator[TextTabl
 
 def summary_tables(results: "Results", cases: CaseListing, always_chooses: bool = True) -> list[TextTable]:
     """Returns the summary, the choice for each workload, the legend, and where the results are."""
-    closing = [legend(cases), *(f"Results: {folder}" for folder in results.folders)]
+    closing = [legend(cases), *_listed("Results", results.folders)]
     if any(case.row.status in ("failed", "timeout") for case in cases.shown):
-        closing += [f"The failed trials' output: {folder}" for folder in results.log_folders()]
+        closing += _listed("The failed trials' output", results.log_folders())
     found = open_choices(cases)
     if any(map(is_asked_for, found)):
         chosen = [choice_table(cases, found)]
@@ -67,3 +68,9 @@ def summary_tables(results: "Results", cases: CaseListing, always_chooses: bool 
         chosen = [choice_notes(cases, found)] if found and always_chooses else []
     tables = [summary_table(cases), *quality_tables(cases), *phase_tables(results, cases), *load_tables(cases)]
     return [*tables, *chosen, TextTable(notes=list(filter(None, closing)))]
+
+
+def _listed(what: str, folders: Sequence[object]) -> list[str]:
+    if len(folders) > _MOST_FOLDERS:
+        return [f"{what}: {len(folders):,} folders, from {folders[0]} to {folders[-1]}"]
+    return [f"{what}: {folder}" for folder in folders]

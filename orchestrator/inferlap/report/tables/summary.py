@@ -23,18 +23,19 @@ def summary_table(cases: CaseListing) -> TextTable:
     baselines = {
         case.baseline_key for case in cases.by_key.values() if case.row.ratio is not None and not is_base(case)
     }
+    several = len({case.row.sweep_id for case in cases.shown}) > 1
+    keys = list(dict.fromkeys([*cases.naming, *(["started_at"] if several else [])]))
     numbers: dict[str, int] = {}
     rows = []
     for case, against in zip(cases.shown, _far_baselines(cases, baselines), strict=True):
         marks = [numbers.setdefault(note, len(numbers) + 1) for note in (*remarks(case.row), *against)]
-        rows.append(
-            [*cases.cells(case), *_figures(case.row, case.key in baselines and is_base(case)), _status(case.row, marks)]
-        )
+        figures = _figures(case.row, case.key in baselines and is_base(case))
+        rows.append([*map(case.text, keys), *figures, _status(case.row, marks)])
     return TextTable(
         title=_title(cases),
-        headers=[*cases.naming, *_FIGURES, *quality.HEADERS, "status"],
+        headers=[*keys, *_FIGURES, *quality.HEADERS, "status"],
         rows=rows,
-        keys=len(cases.naming),
+        keys=len(keys),
         tail=True,
         notes=[f"[{mark}] {note}" for note, mark in numbers.items()],
         tones={place: "bad" for place, case in enumerate(cases.shown) if case.row.status != "ok" or _flags(case.row)},
