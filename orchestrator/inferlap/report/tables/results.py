@@ -61,11 +61,11 @@ def summary_tables(results: "Results", cases: CaseListing, always_chooses: bool 
     closing = [legend(cases), *_listed("Results", results.folders)]
     if any(case.row.status in ("failed", "timeout") for case in cases.shown):
         closing += _listed("The failed trials' output", results.log_folders())
-    found = open_choices(cases)
+    found, is_few = open_choices(cases), len(results.folders) <= _MOST_FOLDERS
     if any(map(is_asked_for, found)):
         chosen = [choice_table(cases, found)]
     else:
-        chosen = [choice_notes(cases, found)] if found and always_chooses else []
+        chosen = [choice_notes(cases, found)] if found and always_chooses and is_few else []
     tables = [summary_table(cases), *quality_tables(cases), *phase_tables(results, cases), *load_tables(cases)]
     return [*tables, *chosen, TextTable(notes=list(filter(None, closing)))]
 
