@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from inferlap.store.reading import load
     from inferlap.sweep.planning import plan
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["ConfigError", "InferlapError", "compare", "compare_history", "load", "plan", "run"]
 
 _HOMES = {
