@@ -5,10 +5,12 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from inferlap.errors import ConfigError, InferlapError
 from inferlap.executors.base import Executor
+from inferlap.executors.slurm import in_allocation
 from inferlap.job import LATENCY, Cohort, Plan
 from inferlap.report.progress import ProgressDisplay, progress_display
 from inferlap.store.folder import Address, Place, new_folder, place
@@ -16,6 +18,7 @@ from inferlap.store.tables import SummaryRow
 
 if TYPE_CHECKING:
     from inferlap.executors.scheduler import Scheduler
+    from inferlap.executors.slurm.submitting import Measure
     from inferlap.store.reading import Results
     from inferlap.store.writing import Writer
 
@@ -32,6 +35,32 @@ def run(
     return execute(expand(words).plan, retry_failed=retry_failed, progress=progress)
 
 
+def queueable(measure: "Measure") -> "Measure":
+    """Makes a function that measures a plan run in a Slurm job, if the plan asks for Slurm and this is no job yet."""
+
+    @wraps(measure)
+    def here_or_in_a_job(
+        plan: Plan, *, retry_failed: bool = False, progress: bool = False, command: Sequence[str] = ()
+    ) -> "Results":
+        if plan.executor.name != "slurm" or in_allocation():
+            return measure(plan, retry_failed=retry_failed, progress=progress, command=command)
+        from inferlap.executors.slurm.following import submitted
+        from inferlap.executors.slurm.submitting import JobOrder
+        from inferlap.store.reading import Results
+
+        order = JobOrder(here_or_in_a_job, plan, retry_failed)
+        with (
+            progress_display(progress) as shown,
+            submitted(order, shown) as job,
+            _offering_resume(command, job.out, shown),
+        ):
+            job.wait()
+        return Results([job.out])
+
+    return here_or_in_a_job
+
+
+@queueable
 def execute(
     plan: Plan, *, retry_failed: bool = False, progress: bool = False, command: Sequence[str] = ()
 ) -> "Results":
@@ -141,6 +170,8 @@ def _writer(plan: Plan, shown: ProgressDisplay) -> "Writer":
 def _connect(plan: Plan) -> AbstractContextManager[Executor]:
     if plan.executor.name == "ray":
         from inferlap.executors.ray import connect
+    elif plan.executor.name == "slurm":
+        from inferlap.executors.slurm.allocation import connect
     else:
         from inferlap.executors.local import connect
     return connect(plan)

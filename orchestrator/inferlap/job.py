@@ -370,11 +370,15 @@ class TargetSpec:
 class Execution:
     """What carries a sweep's cohorts to the nodes."""
 
-    name: Literal["local", "ray"] = "local"
+    name: Literal["local", "ray", "slurm"] = "local"
     address: str | None = None
     """An existing Ray cluster. Without it, `ray` starts a new local instance."""
     retries: int = 2
     """How often a cohort is tried again after its node or worker is lost."""
+    nodes: int | None = None
+    """How many nodes a Slurm job asks for. Without it, one."""
+    sbatch: Mapping[str, str] = field(default_factory=dict)
+    """The options of that job, by their long names."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ keys:
   protocol=throughput|server   protocol.streams=N   protocol.rate_per_s=N
   profile=true|false   counters=SET|EVENT   memory=host|NAME   budget.COLUMN=LIMIT   tags.NAME=
   target=local|ssh://[USER@]HOST[:PORT]|adb://[SERIAL]   target.python=   target.library=   target.name=
-  executor=local|ray   executor.address=   placement.each=host|kind   placement.labels.NAME=
+  executor=local|ray|slurm   executor.address=   executor.nodes=N   executor.sbatch.OPTION=
+  placement.each=host|kind   placement.labels.NAME=
   compare.by=KEY   compare.margin=2%   compare.max_secs=N   name=   out=FOLDER
   tune.objective=COLUMN   budget.at_least.COLUMN=LIMIT
 

@@ -26,6 +26,8 @@ from inferlap.sweep.expanding.points import CaseGrid, GridPoint
 from inferlap.sweep.resuming import with_stored_ids
 from inferlap.sweep.syntax.limits import MAX_CONFIGS
 
+_EXECUTOR_OF = {"executor.address": "ray", "executor.nodes": "slurm", "executor.sbatch": "slurm"}
+
 
 @dataclass(frozen=True)
 class ExpandedSweep:
@@ -93,7 +95,7 @@ def expand(words: Sequence[Word], keep_copies: bool = False, offline: bool = Fal
 
     sweep["name"] = sweep.get("name") or composed.name or Path(planned[0].model.name).stem
     executor = _execution(shared, sweep)
-    sweep |= {"executor": executor.name, "executor.address": executor.address, "exclude": exclusion.written()}
+    sweep["exclude"] = exclusion.written()
     sweep["target"] = targets.written(claims.targets)
     compare_by = sweep.get("compare.by") and keys.canonical(sweep["compare.by"])
     pairs_variants = compare_by == "model" or sweep.get("tune.objective")
@@ -188,13 +190,19 @@ def _named_apart(point: GridPoint, kept: Mapping[str, CaseDraft], maker: CaseMak
 
 
 def _execution(shared: Settings, sweep: dict[str, Any]) -> Execution:
-    """Chooses the executor. An address implies Ray; against `executor=local`, the one that was given later wins."""
-    execution = Execution(
-        sweep.get("executor", "ray" if "executor.address" in sweep else "local"), **under("executor", sweep)
-    )
-    if execution.name == "ray" or not execution.address:
-        return execution
-    local, address = shared["executor"], shared["executor.address"]
-    if local.rank[0] == address.rank[0]:
-        raise address.error("executor.address needs executor=ray, but the executor is local.")
-    return replace(execution, address=None) if local.rank > address.rank else replace(execution, name="ray")
+    """Chooses the executor, and takes the keys of the others out of `sweep`.
+
+    A key such as `executor.address` implies its executor. Where two disagree, the one that was given later wins.
+    """
+    owners = {**_EXECUTOR_OF, "executor": sweep.get("executor")}
+    wanted: dict[str, Any] = {
+        name: owner for name, value in sweep.items() if value and (owner := owners.get(".".join(name.split(".")[:2])))
+    }
+    last = max(wanted, key=lambda name: (shared[name].rank[0], name == "executor"), default="executor")
+    sweep["executor"] = chosen = wanted.get(last, Execution.name)
+    for name in (each for each, owner in wanted.items() if owner != chosen and each != "executor"):
+        if shared[name].rank[0] == shared[last].rank[0]:
+            raise shared[name].error(f"{name} needs executor={wanted[name]}, but the executor is {chosen}.")
+        del sweep[name]
+    plain = {name: value for name, value in under("executor", sweep).items() if not name.startswith("sbatch")}
+    return Execution(chosen, **plain, sbatch=under("executor.sbatch", sweep))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from inferlap.analysis.choice import choices, is_sound
-from inferlap.driver import OpenSweep, opened
+from inferlap.driver import OpenSweep, opened, queueable
 from inferlap.errors import ConfigError
 from inferlap.job import STAGES, Cohort, Plan
 from inferlap.report.text import counted
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from inferlap.store.reading import Results
 
 
+@queueable
 def race(plan: Plan, *, retry_failed: bool = False, progress: bool = False, command: Sequence[str] = ()) -> "Results":
     """Races the plan's cases. Each ends with the row of the last stage that it reached."""
     with opened(_heats(plan), retry_failed=retry_failed, progress=progress, command=command) as sweep:

@@ -42,6 +42,11 @@ def for_head() -> tuple[str, str]:
 
 
 @cache
+def fresh() -> str:
+    """A random token. A process has only one, because Ray keeps the first that it reads."""
+    return secrets.token_hex(32)
+
+
 def for_local_instance() -> str:
-    """The token of a local instance. A process has only one, because Ray keeps the first that it reads."""
-    return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+    """The token of a local instance."""
+    return os.environ.get("RAY_AUTH_TOKEN") or fresh()

@@ -192,9 +192,15 @@ KEYS = (
     SweepKey(
         "exclude", Any, "Combinations to leave out: a list of mappings from an axis to its values.", None, "sweep"
     ),
-    SweepKey("executor", Literal["local", "ray"], "What carries the cases to the nodes.", Execution.name, "sweep"),
+    SweepKey(
+        "executor", Literal["local", "ray", "slurm"], "What carries the cases to the nodes.", Execution.name, "sweep"
+    ),
     SweepKey("executor.address", Name, "An existing Ray cluster. It implies `ray`.", None, "sweep", verbatim=True),
     SweepKey("executor.retries", Natural, "Further tries of a cohort whose node is lost.", Execution.retries, "sweep"),
+    SweepKey(
+        "executor.nodes", Count, "The nodes of the Slurm job; by default, one. It implies `slurm`.", None, "sweep"
+    ),
+    SweepKey("executor.sbatch.*", str, "An option of `sbatch`, by its long name.", None, "sweep", verbatim=True),
     SweepKey(
         "placement.each", Literal["host", "kind"], "Measure once on each host, or each kind of host.", None, "sweep"
     ),
@@ -241,7 +247,7 @@ NEW_ROOTS = tuple(root for root in ROOTS if root not in FIRST_ROOTS)
 """These are inferlap's only where the value has inferlap's form; see `claims.py`."""
 SECTIONS = (
     *("env", "tags", "budget", "budget.at_least", "placement", "placement.labels", "compare"),
-    *("model.dims", "model.inputs"),
+    *("model.dims", "model.inputs", "executor.sbatch"),
 )
 
 _ALIASES = {f"{group}.{field}": group for group, field in GROUPS.items()}
