@@ -3,11 +3,7 @@
 import dataclasses
 import inspect
 import json
-import re
 import shutil
-from contextlib import redirect_stdout, suppress
-from importlib import import_module
-from io import StringIO
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -16,6 +12,7 @@ import pytest
 import inferlap as package
 from inferlap import backend, conformance, graph
 from inferlap.cli import COMMANDS
+from inferlap.cli.completion import flags
 from inferlap.comparison import Comparison
 from inferlap.store.encoding import schema
 from inferlap.store.tables import FORMAT_VERSION, TABLES
@@ -35,12 +32,6 @@ def members(value):
 
 def parameter(each):
     return str(each.replace(annotation=each.empty))
-
-
-def flags(command):
-    with redirect_stdout(printed := StringIO()), suppress(SystemExit):
-        import_module(f"inferlap.cli.{COMMANDS[command][0]}").main(["--help"])
-    return sorted(set(re.findall(r"(?<![\w-])--[a-z][\w-]*", printed.getvalue())))
 
 
 def surface():

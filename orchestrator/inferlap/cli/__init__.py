@@ -31,6 +31,7 @@ COMMANDS = {
     "trace": ("trace", "time the OpenCL kernels of any program"),
     "benchmark-model": ("benchmark_model", "stand in for TensorFlow's two benchmark_model tools"),
     "import": ("import_logs", "read those tools' logs into a results folder"),
+    "completion": ("completion", "print a script that completes commands and keys in bash"),
 }
 
 

@@ -16,9 +16,14 @@ _QUANTITY = {"type": "string", "pattern": r"^-?[\d.]+ ?\D+$"}
 _FREE_NAMES = {"^(_|x-)": {"description": "A value of your own, for anchors and interpolations."}}
 
 
+def all_keys() -> list[SweepKey]:
+    """Every key that a sweep may set, with the options of the installed backends."""
+    return [*keys.KEYS, *keys.TARGET_KEYS, *_options()]
+
+
 def json_schema() -> Schema:
     """Builds the schema, with the options of the installed backends."""
-    declared = [*keys.KEYS, *keys.TARGET_KEYS, *_options()]
+    declared = all_keys()
     case_keys = _fields([key for key in declared if key.role != "sweep"], "")
     hydra = {
         "matrix": _ref("matrix"),
