@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import need_backend
+from support import missing, need_backend
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,7 +24,7 @@ def blocks(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(kind in RUNNERS for kind, _ in blocks(page))], ids=lambda page: page.name
 )
-def test_the_commands_run(page, tmp_path):
+def test_the_commands_run(page, tmp_path, inferlap):
     """In one empty folder: the shell blocks in order, then the Python ones as one program.
 
     A YAML block that begins with its file's name is saved under it.
@@ -33,6 +33,8 @@ def test_the_commands_run(page, tmp_path):
     for backend in ("tvm", "tensorflow"):
         if re.search(rf"backend\W[^=\n]*{backend}", code):
             need_backend(backend)
+    if (address := re.search(r"hf://\S+", code)) and (tried := inferlap("plan", address[0], status=None)).returncode:
+        missing(f"the Hugging Face Hub: {tried.stderr}")
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     python = "".join(text for kind, text in blocks(page) if kind == "python")
     for kind, text in [*(block for block in blocks(page) if block[0] != "python"), ("python", python)]:
@@ -44,7 +46,7 @@ def test_the_commands_run(page, tmp_path):
             assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/README.md"], ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
         path = page.parent / target if target else page

@@ -1,0 +1,3 @@
+address: ssh://pi@kitchen
+name: pi
+python: env
