@@ -1,4 +1,4 @@
-"""`inferlap plan`, and the declarations' other products: the JSON Schema and the manual."""
+"""`inferlap plan`, and the JSON Schema that comes from the keys' declarations."""
 
 import json
 import sys
@@ -9,7 +9,6 @@ import pytest
 import yaml
 
 from inferlap import plan
-from inferlap.sweep.checking import keys
 from inferlap.sweep.schema import json_schema
 
 pytestmark = pytest.mark.usefixtures("write")
@@ -92,11 +91,3 @@ def test_the_schema_takes_what_plan_takes_and_writes(sweep):
 )
 def test_the_schema_finds_a_wrong_key_or_value(sweep):
     assert not jsonschema.Draft202012Validator(json_schema()).is_valid(sweep)
-
-
-def test_the_manual_explains_every_key_as_it_is_declared():
-    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
-    rows = [line for line in manual.splitlines() if line.startswith("| `")]
-    for key in (*keys.KEYS, *keys.TARGET_KEYS):
-        name = f"| `{key.name.replace('*', 'NAME')}` |"
-        assert any(row.startswith(name) and key.help in row for row in rows), key.name

@@ -23,6 +23,7 @@ keys:
   placement.each=host|kind   placement.labels.NAME=
   compare.by=KEY   compare.margin=2%   compare.max_secs=N   name=   out=FOLDER
   tune.objective=COLUMN   budget.at_least.COLUMN=LIMIT
+  quality=true   quality.data=FOLDER   quality.labels=CSV   model.phase=prefill|decode   model.tokens=N
 
 A time or a size may have a unit: budget.p99_us=50ms  budget.peak_rss_bytes=200MiB
 Hydra's --config-dir FOLDER, --config-name NAME and --multirun work too."""

@@ -1,4 +1,4 @@
-"""Declares every key of a sweep once. Validation, the JSON Schema and the manual's table come from here."""
+"""Declares every key of a sweep once. Validation, the JSON Schema and the manual's page come from here."""
 
 import math
 import re
