@@ -127,13 +127,14 @@ class OpenSweep:
         The budget and the objective are no part of a case's id, so they may have changed, and then the stage that a
         case reached in a race means nothing. And a case's baseline may have its row from another cohort.
         """
-        from inferlap.node.summary import beside_baseline, budgeted
+        from inferlap.analysis.budget import held_to
+        from inferlap.node.summary import beside_baseline
 
         budgets = {case.case_id: case.budget for case in self._plan.cases}
         rows = {(row.host, row.case_id): row for row in self._all_rows()}
         changed = []
         for row in (each for each in rows.values() if each.case_id in budgets):
-            revised = replace(budgeted(row, budgets[str(row.case_id)]), objective=self._plan.objective)
+            revised = replace(held_to(row, budgets[str(row.case_id)]), objective=self._plan.objective)
             if (revised.budget, revised.objective or LATENCY) != (row.budget, row.objective or LATENCY):
                 revised = replace(revised, stage=None)
             revised = beside_baseline(revised, rows.get((row.host, row.baseline_id)))

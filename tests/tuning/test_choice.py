@@ -137,3 +137,9 @@ def test_variants_are_paired_only_when_asked_and_keep_their_ids():
     assert cohorts[0] == [("mlp", 1), ("mlp", 2)]
     for word in ("compare.by=model", "tune.objective=latency_us"):
         assert planned(word) == ([[("mlp", batch), ("mobilenet_v1", batch)] for batch in (1, 2)], ids)
+
+
+def test_another_budget_brings_its_own_warning_of_few_samples():
+    on_the_tail = held_to(row("a", 10.0, count=24, p99_us=20), {"p99_us": 100})
+    assert "only 24 samples" in on_the_tail.warnings[0]
+    assert held_to(on_the_tail, {"latency_us": 100}).warnings == []

@@ -1,12 +1,16 @@
 """Holds a row of `summary` to a budget, which maps a column to its upper limit and `at_least.COLUMN` to its lower."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from inferlap.store.tables import SummaryRow
 
 AT_LEAST = "at_least."
+_TAILS = {"p90_us": 10, "p99_us": 100}
+"""For each percentile, one sample in how many lies above it."""
+_TAIL_SAMPLES = 10
+"""With fewer samples than this above a percentile, a few interruptions decide it."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,17 @@ def figure_of(row: SummaryRow, column: str) -> float | None:
 
 
 def held_to(row: SummaryRow, budget: Mapping[str, float]) -> SummaryRow:
-    """Returns the row with this budget, and with whether it meets it."""
+    """Returns the row with this budget, whether it meets it, and a warning if a limit rests on too few samples."""
+    thin = " ".join(_thin_percentiles(row, budget))
+    row = row.warned("few_samples", thin and f"{thin} Raise `protocol.measure_ms` or `protocol.rounds` for more.")
     if not budget:
         return replace(row, budget=None, within_budget=None)
     within = not row.overloaded and all(limit.is_met(figure_of(row, limit.column)) for limit in limits(budget))
     return replace(row, budget=json.dumps(dict(budget)), within_budget=within if row.status == "ok" else None)
+
+
+def _thin_percentiles(row: SummaryRow, budget: Mapping[str, float]) -> Iterator[str]:
+    for name, one_in in () if row.streams else _TAILS.items():  # Under load, the loop gives the advice.
+        if name in budget and row.count and row.count < (wanted := _TAIL_SAMPLES * one_in):
+            slowest = "slowest one" if row.count <= one_in else f"slowest {row.count // one_in + 1}"
+            yield f"The budget's {name} rests on the {slowest} of only {row.count} samples; it needs {wanted:,}."

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from inferlap import plugins
+from inferlap.analysis.budget import held_to
 from inferlap.errors import TargetLost
 from inferlap.job import TIMING, Case, Cohort, Cooling
 from inferlap.measuring.cases import PreparedCase
@@ -113,6 +114,6 @@ class CohortRun:
                 self._notify(CaseFailed(case.case_id, "failed", findings.failure))
         if TIMING in prepared.due:
             row = replace(row, warnings=[f"{code}: {sentence}" for code, sentence in warnings.items() if sentence])
-            row = summary.beside_baseline(summary.budgeted(row, case.budget), self._summaries.get(row.baseline_id))
+            row = summary.beside_baseline(held_to(row, case.budget), self._summaries.get(row.baseline_id))
             self._summaries[case.case_id] = row
             self._records.add_summary(case, row)

@@ -1,6 +1,6 @@
 """The table that most users read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from inferlap.store.tables.base import CaseRow, column
@@ -105,3 +105,11 @@ class SummaryRow(CaseRow):
     macs_lower_bound: bool | None = column("Whether an operator without a formula is missing from those two.")
     tokens_per_s: float | None = column("The tokens that a language model reads or makes, over `latency_us`.")
     flops_per_s: float | None = column("`flops` over `latency_us`.")
+
+    def warned(self, code: str, sentence: str) -> "SummaryRow":
+        """The row with this warning in place of any of that code. An empty sentence only takes the old one away."""
+        warnings = list(self.warnings or ())
+        if f"{code}: {sentence}" in warnings:
+            return self
+        others = [each for each in warnings if not each.startswith(f"{code}: ")]
+        return replace(self, warnings=[*others, f"{code}: {sentence}"] if sentence else others)
