@@ -1,5 +1,6 @@
 """Every example plans, and those that need no device and no model of the user's run."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -66,7 +67,7 @@ def test_the_teams_folder(inferlap):
     assert {case["threads"] for case in planned["cases"]} == {1, 2, -1}
     assert planned["targets"] == ["ssh://pi@kitchen"]
     (row,) = inferlap.json("run", TEAM, "budget.p99_us=1min", *BRIEFLY, env={"GIT_COMMIT": "4f2a9c1"})
-    assert (row["model"], dict(row["tags"])) == ("keywords", {"commit": "4f2a9c1"})
+    assert (row["model"], json.loads(row["tags"])) == ("keywords", {"commit": "4f2a9c1"})
 
 
 def test_the_workflow_fails_on_a_slower_model(inferlap):
@@ -77,5 +78,6 @@ def test_the_workflow_fails_on_a_slower_model(inferlap):
     summary = inferlap.folder / "summary.md"
     env = {**os.environ, "PATH": f"{Path(inferlap.program).parent}:{os.environ['PATH']}"}
     env["GITHUB_STEP_SUMMARY"] = str(summary)
-    assert subprocess.run(["bash", "-e", "-c", step["run"]], cwd=inferlap.folder, env=env).returncode == 1
+    briefly = 'inferlap() { command inferlap "$@" protocol.rounds=6 protocol.turns=3 profile=false; }\n'
+    assert subprocess.run(["bash", "-e", "-c", briefly + step["run"]], cwd=inferlap.folder, env=env).returncode == 1
     assert "regression" in summary.read_text().lower()
