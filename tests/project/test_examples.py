@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -58,6 +59,11 @@ def test_the_language_models(inferlap):
 
 def test_the_boards(inferlap):
     assert inferlap.json("plan", "boards.yaml")["targets"] == ["local", "ssh://pi@kitchen", "adb://"]
+
+
+def test_the_nightly_sweep(inferlap):
+    config = inferlap.json("plan", "nightly.yaml", "--cfg", "job")
+    assert re.search(r"nights/\d{4}-\d\d-\d\d$", config["out"])
 
 
 def test_the_teams_folder(inferlap):
