@@ -120,7 +120,11 @@ def expand(words: Sequence[Word], keep_copies: bool = False, offline: bool = Fal
         of_sweep = {"name": Path(point.model.name).stem, "target": targets.written(machines) if machines else None}
         # Alone, the model would be its own reference, and meet any limit on its quality.
         if scored := next(case.quality for case in planned if case.case_id == case_id):
-            of_sweep["quality.reference"] = str(scored.reference.model.bundle.path)
+            path = scored.reference.model.bundle.path
+            # An address holds on any machine, where its path in the cache does not. A glob would name others too.
+            of_source = ({each.model.bundle.path for each in grids if each.source == grid.source} for grid in grids)
+            own = (grid.source for grid, paths in zip(grids, of_source, strict=True) if paths == {path})
+            of_sweep["quality.reference"] = next(own, str(path))
         return resolved.write([point.alone], of_sweep, composed.catalog)
 
     sources = {case_id: point.grid.source for case_id, point in points_by_id.items()}
