@@ -10,7 +10,7 @@ from typing import Any
 
 from inferlap.backend import Hooks, Reading, Step, Unsupported
 from inferlap.graph import Graph
-from inferlap_backends.llamacpp.internals import EvalCallback, LlamaLibrary, Node
+from inferlap_backends.llamacpp.internals import EvalCallback, GgmlTensor, LlamaLibrary
 from inferlap_backends.llamacpp.ports import EMBEDDING, HEAD
 
 _VIEWS = frozenset({"NONE", "RESHAPE", "VIEW", "PERMUTE", "TRANSPOSE"})
@@ -105,7 +105,7 @@ class GraphHooks(Hooks):
         """Describes a node. It stands for the graph's operator whose weights it reads, or for its block's attention."""
         if (op_type := self._c.ggml_op_desc(address).decode()) in _VIEWS:
             return None
-        sources = list(filter(None, Node.from_address(address).sources))
+        sources = list(filter(None, GgmlTensor.from_address(address).sources))
         name = self._name_in_block(address, op_type)
         operator = next((each for each in map(_name, sources) if each in self._operators), "")
         if operator == EMBEDDING and op_type == "MUL_MAT":
@@ -132,4 +132,4 @@ class GraphHooks(Hooks):
 
 def _name(address: int) -> str:
     """Returns a tensor's name. A copy on another device is named like `Vulkan0#output.weight#0`."""
-    return str(Node.from_address(address).name.decode(errors="replace").split("#")[:2][-1])
+    return str(GgmlTensor.from_address(address).name.decode(errors="replace").split("#")[:2][-1])

@@ -29,7 +29,7 @@ class Opaque(ctypes.Structure):
     _fields_ = (("words", c_int64 * 128),)
 
 
-class Node(ctypes.Structure):
+class GgmlTensor(ctypes.Structure):
     """A `ggml_tensor`, up to its name."""
 
     _fields_ = (
@@ -175,9 +175,9 @@ class LlamaLibrary:
         return int(CFUNCTYPE(c_void_p, POINTER(Opaque))(new)(parameters))
 
     def check_nodes(self) -> None:
-        """Raises `Unsupported` unless `Node` is laid out as the library's tensors are."""
+        """Raises `Unsupported` unless `GgmlTensor` is laid out as the library's tensors are."""
         room = Opaque()
-        if self.c.ggml_get_name(ctypes.addressof(room)) != ctypes.addressof(room) + Node.name.offset:
+        if self.c.ggml_get_name(ctypes.addressof(room)) != ctypes.addressof(room) + GgmlTensor.name.offset:
             raise self._refusal("its ggml_tensor has another layout")
 
     def _layout(self, defaults: Opaque, layouts: list[_Fields], name: str) -> Any:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 
-from inferlap.analysis.history import Standing, Step, comparable, is_noisy, standing
+from inferlap.analysis.history import LatencyStep, Standing, comparable, is_noisy, standing
 from inferlap.analysis.history.levels import ESTABLISHED
 from inferlap.analysis.verdict import INCONCLUSIVE, REGRESSION
 from inferlap.comparison.judging import Judge, Ruling
@@ -196,7 +196,7 @@ class _CasePast:
         if estimate and (noisy := len(timed) - unlike - len(self.usable)):
             yield f"history: The history leaves out {text.counted(noisy, 'noisy sweep')}."
 
-    def _step(self, step: Step) -> HistoryStep:
+    def _step(self, step: LatencyStep) -> HistoryStep:
         return HistoryStep(
             began_in=self._sweep(step.first),
             last_before=self._sweep(step.last_before),
@@ -210,5 +210,5 @@ class _CasePast:
         return self.terms.sweep_names[row.sweep_id]
 
 
-def _largest(found: Standing) -> Step:
+def _largest(found: Standing) -> LatencyStep:
     return max(found.steps, key=lambda step: step.ratio.value)

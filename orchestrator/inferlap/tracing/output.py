@@ -10,14 +10,14 @@ from inferlap.report.reading.rows import grouped
 from inferlap.report.table import TextTable
 from inferlap.report.tables.kernels import kernel_table
 from inferlap.report.terminal import print_tables
-from inferlap.tracing.recording import Recording
+from inferlap.tracing.recording import KernelRecording
 from inferlap.tracing.rows import copy_totals, launches
 
 if TYPE_CHECKING:
     from inferlap_backends.opencl import Command, Trace
 
 
-def print_recording(recording: Recording, as_json: bool) -> None:
+def print_recording(recording: KernelRecording, as_json: bool) -> None:
     """Prints the figures on standard output, and what went wrong on standard error."""
     if as_json:
         print(_json(recording))
@@ -29,7 +29,7 @@ def print_recording(recording: Recording, as_json: bool) -> None:
         print_tables([TextTable(notes=notes)], stderr=True)
 
 
-def _json(recording: Recording) -> str:
+def _json(recording: KernelRecording) -> str:
     trace = recording.trace
     kernels = [{"launch": place, **_fields(each, "kernel", "size_bytes")} for place, each in enumerate(trace.kernels)]
     copies = [_fields(each, "copy", "global_size", "local_size") for each in trace.copies]

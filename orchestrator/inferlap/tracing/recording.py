@@ -26,7 +26,7 @@ _NOT_LAUNCHED = (
 
 
 @dataclass(frozen=True)
-class Recording:
+class KernelRecording:
     """The OpenCL commands of one run of a program, and how it ended."""
 
     name: str
@@ -52,17 +52,17 @@ class Recording:
         return None
 
 
-def from_file(path: Path) -> Recording:
+def from_file(path: Path) -> KernelRecording:
     """Reads a trace that the layer wrote elsewhere, such as on a phone."""
-    return Recording(path.name, _read(path), imported=True)
+    return KernelRecording(path.name, _read(path), imported=True)
 
 
-def from_program(program: Sequence[str], output_to_stderr: bool) -> Recording:
+def from_program(program: Sequence[str], output_to_stderr: bool) -> KernelRecording:
     """Runs the program under the layer, and reads its trace."""
     with tempfile.NamedTemporaryFile(prefix="inferlap-trace-") as file:
         path = Path(file.name)
         exit_status = _run(program, traced_environment(path), output_to_stderr)
-        return Recording(Path(program[0]).name, _read(path), exit_status)
+        return KernelRecording(Path(program[0]).name, _read(path), exit_status)
 
 
 def _read(path: Path) -> Trace:

@@ -11,7 +11,7 @@ from inferlap import __version__
 from inferlap.report import text
 from inferlap.report.reading.rows import grouped
 from inferlap.store.tables import FORMAT_VERSION, KernelRow, MetricRow, Row, SummaryRow
-from inferlap.tracing.recording import Recording
+from inferlap.tracing.recording import KernelRecording
 
 if TYPE_CHECKING:
     from inferlap_backends.opencl import Command
@@ -55,7 +55,7 @@ def launches(commands: Sequence["Command"]) -> list[KernelRow]:
     ]
 
 
-def stored_rows(recording: Recording, sweep_id: str) -> Iterator[Row]:
+def stored_rows(recording: KernelRecording, sweep_id: str) -> Iterator[Row]:
     """Yields the rows of the whole trace, as one case. It has no latency: nothing tells where an inference begins."""
     trace, error = recording.trace, recording.failure or recording.why_untimed
     summary = SummaryRow(

@@ -22,7 +22,7 @@ _RECENT = 50
 
 
 @dataclass(frozen=True)
-class Step:
+class LatencyStep:
     """A change of latency between two rows of a history. Rows between them failed, or could not be compared."""
 
     last_before: SummaryRow
@@ -51,7 +51,7 @@ class Standing:
     ratio: Ratio
     scatter: float
     """The standard deviation from one sweep to the next, as a share of the latency."""
-    steps: Sequence[Step]
+    steps: Sequence[LatencyStep]
     """The steps since the latency was last within the margin of the baseline."""
     like_outliers: int
     """If the newest row stands alone: how many recent rows were about as slow, for one sweep only."""
@@ -74,13 +74,13 @@ def comparable(rows: Sequence[SummaryRow], estimate: str | None) -> list[Summary
     return calm if len(calm) >= max(ESTABLISHED, len(timed) / 2) else timed
 
 
-def steps_in(rows: Sequence[SummaryRow], comparisons: int = 1) -> list[Step]:
+def steps_in(rows: Sequence[SummaryRow], comparisons: int = 1) -> list[LatencyStep]:
     """Returns the steps anywhere in a history. `comparisons` histories share one rate of false alarms.
 
     Where there is no scatter to go by, in a short history or between two kinds of estimate, each latency is set
     against the one before by their own intervals, whether it differs or not.
     """
-    steps: list[Step] = []
+    steps: list[LatencyStep] = []
     by_scatter = set()
     for estimate in dict.fromkeys(row.estimate for row in rows):
         if len(series := comparable(rows, estimate)) > ESTABLISHED:
@@ -93,7 +93,7 @@ def steps_in(rows: Sequence[SummaryRow], comparisons: int = 1) -> list[Step]:
     ]
     for before, after in neighbours:
         if before.latency_us and (ratio := unpaired(before, after, comparisons * len(neighbours))):
-            steps.append(Step(before, after, before.latency_us, ratio))
+            steps.append(LatencyStep(before, after, before.latency_us, ratio))
     return steps
 
 
@@ -156,12 +156,12 @@ def _logs(rows: Sequence[SummaryRow]) -> list[float]:
     return [math.log(row.latency_us) for row in rows if row.latency_us]
 
 
-def _steps(rows: Sequence[SummaryRow], levels: Sequence[range], alpha: float) -> Iterator[Step]:
+def _steps(rows: Sequence[SummaryRow], levels: Sequence[range], alpha: float) -> Iterator[LatencyStep]:
     logs = _logs(rows)
     scatter = scatter_of(logs, levels)
     for before, after in pairwise(levels):
         ratio = level_ratio(logs, before, after, scatter, alpha / len(rows))
-        yield Step(rows[before[-1]], rows[after[0]], math.exp(mean_of(logs, before)), ratio)
+        yield LatencyStep(rows[before[-1]], rows[after[0]], math.exp(mean_of(logs, before)), ratio)
 
 
 def _unusual_doubt(rows: Sequence[SummaryRow]) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
-from inferlap.analysis.history import Step, steps_in
+from inferlap.analysis.history import LatencyStep, steps_in
 from inferlap.job import Gate
 from inferlap.report import text
 from inferlap.report.page import parts
@@ -38,7 +38,7 @@ class CaseHistory:
         return grouped((case for case in self.runs if case.row.latency_us), lambda case: _kind(case.row))
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[LatencyStep]:
         """The clear steps on each kind of host. A sweep with several such hosts counts with its median one."""
         found = []
         for runs in self.by_kind.values():
@@ -59,7 +59,7 @@ class CaseHistory:
     def places(self) -> dict[str, int]:
         return {label: place for place, label in enumerate(dict.fromkeys(map(self.label, self.runs)))}
 
-    def step_words(self, step: Step) -> str:
+    def step_words(self, step: LatencyStep) -> str:
         """Returns what a step did and where it began, to follow the case's name."""
         label = StoredCase(step.first).text(self.by)
         where = self.sweep_name(step.first.sweep_id) + (f" ({label})" if label else "")

@@ -9,7 +9,7 @@ from typing import Any
 from inferlap.errors import ConfigError, nearest
 from inferlap.sweep.checking import keys
 from inferlap.sweep.syntax.documents import Origin
-from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.grammar import AxisValues
 from inferlap.sweep.syntax.merging import MISSING
 
 SWEEPER_PARAMS = "hydra.sweeper.params"
@@ -90,7 +90,7 @@ def overlay(settings: Settings, others: Iterable[Setting]) -> dict[str, Setting]
 def _on_top(low: Setting, high: Setting) -> Setting:
     if high.value == MISSING and low.value is not None:
         return low
-    if high.is_variable and low.is_variable and isinstance(high.value, Mapping | Choice):
+    if high.is_variable and low.is_variable and isinstance(high.value, Mapping | AxisValues):
         return replace(high, earlier=(*low.earlier, replace(low, earlier=()), *high.earlier))
     return high
 
@@ -187,7 +187,7 @@ def _flatten(mapping: Mapping[str, Any], origin: Origin, rank: tuple[int, ...], 
             swept = (
                 isinstance(value, list) and place.lower().startswith("matrix.") and prefix.lower() in ("", "matrix.")
             )
-            yield Setting(name, Choice(value) if swept else value, where, rank, is_variable=True, place=place)
+            yield Setting(name, AxisValues(value) if swept else value, where, rank, is_variable=True, place=place)
         elif keys.declared(name):
             yield Setting(name, value, where, rank, place=place)
         elif name in keys.SECTIONS and (value in (None, []) or _is_reference(value)):

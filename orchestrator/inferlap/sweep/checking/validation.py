@@ -15,7 +15,7 @@ from inferlap.sweep.checking.keys import SweepKey
 from inferlap.sweep.checking.settings import Setting
 from inferlap.sweep.syntax import grammar
 from inferlap.sweep.syntax.documents import SHIPPED
-from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.grammar import AxisValues
 from inferlap.sweep.syntax.merging import MISSING
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def _list_values(given: list[Any], setting: Setting, key: SweepKey) -> list[Any]
         raise setting.error(f"{setting.key}: {split[0]} is ambiguous. Write a number without a comma.")
     readings = {"whole": [list(given)], "axis": given}
     errors = {}
-    for reading in ("axis", "whole") if isinstance(given, Choice) else ("whole", "axis"):
+    for reading in ("axis", "whole") if isinstance(given, AxisValues) else ("whole", "axis"):
         try:
             return [_one(each, setting, key) for each in readings[reading]]
         except ConfigError as error:

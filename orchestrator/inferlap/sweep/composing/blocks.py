@@ -96,7 +96,7 @@ class GroupExpander:
         items = [each for each in setting.value if each is not None]
         if not items and setting.key == "model":
             raise setting.error("the list of models is empty.")
-        whole = setting.whole or isinstance(setting.value, grammar.Choice)
+        whole = setting.whole or isinstance(setting.value, grammar.AxisValues)
         return ({**settings, setting.key: replace(setting, value=each, whole=whole)} for each in items or [None])
 
     @staticmethod

@@ -16,7 +16,7 @@ from inferlap.sweep.composing.catalog import FOLDERS, Catalog, ConfigLayer, over
 from inferlap.sweep.composing.words import SweepRequest, command_line
 from inferlap.sweep.syntax import grammar
 from inferlap.sweep.syntax.documents import SHIPPED, Origin, as_list
-from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.grammar import AxisValues
 from inferlap.sweep.syntax.limits import MAX_CONFIGS
 
 _DEMO, _ENTRY, _FILE, _SWEEPER, COMMAND_LINE = range(5)
@@ -56,7 +56,7 @@ def compose(request: SweepRequest) -> ComposedSweep:
     if request.models:
         if any(keys.canonical(each.name) == "model" for each in typed):
             raise ConfigError(f"Cannot place {request.models[0]}: it is no sweep file and no KEY=VALUE.")
-        typed.append(_Override("model", Choice(request.models), command_line(), COMMAND_LINE))
+        typed.append(_Override("model", AxisValues(request.models), command_line(), COMMAND_LINE))
 
     for each in typed:
         if each.name.startswith("hydra/"):
@@ -98,7 +98,7 @@ class _Stacker:
             raise ConfigError(f"The swept config groups pass the limit of {MAX_CONFIGS:,} combinations.")
         for values in product(*map(_choices, swept)):
             pinned = dict(zip(swept, values, strict=True))
-            chosen = [replace(each, value=Choice([pinned[each]])) if each in pinned else each for each in overrides]
+            chosen = [replace(each, value=AxisValues([pinned[each]])) if each in pinned else each for each in overrides]
             yield chosen, self._stack(chosen)
 
     def _stack(self, overrides: Sequence[_Override]) -> dict[str, Setting]:
@@ -239,7 +239,7 @@ def _override(key: str, text: str, origin: Origin, layer: int, catalog: Catalog)
     elif declared and declared.verbatim and not grammar.is_quoted(text):
         value = text
     elif "," in text and origin.holds(text):
-        value = Choice([text])
+        value = AxisValues([text])
     else:
         value = grammar.parse(text, origin, catalog.options(name.partition("@")[0]) if grammar.is_call(text) else ())
     return _Override(key, value, origin, layer)
@@ -266,4 +266,4 @@ def _emptied_keys(name: str, value: Any) -> Iterator[str]:
 
 
 def _choices(override: _Override) -> list[Any]:
-    return override.value if isinstance(override.value, Choice) and override.value else [override.value]
+    return override.value if isinstance(override.value, AxisValues) and override.value else [override.value]

@@ -14,7 +14,7 @@ from inferlap.sweep.checking import keys, validation
 from inferlap.sweep.checking.settings import Setting, Settings
 from inferlap.sweep.composing import hydra_keys
 from inferlap.sweep.syntax.documents import Origin
-from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.grammar import AxisValues
 from inferlap.sweep.syntax.limits import MAX_DEPTH, MAX_FILE_BYTES
 from inferlap.sweep.syntax.merging import MISSING, REMOVED, assigned
 from inferlap.sweep.syntax.omegaconf_internals import evaluate
@@ -86,8 +86,8 @@ class Resolver:
         node = self._followed(given)
         if isinstance(node.value, Mapping):
             return {name: self._plain(node.child(name), depth + 1) for name in node.value}
-        if isinstance(node.value, Choice):
-            return Choice(self._plain(replace(node, value=each), depth + 1) for each in node.value)
+        if isinstance(node.value, AxisValues):
+            return AxisValues(self._plain(replace(node, value=each), depth + 1) for each in node.value)
         if isinstance(node.value, list):
             return [self._plain(node.child(at), depth + 1) for at in range(len(node.value))]
         self._copied_bytes += len(str(node.value)) + 8
@@ -212,10 +212,10 @@ class Resolver:
         """The one value that a reference to a key of inferlap's stands for."""
         key, value = keys.declared(setting.key), self.value(setting)
         if key and key.role == "axis" and setting.key not in keys.GROUPS:
-            value = Choice(keys.spelt(key.name, each) for each in validation.values(setting.with_value(value), key))
-        if isinstance(value, Choice):
+            value = AxisValues(keys.spelt(key.name, each) for each in validation.values(setting.with_value(value), key))
+        if isinstance(value, AxisValues):
             if len(value) != 1:
-                raise RefersToAxis([replace(setting, value=Choice([each]), interpolated=True) for each in value])
+                raise RefersToAxis([replace(setting, value=AxisValues([each]), interpolated=True) for each in value])
             value = value[0]
         return replace(_node(setting), value=value, resolved=True)
 
@@ -234,7 +234,7 @@ class Resolver:
             given = [each for each in given if each.key == exact.key]
         tree: Any = {}
         for each in sorted(given, key=lambda each: each.rank):
-            if each.is_variable and isinstance(each.value, Choice) and each is self._settings[each.key]:
+            if each.is_variable and isinstance(each.value, AxisValues) and each is self._settings[each.key]:
                 raise RefersToAxis([each.with_value(value) for value in each.value])
             value = REMOVED if each.removes else each.value if each.is_variable else self._of_key(each)
             tree = assigned(tree, each.key.split("."), value, each.origin)

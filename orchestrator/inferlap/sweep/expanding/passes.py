@@ -20,7 +20,7 @@ from inferlap.sweep.checking.validation import checked, single, values
 from inferlap.sweep.composing.catalog import Catalog
 from inferlap.sweep.syntax import grammar
 from inferlap.sweep.syntax.documents import SHIPPED, Origin, as_list
-from inferlap.sweep.syntax.grammar import Choice
+from inferlap.sweep.syntax.grammar import AxisValues
 
 _LEVEL_SIZE = SweepKey("memory.levels.size_bytes", Annotated[int, bounds(gt=0)], "The size of a level.")
 _SCORES = ("cosine", "sqnr_db", "top1_agreement", "accuracy")
@@ -128,7 +128,7 @@ def memory_target(setting: Setting, catalog: Catalog) -> MemoryTarget:
 
 def _memory_level(given: Mapping[str, Any], setting: Setting) -> MemoryLevel:
     level, sized = _fields(given, ("name", "size_bytes"), setting), replace(setting, key=_LEVEL_SIZE.name)
-    size = values(sized.with_value(Choice([level.get("size_bytes")])), _LEVEL_SIZE)[0]
+    size = values(sized.with_value(AxisValues([level.get("size_bytes")])), _LEVEL_SIZE)[0]
     name = checked(level.get("name"), Name, replace(setting, key="memory.levels.name"))
     return MemoryLevel(name, size)
 

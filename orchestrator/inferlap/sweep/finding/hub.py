@@ -39,7 +39,7 @@ def download(address: str, formats: Sequence[Format]) -> list[Path]:
     match = _ADDRESS.fullmatch(_from_browser(address))
     if not match or ".." in Path(match["name"] or "").parts or (match["name"] or "").startswith("/"):
         raise ConfigError(f"Write {address} as {SCHEME}OWNER/REPO/FILE, or {SCHEME}OWNER/REPO@REVISION/FILE.")
-    repository = _Repository(match["repo"], match["type"], match["revision"] and unquote(match["revision"]))
+    repository = _HubRepository(match["repo"], match["type"], match["revision"] and unquote(match["revision"]))
     name = match["name"]
     try:
         if not name:
@@ -73,7 +73,7 @@ def _from_browser(address: str) -> str:
     return f"{SCHEME}{repo}{revision}/{name}{'/' if name and page['view'] == 'tree' else ''}"
 
 
-class _Repository:
+class _HubRepository:
     """One revision of a repository on the Hub, and its folder in the cache."""
 
     def __init__(self, repo: str, type: str | None, revision: str | None) -> None:

@@ -20,7 +20,7 @@ Options = Sequence[Sequence[str]]
 """The lists of names that `glob()` selects from. It takes the first list in which it finds any."""
 
 
-class Choice(list[Any]):
+class AxisValues(list[Any]):
     """The values of an axis, as against one value that is a list."""
 
 
@@ -43,11 +43,11 @@ def escape(value: Any) -> Any:
 
 
 def parse(text: str, origin: Origin, options: Options = ()) -> Any:
-    """Parses a text into one value, or a `Choice` of several."""
+    """Parses a text into one value, or into the `AxisValues` of several."""
     parts = [_element(part, origin, options) for part in _split(text, origin)]
     if len(parts) == 1:
         return parts[0]
-    return Choice(each for part in parts for each in (part if isinstance(part, Choice) else [part]))
+    return AxisValues(each for part in parts for each in (part if isinstance(part, AxisValues) else [part]))
 
 
 def _split(text: str, origin: Origin) -> list[str]:
@@ -81,7 +81,7 @@ def _element(text: str, origin: Origin, options: Options) -> Any:
         if text.startswith("["):
             return [_element(part, origin, options) for part in _split(text[1:-1], origin)]
         raise origin.error(f"cannot read {text}: {error}") from None
-    return Choice(value) if swept else value
+    return AxisValues(value) if swept else value
 
 
 def _keep_digits(match: re.Match[str]) -> str:
