@@ -160,12 +160,12 @@ def _writer(plan: Plan, shown: ProgressDisplay) -> "Writer":
     from inferlap.store.writing import Writer
 
     out = place(plan.out) if plan.out else new_folder(plan.name)
-    case_ids = [case.case_id for case in plan.cases]
+    case_ids, skipped = [case.case_id for case in plan.cases], [each.reason for each in plan.skipped]
     if isinstance(out, Address):
         from inferlap.store.uploading import BucketWriter
 
-        return BucketWriter(out, plan.config, case_ids, shown.warn)
-    return Writer(out, plan.config, case_ids)
+        return BucketWriter(out, plan.config, case_ids, shown.warn, skipped)
+    return Writer(out, plan.config, case_ids, skipped)
 
 
 def _connect(plan: Plan) -> AbstractContextManager[Executor]:

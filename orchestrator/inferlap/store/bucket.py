@@ -25,7 +25,7 @@ import pyarrow as pa
 
 from inferlap.errors import ConfigError
 from inferlap.store.durable import uninterrupted
-from inferlap.store.folder import LOGS, MARKER, PENDING, Address, check_format
+from inferlap.store.folder import LOGS, MARKER, PENDING, SKIPPED, Address, check_format
 from inferlap.store.journal import Journal
 from inferlap.store.tables import FORMAT_VERSION, TABLES
 
@@ -34,7 +34,8 @@ OBJECTS = "objects"
 
 TABLE_FILES = tuple(f"{table}.parquet" for table in TABLES)
 SWEEP_FILE = re.compile(
-    rf"{re.escape(MARKER)}|config(-\d+)?\.yaml|({'|'.join(TABLES)})\.parquet|{PENDING}/\d+\.zip|{LOGS}(/[^./][^/]*)+"
+    rf"{re.escape(MARKER)}|{re.escape(SKIPPED)}|config(-\d+)?\.yaml|"
+    rf"({'|'.join(TABLES)})\.parquet|{PENDING}/\d+\.zip|{LOGS}(/[^./][^/]*)+"
 )
 """The names of the files that make up a sweep. None of them leads out of its folder."""
 

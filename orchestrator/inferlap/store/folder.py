@@ -2,6 +2,7 @@
 
 sweep.json        the sweep's id, and the latest format that wrote here; the writer holds a lock on it
 config.yaml       the resolved config of the latest run
+skipped.json      why that run left out some combinations, if it did
 TABLE.parquet     the tables
 pending/N.zip     commits that are not in those files yet
 logs/             the output of failed trials
@@ -22,6 +23,7 @@ from inferlap.store.tables import FORMAT_VERSION
 
 MARKER = "sweep.json"
 CONFIG = "config.yaml"
+SKIPPED = "skipped.json"
 PENDING = "pending"
 LOGS = "logs"
 DEFAULT_PARENT = Path("results")

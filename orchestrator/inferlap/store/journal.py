@@ -20,7 +20,7 @@ from inferlap.errors import ConfigError
 from inferlap.store.attempts import COLUMNS, Key, without
 from inferlap.store.durable import replacing, sync
 from inferlap.store.encoding import schema
-from inferlap.store.folder import PENDING, Place, check_format, table_path
+from inferlap.store.folder import PENDING, SKIPPED, Place, check_format, table_path
 from inferlap.store.tables import TABLES
 
 _LAST_COMMIT = b"inferlap.last_commit"
@@ -101,6 +101,13 @@ class Journal:
     def last_commit(self) -> int:
         """The number of the latest commit, pending or compacted, or 0 if there is none."""
         return max(0, *self._commits, *(self._table_file(table)[1] for table in TABLES))
+
+    def skipped(self) -> list[str]:
+        """The reason for each combination that the latest run left out."""
+        if not self.has(SKIPPED):
+            return []
+        with self._open(SKIPPED) as file:
+            return list(json.loads(file.read()))
 
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
         """Reads all of a table's current rows, or only some of their columns."""

@@ -62,6 +62,10 @@ class Results(Mapping[str, pa.Table]):
             current = journal if isinstance(journal.folder, Address) else Journal(journal.folder)
             yield from current.groups(table, columns)
 
+    def skipped(self) -> list[str]:
+        """The reasons why the sweeps left out some combinations, each once."""
+        return list(dict.fromkeys(reason for journal in self._journals for reason in journal.skipped()))
+
     def log_folders(self) -> list[str]:
         """The folders of those sweeps that have stored the output of a failed trial."""
         found = zip(self.folders, self._journals, strict=True)

@@ -58,8 +58,15 @@ class BucketWriter(Writer):
 
     out: Address
 
-    def __init__(self, out: Address, config: str, case_ids: Sequence[str], warn: Callable[[str], None]) -> None:
-        super().__init__(journal_folder(out), config, case_ids)
+    def __init__(
+        self,
+        out: Address,
+        config: str,
+        case_ids: Sequence[str],
+        warn: Callable[[str], None],
+        skipped: Sequence[str] = (),
+    ) -> None:
+        super().__init__(journal_folder(out), config, case_ids, skipped)
         self.out, self._bucket, self._warn = out, Bucket(out), warn
         self._uploader = threading.Thread(target=self._keep_uploading, name="uploader")
         self._committing, self._wake = threading.Lock(), threading.Event()

@@ -18,7 +18,7 @@ from inferlap.store import journal
 from inferlap.store.attempts import SUMMARY_ONLY, Attempt, attempts_in, slot
 from inferlap.store.durable import replacing, uninterrupted
 from inferlap.store.encoding import Commit
-from inferlap.store.folder import CONFIG, MARKER, PENDING, Place, local_path, read_marker, remember, table_path
+from inferlap.store.folder import CONFIG, MARKER, PENDING, SKIPPED, Place, local_path, read_marker, remember, table_path
 from inferlap.store.tables import FORMAT_VERSION, TABLES
 
 
@@ -35,9 +35,11 @@ class Writer:
     out: Place
     """Where the user finds the results."""
 
-    def __init__(self, folder: str | os.PathLike[str], config: str, case_ids: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], config: str, case_ids: Sequence[str] = (), skipped: Sequence[str] = ()
+    ) -> None:
         self.out = self.folder = local_path(folder)
-        self._config, self._case_ids = config, case_ids
+        self._config, self._case_ids, self._skipped = config, case_ids, skipped
         self._attempts: dict[str, list[Attempt]] = defaultdict(list)
         self._hosts_stored: set[bytes] = set()
 
@@ -52,6 +54,7 @@ class Writer:
                 self._attempts[attempt.case_id].append(attempt)
             _write_marker(marker, self.sweep_id)
             self._write_config()
+            self._write_skipped()
             remember(self.out)
             self._held = stack.pop_all()
         return self
@@ -101,7 +104,8 @@ class Writer:
         if self.folder.exists() and not self.folder.is_dir():
             raise ConfigError(f"{self.folder} is a file, and results need a folder. Choose another out=.")
         if read_marker(self.folder) is None:
-            ours = [self.folder / CONFIG, self.folder / PENDING, *(table_path(self.folder, table) for table in TABLES)]
+            ours = [self.folder / name for name in (CONFIG, SKIPPED, PENDING)]
+            ours += [table_path(self.folder, table) for table in TABLES]
             if taken := [each.name for each in ours if each.exists()]:
                 raise ConfigError(
                     f"{self.out} has no {MARKER} of inferlap's, and a sweep would overwrite its {taken[0]}. "
@@ -134,6 +138,11 @@ class Writer:
                 file.write(earlier)
         with replacing(path) as file:
             file.write(content)
+
+    def _write_skipped(self) -> None:
+        if self._skipped or (self.folder / SKIPPED).exists():
+            with replacing(self.folder / SKIPPED) as file:
+                file.write(json.dumps(self._skipped, indent=2).encode())
 
     def _write_logs(self, commit: Commit) -> None:
         for name, content in commit.logs.items():
