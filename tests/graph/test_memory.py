@@ -90,7 +90,8 @@ ROOF = Roof(flops_per_s=1e9, bytes_per_s=1e8)
         ({"flops": 50_000}, 100, (0.5, "compute")),
         ({"flops": 1_000}, 40, (0.25, "memory")),
         ({"flops": 50_000}, 25, (2.0, None)),
-        ({"flops": 50_000, "integer": True}, 100, (None, None)),
+        ({"flops": 50_000, "integer": True}, 100, (None, "compute")),
+        ({"flops": 30_000, "integer": True}, 100, (None, "memory")),
         ({"flops": None}, 100, (None, None)),
     ],
 )

@@ -8,6 +8,8 @@ from inferlap.analysis.operators import touched_bytes, weights
 from inferlap.graph import Graph, Operator
 from inferlap.store.tables import OpRow
 
+INTEGER_SPEED_UP = 4
+"""The assumed peak rate of integers over float32's: a vector holds four times as many 8-bit numbers."""
 _MAX_SHARE = 1.1
 """The roof is itself measured, so a kernel can pass it a little. Beyond this it did other work than was counted."""
 
@@ -37,7 +39,10 @@ def place(rows: Sequence[OpRow], graph: Graph, roof: Roof) -> list[OpRow]:
     # Every inference reads all the weights, so each comes from the level that holds them all.
     weight_bandwidth = roof.bandwidth(_weights_read_bytes(graph))
     least = {index: _least_secs(graph, operators, roof, weight_bandwidth) for index, operators in steps.items()}
-    return [row if row.op_index is None else _placed(row, least.get(row.op_index, {})) for row in rows]
+    integers = {index for index, operators in steps.items() if any(each.integer for each in operators)}
+    placed = (row if row.op_index is None else _placed(row, least.get(row.op_index, {})) for row in rows)
+    # An assumed peak is enough to tell which limit is nearer, but a share of it would pass for a measurement.
+    return [row.with_columns(roof_share=None) if row.op_index in integers else row for row in placed]
 
 
 def least_weights_secs(graph: Graph, roof: Roof) -> float | None:
@@ -69,11 +74,12 @@ def _least_secs(graph: Graph, operators: Sequence[Operator], roof: Roof, weight_
     """The least time for these operators as one step, under each limit. Empty if the roof says nothing of them."""
     working = [each for each in operators if not all(graph.tensors[place].constant for place in each.outputs)]
     touched = touched_bytes(graph, working)
-    if not touched or any(each.integer or each.flops is None for each in working):
+    if not touched or any(each.flops is None for each in working):
         return {}
     total_bytes = sum(touched.values())
     weight_bytes = sum(size for place, size in touched.items() if graph.tensors[place].constant)
     return {
         "memory": max(total_bytes / roof.bandwidth(total_bytes), weight_bytes / weight_bandwidth),
-        "compute": sum(each.flops or 0 for each in working) / roof.flops_per_s,
+        "compute": sum((each.flops or 0) / (INTEGER_SPEED_UP if each.integer else 1) for each in working)
+        / roof.flops_per_s,
     }
