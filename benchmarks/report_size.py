@@ -51,7 +51,7 @@ def screenshot(results: Path, page_file: Path, picture: Path) -> None:
         page.set_default_timeout(0)
         page.goto(page_file.as_uri())
         page.add_style_tag(
-            content="nav, #speed figure + figure, #cases, #scaling, #hosts, .grid, .fact { display: none }"
+            content="nav, #choice, #speed figure + figure, #cases, #scaling, #hosts, .grid, .fact { display: none }"
         )
         page.screenshot(path=picture, full_page=True)
 

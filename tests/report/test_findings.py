@@ -17,7 +17,8 @@ from report.invented import against, case, ids, write
 def said(folder):
     results = load(folder)
     cases = read_cases(results)
-    return " ".join(findings(cases, read_profiles(results, cases.shown), histories(cases, BY_TIME)))
+    groups = findings(cases, read_profiles(results, cases.shown), histories(cases, BY_TIME))
+    return " ".join(finding for group in groups for finding in group)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +56,19 @@ def test_a_change_over_time_needs_the_same_case_and_hardware_and_intervals_apart
     write(tmp_path / "b", [case()])
     write(tmp_path / "a", [case(started_at=case().started_at + timedelta(days=1), **later)])
     assert (f"went from 300 µs to {later['latency_us']:.0f} µs" in said(tmp_path)) == moved
+
+
+def test_every_model_is_told_and_one_that_failed_missed_no_budget(tmp_path):
+    limited = {"budget": '{"latency_us": 100}', "within_budget": False}
+    cases = [case(name, input_shapes=f'{{"x": [1, {size}]}}', **limited) for size, name in enumerate("abcde", 2)]
+    cases.append(case("cut", None, status="failed", error="Too short.", **limited))
+    words = said(write(tmp_path / "all", cases, ops=3))
+    assert words.startswith("No setting of a fits the budget")
+    for name in "abcde":
+        assert f"No setting of {name} fits the budget" in words and f"{name} takes 300 µs" in words
+    assert words.count("The slowest operator") == 5
+    assert "cut failed: Too short." in words
+    assert words.count("cut") == 1
 
 
 def test_a_partitions_time_is_not_laid_to_one_operator(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -34,7 +35,8 @@ def report(browser, inferlap):
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
 
-    def opened(*words):
+    def opened(*words, width=1280):
+        page.set_viewport_size({"width": width, "height": 800})
         inferlap("report", *words, "-o", "pages/report.html")
         page.goto((inferlap.folder / "pages/report.html").as_uri())
         assert page.locator(".chart > .plot-container").count() == page.locator(".chart").count()
@@ -43,6 +45,12 @@ def report(browser, inferlap):
     yield opened
     page.close()
     assert not faults
+
+
+@pytest.fixture(params=[1280, 390], ids=["desktop", "phone"])
+def sized(request, report):
+    """Opens a report at a desktop's width and at a phone's."""
+    return lambda *words: report(*words, width=request.param)
 
 
 def titles(page):
@@ -67,8 +75,8 @@ def test_a_full_sweep_has_every_chart_and_follows_the_colour_scheme(report, tmp_
     page = report(write(tmp_path / "full", cases, *extras(one), ops=9, rounds=2, turns=6))
 
     assert titles(page) == [
-        *("Latency", "Against the baseline", "Speed-up with threads", "Samples over time", "Operators by time"),
-        *("Time by type", "Live memory by layer", "Roofline", "Kernels by time"),
+        *("Speed against memory", "Latency", "Against the baseline", "Speed-up with threads", "Samples over time"),
+        *("Operators by time", "Time by type", "Live memory by layer", "Roofline", "Kernels by time"),
     ]
     latency = traces(page, "Latency")[0]
     assert (latency["x"], latency["error_x"]["array"]) == ([1.2, 0.8], [0.036, 0.024])
@@ -94,19 +102,78 @@ def test_a_chart_appears_only_with_its_data(report, tmp_path):
     assert titles(report(write(tmp_path / "empty", []))) == []
 
 
-def test_tables_sort_by_value_and_filter_and_a_row_opens_its_case(report, tmp_path):
-    cases = [case("b", 950.0), case("a", 1200.0, 2), case("c", None, status="failed"), case("d", 20.0)]
-    page = report(write(tmp_path / "rows", cases, ops=3))
-    header = page.locator("#cases th", has_text="latency")
+def test_the_address_holds_the_sort_the_filter_and_the_case(sized, tmp_path):
+    cases = [case("b", 950.0), case("a&b #1", 1200.0, 2), case("c", None, status="failed"), case("d", 20.0)]
+    page = sized(write(tmp_path / "rows", cases, ops=3))
+    header, box = page.locator("#cases th", has_text="latency"), page.locator("#cases .filter")
     header.click()
-    assert column(page, 1) == ["d", "b", "a", "c"]
+    assert column(page, 1) == ["d", "b", "a&b #1", "c"]
     header.click()
-    assert column(page, 1) == ["a", "b", "d", "c"]
-    page.locator("#cases .filter").fill("threads=2")
-    assert column(page, 1) == ["a"]
-    page.locator("#cases tbody tr:visible").click()
+    assert column(page, 1) == ["a&b #1", "b", "d", "c"]
+    box.fill("nowhere")
+    expect(page.locator("#cases .empty")).to_contain_text("No row matches “nowhere”")
+    box.fill("threads=2")
+    assert column(page, 1) == ["a&b #1"]
+    box.fill("ok")
+    page.locator("#cases tbody tr:visible td").first.click()
     expect(page.locator("#detail .pane")).to_contain_text("Latency: 1.20 ms")
+    page.locator("nav a", has_text="Hosts").click()
+    page.go_back()
+
+    link = page.url
+    page.goto("about:blank")
+    page.goto(link)
+    expect(page.locator("#detail .pane")).to_contain_text("Latency: 1.20 ms")
+    expect(page.locator("#detail h2")).to_be_in_viewport()
     expect(page.locator("#detail .chart > .plot-container")).to_have_count(4)
+    assert (column(page, 1), box.input_value()) == (["a&b #1", "b", "d"], "ok")
+    expect(page.locator("#cases .empty")).to_be_empty()
+
+    box.focus()
+    while not page.evaluate("document.activeElement.matches('tr')"):
+        page.keyboard.press("Tab")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#detail .pane")).to_contain_text("Latency: 20.0 µs")
+    expect(page.locator("#detail")).to_be_focused()
+
+
+def test_figures_are_in_view_with_their_doubts_and_the_budget(sized, tmp_path):
+    name = "a_segmentation_model_for_the_front_camera_{}_exported_with_dynamic_shapes_for_release.tflite".format
+    limited = {"budget": '{"p99_us": 900, "at_least.accuracy": 0.9}', "input_shapes": '{"x": [1, 8]}'}
+    first = case(name("fp32"), 800.0, within_budget=False, accuracy=0.95, **limited)
+    cases = [
+        first,
+        against(first, case(name("int8"), within_budget=True, accuracy=0.93, warnings=["noisy: Stop it."], **limited)),
+        against(first, case(name("fp16"), 990.0, within_budget=False, accuracy=0.95, verdict="regression", **limited)),
+    ]
+    counted = next(extras(first))
+    counts = [
+        replace(counted, event=f"perf::STALLED-CYCLES-{each}", op_index=index, value=123456789.0, unit=None)
+        for each in range(9)
+        for index in (None, 0, 1)
+    ]
+    page = sized(write(tmp_path / "wide", cases, *counts, ops=3, rounds=1))
+
+    beyond = "all => all.filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.outerHTML)"
+    assert page.locator("td, th, .chart, .point").evaluate_all(beyond) == []
+    assert page.locator(".scroll").evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth + 1)")
+    expect(page.locator("#counters")).to_contain_text("123,456,789")
+    for kind in ("fp32", "int8", "fp16"):
+        expect(page.locator("#speed .chart").first).to_contain_text(kind)
+
+    noisy = page.locator("#cases td", has_text="noisy")
+    expect(noisy).to_contain_text("300 µs")
+    noisy.locator("summary").click()
+    expect(noisy.get_by_text("Stop it.")).to_be_visible()
+    assert traces(page, "Latency")[0]["marker"]["symbol"] == ["circle", "circle-open", "circle"]
+    expect(page.locator("#cases tbody td:last-child").last).to_have_text("OVER BUDGET REGRESSION [1]")
+
+    expect(page.locator("#findings li").first).to_contain_text(f"within budget: {name('int8')}")
+    points = {each["name"]: (each["x"], each["y"]) for each in traces(page, "Speed against quality")}
+    assert points["best"] == ([0.51], [pytest.approx(93)])
+    upright, level = page.locator("#tradeoffs .chart").first.evaluate("chart => chart.layout.shapes")
+    assert (upright["x0"], level["y0"]) == pytest.approx((0.9, 90))
 
 
 def test_names_stay_text(report, tmp_path):
@@ -154,7 +221,7 @@ def test_a_compared_folder_leads_with_the_verdict_and_the_operators(report, tmp_
     expect(page.locator("#verdict")).to_contain_text("broken: failed: It crashed.")
 
 
-def test_five_hundred_cases_stay_under_ten_megabytes(report, tmp_path):
+def test_five_hundred_cases_stay_under_eight_megabytes(report, tmp_path):
     cases = []
     for model in range(125):
         first = case(f"model_{model}.tflite", 30 * 1.07**model, count=320)
@@ -165,8 +232,9 @@ def test_five_hundred_cases_stay_under_ten_megabytes(report, tmp_path):
     more = (row for each in cases for row in extras(each))
     page = report(write(tmp_path / "many", cases, *more, ops=40, rounds=4, per_turn=5))
 
-    assert (tmp_path / "pages/report.html").stat().st_size < 10_000_000
+    assert (tmp_path / "pages/report.html").stat().st_size < 8_000_000
     assert len(column(page, 1)) == 500
+    assert all(f"model_{model}.tflite takes from" in page.locator("#findings").text_content() for model in (0, 124))
     page.locator("#detail select").select_option("model_124.tflite threads=8")
     expect(page.locator("#detail .pane")).to_contain_text("Latency: 37.9 ms")
 
@@ -180,6 +248,13 @@ def test_a_real_sweep(report, inferlap):
 
     assert inferlap("report").stdout == f"Wrote {swept.out / 'report.html'}\n"
     assert "FULLY_CONNECTED" in inferlap("show", "--ops").stdout
+
+
+def test_a_real_sweep_explains_an_int8_model_and_lists_what_was_skipped(report, inferlap, models):
+    swept = inferlap.sweep(f"model={models / 'tiny_resnet8_int8.tflite'}", "backend=litert,onnxruntime", "profile=true")
+    page = report(swept.out)
+    expect(page.locator("#findings")).to_contain_text("is compute bound at")
+    expect(page.locator("#findings")).to_contain_text("Skipped: tiny_resnet8_int8.tflite is a TensorFlow Lite model")
 
 
 def test_latency_is_drawn_against_rate(report, inferlap):

@@ -86,6 +86,18 @@ def test_only_an_elastic_column_is_ever_shortened():
     assert "…" not in printed(TextTable("", table.headers, rows, keys=2), 50)
 
 
+@given(st.text("abc/_", max_size=90), st.text("abc/_", max_size=90), st.integers(20, 60))
+def test_names_are_cut_where_they_agree(head, tail, length):
+    parts = ["conv_1", "conv_12", "dense"]
+    cut = text.shortened_apart([f"{head}/x/{part}/{tail}" for part in parts], length)
+    assert all(part in name and len(name) <= length for part, name in zip(parts, cut, strict=True))
+
+
+@given(st.lists(st.text("ab1/", max_size=60), unique=True), st.integers(1, 40))
+def test_names_that_differ_never_come_out_alike(names, length):
+    assert len(set(text.shortened_apart(names, length))) == len(names)
+
+
 @pytest.mark.parametrize("width", [10, 30, 60, 400])
 def test_no_width_cuts_a_figure_or_reads_markup(width):
     figures = [f"{each},234,567,890,123" for each in range(6)]

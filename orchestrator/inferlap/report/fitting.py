@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from inferlap.report.table import GAP, TextTable
-from inferlap.report.text import labelled, shortened
+from inferlap.report.text import labelled
 
 _SHORTEST = 14
 """Text is neither shortened nor wrapped to fewer characters than this."""
@@ -22,11 +22,11 @@ _KEYS_SHARE = 0.55
 
 def shortened_to(table: TextTable, width: int) -> TextTable:
     """Returns the table with its elastic column shortened by as much as the table is too wide."""
-    if table.elastic not in table.headers or table.width <= width:
+    if not table.elastic or table.elastic not in table.headers or table.width <= width:
         return table
     at = table.headers.index(table.elastic)
     length = max(table.widths[at] - (table.width - width), _SHORTEST)
-    return replace(table, rows=[[*row[:at], shortened(row[at], length), *row[at + 1 :]] for row in table.rows])
+    return table.with_short(table.elastic, length)
 
 
 def fitted(table: TextTable, console: Console) -> Iterator[Segment]:

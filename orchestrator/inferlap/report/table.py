@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rich.cells import cell_len
 
-from inferlap.report.text import Figure, plain
+from inferlap.report.text import Figure, plain, shortened_apart
 
 GAP = 2
 """The spaces between two columns in a terminal."""
@@ -59,6 +59,14 @@ class TextTable:
         """Returns the table with the control characters in its headers and cells spelt out."""
         headers, *rows = (list(map(plain, row)) for row in (self.headers, *self.rows))
         return replace(self, headers=headers, rows=rows)
+
+    def with_short(self, header: str, length: int) -> "TextTable":
+        """Returns the table with the long names in that column cut where they agree."""
+        at = self.headers.index(header)
+        names = shortened_apart([row[at] for row in self.rows], length)
+        return replace(
+            self, rows=[[*row[:at], name, *row[at + 1 :]] for row, name in zip(self.rows, names, strict=True)]
+        )
 
     def without_empty_columns(self) -> "TextTable":
         """Returns the table without the columns in which no row has a value. The keys stay."""

@@ -1,8 +1,11 @@
 """Formats figures with their units, and makes users' text safe to print. It imports nothing heavy."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Self
 
 Scale = Sequence[tuple[float, str]]
@@ -13,16 +16,20 @@ _ENERGIES: Scale = ((1, " J"), (1e-3, " mJ"), (1e-6, " µJ"))
 _COUNTS: Scale = ((1e12, " T"), (1e9, " G"), (1e6, " M"), (1e3, " k"), (1, ""))
 _ROUNDS_UP = 0.9995
 """From this share of a power of ten on, three digits round to that power: 999.7 µs is 1.00 ms."""
+_WORD = re.compile(r"(?:[^\W_]{1,20}(?:[_.=-]\d{1,12})?|.)[\W_]?", re.DOTALL)
+"""A piece of a name that is kept or cut as a whole, such as `block_12/`."""
 
 
 class Figure(str):
     """The text of a number, which keeps the number for a page to sort by. It is empty if nothing was measured."""
 
     value: float | None
+    noise: str
+    """If the machine's noise makes the number doubtful, the cause and the remedy."""
 
-    def __new__(cls, text: str = "", value: float | None = None) -> Self:
+    def __new__(cls, text: str = "", value: float | None = None, noise: str = "") -> Self:
         figure = super().__new__(cls, text)
-        figure.value = value
+        figure.value, figure.noise = value, noise
         return figure
 
 
@@ -39,11 +46,37 @@ def plain_lines(text: str) -> str:
 
 
 def shortened(text: str, length: int) -> str:
-    """Cuts the middle out of a text that is too long, because the names of operators differ at either end."""
+    """Cuts the middle out of a text that is too long. For names that stand side by side, use `shortened_apart`."""
     if len(text) <= length:
         return text
     head = length // 3
     return f"{text[:head]}…{text[head + 1 - length :]}"
+
+
+def shortened_apart(names: Sequence[str], length: int) -> list[str]:
+    """Cuts long names where they agree: the words that most of them share go first.
+
+    Names that differ never come out alike. Where they would, they stay longer.
+    """
+    if all(len(name) <= length for name in names):
+        return list(names)
+    words = {name: _WORD.findall(name) for name in names}
+    sharing = Counter(word for each in words.values() for word in set(each))
+    short = {name: _without_shared(each, sharing, length) for name, each in words.items()}
+    alike = Counter(short.values())
+    return [short[name] if alike[short[name]] == 1 else name for name in names]
+
+
+def _without_shared(words: Sequence[str], sharing: Counter[str], length: int) -> str:
+    starts = [0, *accumulate(map(len, words))]
+    size, cut = starts[-1], set[int]()
+    centre = (size - length / 3) / 2  # Of equally common words, more of the end is kept than of the start.
+    for at in sorted(range(len(words)), key=lambda at: (-sharing[words[at]], abs(starts[at] - centre))):
+        if size <= length:
+            break
+        size += 1 - len(words[at]) - (at - 1 in cut) - (at + 1 in cut)
+        cut.add(at)
+    return re.sub("…+", "…", "".join("…" if at in cut else word for at, word in enumerate(words)))
 
 
 def labelled(keys: Sequence[str], values: Sequence[str]) -> str:

@@ -97,6 +97,7 @@ def _bars(title: str, caption: str, bars: Sequence[tuple[str, float, str]], whol
         "y": list(range(len(names))),
         "text": [text.percent(each / whole_us) for each in times_us],
         "textposition": "outside",
+        "cliponaxis": False,
         "marker": {"color": parts.BLUE},
         **parts.tips([tip, text.duration(time_us)] for tip, time_us in zip(tips, times_us, strict=True)),
     }

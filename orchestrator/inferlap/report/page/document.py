@@ -23,23 +23,26 @@ from inferlap.report.page.load import load_panes
 from inferlap.report.page.overview import comparison_charts, scaling_panes
 from inferlap.report.page.parts import Pane, Section
 from inferlap.report.page.timeline import read_timelines
+from inferlap.report.page.tradeoffs import newest_choices, tradeoff_panes
 from inferlap.report.reading.cases import CaseListing, narrowed
+from inferlap.report.reading.counts import whole_counts
 from inferlap.report.reading.estimates import latency_words, meaning_of
 from inferlap.report.reading.profiles import StoredProfile, read_profiles
 from inferlap.report.reading.rows import grouped, rows_of
 from inferlap.report.table import TextTable
-from inferlap.report.tables.choice import choice_table, open_choices
-from inferlap.report.tables.counters import counter_tables
+from inferlap.report.tables.choice import choice_table
+from inferlap.report.tables.counters import counter_tables, totals_table
 from inferlap.report.tables.operators import operator_tables
 from inferlap.report.tables.phases import phase_tables
 from inferlap.report.tables.quality import quality_tables
 from inferlap.report.tables.summary import legend, remarks, summary_table
-from inferlap.report.tables.totals import totals_table, whole_counts
 from inferlap.store.tables import HostRow
 
 if TYPE_CHECKING:
     from inferlap.store.reading import Results
 
+_LONG_NAME = 24
+"""A longer name may wrap anywhere, to leave room for the figures."""
 # What a page may hold of each kind, shared among its cases, so that its size has a bound.
 _PANES, _CHARTED = 500, 2_000
 _SAMPLES, _SAMPLES_EACH = 120_000, 2_000
@@ -61,13 +64,13 @@ def render(results: "Results", cases: CaseListing, by: str, verdicts: Sequence[T
     sections = [
         Section("verdict", "Verdict", [Pane("", tables=verdicts)] if verdicts else []),
         Section("history", "History", [history_pane(each) for each in pasts[:_PANES]], _cut(_PANES, len(pasts))),
+        *_choices(charted),
         Section("speed", "Speed", [Pane("", charts)] if charts else [], uncharted),
         Section(
             "cases",
             "Cases",
             [Pane("", tables=[_summary(cases), *quality_tables(cases), *phase_tables(results, cases)])],
         ),
-        _choice(cases),
         Section("load", "Under load", list(load_panes(results, charted)), uncharted),
         Section("failures", "Failures", list(_failures(cases))),
         Section("scaling", "Thread scaling", list(scaling_panes(charted)), uncharted),
@@ -92,7 +95,7 @@ def render(results: "Results", cases: CaseListing, by: str, verdicts: Sequence[T
         period=" to ".join(dict.fromkeys(dates[:1] + dates[-1:])),
         count=text.counted(len(cases.shown), "case"),
         version=__version__,
-        findings=findings(cases, profiles, pasts),
+        findings=findings(cases, profiles, pasts, results.skipped()),
         sections=[section for section in sections if section.panes],
         plotly=get_plotlyjs(),
     )
@@ -102,9 +105,12 @@ def _cells(row: Sequence[str], figures: range) -> Markup:
     """Returns a row's HTML. The template would take several times as long over a page's many cells."""
     cells = []
     for place, cell in enumerate(row):
-        kind = ' class="n"' if place in figures else ""
-        value = f' data-value="{cell.value:.7g}"' if isinstance(cell, text.Figure) and cell.value is not None else ""
-        cells.append(f"<td{kind}{value}>{html.escape(text.plain_lines(cell))}</td>")
+        kind = ' class="n"' if place in figures else ' class="long"' if len(cell) > _LONG_NAME else ""
+        value = mark = ""
+        if isinstance(cell, text.Figure) and cell.value is not None:
+            value = f' data-value="{cell.value:.7g}"'
+            mark = cell.noise and f"<details><summary>noisy</summary><p>{html.escape(cell.noise)}</p></details>"
+        cells.append(f"<td{kind}{value}>{html.escape(text.plain_lines(cell))}{mark}</td>")
     return Markup("".join(cells))
 
 
@@ -129,10 +135,11 @@ def _summary(cases: CaseListing) -> TextTable:
     return replace(table, notes=list(filter(None, [legend(cases), *table.notes])))
 
 
-def _choice(cases: CaseListing) -> Section:
-    found = open_choices(cases)
-    panes = [Pane("", tables=[choice_table(cases, found[:_PANES])])] if found else []
-    return Section("choice", "Choice", panes, _cut(_PANES, len(found)))
+def _choices(cases: CaseListing) -> Iterator[Section]:
+    if found := newest_choices(cases):
+        note = _cut(_PANES, len(found))
+        yield Section("choice", "Choice", [Pane("", tables=[choice_table(cases, found[:_PANES])])], note)
+        yield Section("tradeoffs", "Trade-offs", list(tradeoff_panes(cases, found[:_PANES])), note)
 
 
 def _failures(cases: CaseListing) -> Iterator[Pane]:
@@ -162,7 +169,7 @@ def _counters(results: "Results", recent: "Results", cases: CaseListing, profile
     candidates = [each for each in profiles if each.case.key in whole]
     rows_before = accumulate((len(each.ops) for each in candidates), initial=0)
     detailed = [each.case for each, rows in zip(candidates, rows_before, strict=False) if rows < _COUNTER_ROWS]
-    panes = [Pane("All cases", tables=[totals_table(cases, whole)])] if len(whole) > 1 else []
+    panes = [Pane("All cases", tables=[totals_table(results, cases, whole)])] if len(whole) > 1 else []
     if detailed:
         stored = {name: narrowed(recent[name], detailed) for name in ("counters", "ops", "metrics")}
         *tables, remarks = counter_tables(stored, replace(cases, shown=detailed))

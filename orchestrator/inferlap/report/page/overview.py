@@ -9,14 +9,15 @@ from inferlap.report import text
 from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json, Pane
 from inferlap.report.reading.cases import CaseListing, StoredCase
-from inferlap.report.reading.estimates import latency_ends, latency_words, ratio_interval
+from inferlap.report.reading.estimates import latency_ends, latency_words, noise_of, ratio_interval
 from inferlap.report.reading.rows import grouped
 from inferlap.report.tables.summary import is_base
 from inferlap.store.tables import SummaryRow
 
 ValueWithEnds = tuple[float, float | None, float | None]
 
-_WRONG, _WRONG_LOOK = "wrong outputs", {"color": parts.VERMILION, "symbol": "x", "size": 10}
+_WRONG = "wrong outputs"
+_WRONG_LOOK: Json = {"color": parts.VERMILION, "symbol": "x", "size": 10}
 _ROW_EACH = 32
 """With more cases than this, those with the same leading keys share a row."""
 _ROW_FILL, _DENSE_ROW = 0.6, 16
@@ -68,6 +69,8 @@ def _latency(cases: CaseListing, timed: Sequence[StoredCase]) -> Chart:
     caption = "Each bar is a 95% interval. Click a point for its case."
     if not all(latency_ends(case.row) for case in timed):
         caption += " A point without a bar is a mean, or has too few rounds."
+    if any(noise_of(case.row) for case in timed):
+        caption += " A hollow point is noisy: open its case for the remedy."
     return Chart("Latency", caption, data, layout, wide=True)
 
 
@@ -96,6 +99,8 @@ def _dots(
     for name, members in grouped(shown, series).items():
         points = [estimate(case.row) for case in members]
         look = _WRONG_LOOK if name == _WRONG else parts.marker(numbers[name] if tint else 0, size)
+        if any(noisy := [bool(noise_of(case.row)) for case in members]):
+            look = look | {"symbol": [look["symbol"] + "-open" * each for each in noisy]}
         data.append(
             {
                 "name": parts.label(name or "estimate"),
@@ -127,7 +132,7 @@ def _few(cases: Sequence[StoredCase], key: str) -> bool:
 
 def _tip(cases: CaseListing, case: StoredCase) -> list[str]:
     row = case.row
-    lines = [cases.name(case), latency_words(row)]
+    lines = [cases.name(case), latency_words(row), "noisy" if noise_of(row) else ""]
     if not is_base(case):
         ratio = f"{text.times(row.ratio)} {ratio_interval(row)}"
         lines += [ratio, f"against {cases.baseline_name(case)}"]
@@ -153,12 +158,12 @@ def scaling_panes(cases: CaseListing) -> Iterator[Pane]:
 def _scaling(lines: Sequence[tuple[str, Sequence[StoredCase]]]) -> Chart:
     counts = sorted({case.row.threads or 0 for _, line in lines for case in line})
     spacing = (counts[-1] - counts[0]) / 80
-    data = []
+    data, names = [], parts.labels([name for name, _ in lines])
     for number, (name, line) in enumerate(lines):
         points = [_speed_up(line[0], case) for case in line]
         data.append(
             {
-                "name": parts.label(name, 56),
+                "name": names[number],
                 "mode": "lines+markers",
                 # Side by side, or the bars would hide each other.
                 "x": [(case.row.threads or 0) + (number - (len(lines) - 1) / 2) * spacing for case in line],

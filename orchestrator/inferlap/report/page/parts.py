@@ -25,6 +25,7 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY = COLOURS = (
 )
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star")
 _LOG_SPAN = 20
+_TIP_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,17 @@ def label(words: str | None, length: int = 90) -> str:
     return html.escape(text.shortened(text.plain(words or ""), length), quote=False)
 
 
+def labels(names: Sequence[str], length: int = 56) -> list[str]:
+    """Returns labels for names that stand side by side, cut where they agree."""
+    return [html.escape(name, quote=False) for name in text.shortened_apart(list(map(text.plain, names)), length)]
+
+
 def tips(lines: Iterable[Iterable[str | None]]) -> Json:
     """Returns a trace's hover texts. They are no template, so `%{x}` in a name stays as it is."""
-    return {"hovertext": ["<br>".join(label(line) for line in each if line) for each in lines], "hoverinfo": "text"}
+    return {
+        "hovertext": ["<br>".join(label(line, _TIP_LENGTH) for line in each if line) for each in lines],
+        "hoverinfo": "text",
+    }
 
 
 def rounded(values: Iterable[float | None], unit: float = 1) -> list[float | None]:
@@ -109,5 +118,5 @@ def amount_axis(title: str, values: Sequence[float], **more: Any) -> Json:
 
 def listing(names: Sequence[str], length: int = 56, row_px: int = 24) -> Json:
     """Returns a layout with a row for each name, at y = 0, 1 and so on. As categories, equal names would merge."""
-    ticks = {"tickvals": list(range(len(names))), "ticktext": [label(name, length) for name in names]}
+    ticks = {"tickvals": list(range(len(names))), "ticktext": labels(names, length)}
     return {"height": 110 + row_px * len(names), "yaxis": {**ticks, "range": [len(names) - 0.4, -0.6]}}

@@ -22,6 +22,16 @@ def meaning_of(row: SummaryRow) -> str:
     return MEANINGS.get(row.estimate or "", f"an estimate of the kind {row.estimate}")
 
 
+def noise_of(row: SummaryRow) -> str:
+    """Returns why the machine's noise makes the latency doubtful, and the remedy. It is empty for a sound latency."""
+    return next((each.removeprefix("noisy:").strip() for each in row.warnings or () if each.startswith("noisy:")), "")
+
+
+def latency_figure(row: SummaryRow) -> text.Figure:
+    """Returns the latency as a table's cell, which the page marks if it is noisy."""
+    return text.Figure(text.duration(row.latency_us), row.latency_us, noise_of(row))
+
+
 def latency_ends(row: SummaryRow) -> tuple[float, float] | None:
     """Returns the ends of the latency's interval, unless they are missing or as wide as a ratio's may not be."""
     time_us, low_us, high_us = row.latency_us, row.latency_low_us, row.latency_high_us

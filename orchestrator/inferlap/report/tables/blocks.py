@@ -40,15 +40,15 @@ def block_tables(ops: Sequence[OpRow], top: int | None) -> Iterator[TextTable]:
     folded = grouped(ops, lambda op: _folded(holders.get(op.fused_into, op) if op.fused_into is not None else op))
     ranked = sorted(folded.items(), key=lambda item: (-(time_of(item[1]) or 0), -(macs_of(item[1]) or 0)))[:top]
     rows = [
-        [op_type, *figures(some, sum(op.fused_into is None for op in some)), text.shortened(name, _NAME_LENGTH)]
-        for (name, op_type), some in ranked
+        [op_type, *figures(some, sum(op.fused_into is None for op in some)), name] for (name, op_type), some in ranked
     ]
     rows.append(["blocks", *figures([op for some in blocks.values() for op in some], len(blocks)), ""])
     rows.append(["the rest", *figures(outside, 1), ""])
     headers = ["type", "count", "each", "time", "share", "MACs", "name"]
     title = f"Folded by block, {len(ranked)} of {len(folded)}"
     tones = dict.fromkeys((len(ranked), len(ranked) + 1), "total")
-    yield TextTable(title, headers, rows, tail=True, elastic="name", tones=tones).without_empty_columns()
+    table = TextTable(title, headers, rows, tail=True, elastic="name", tones=tones)
+    yield table.with_short("name", _NAME_LENGTH).without_empty_columns()
 
 
 def _folded(op: OpRow) -> tuple[str, str]:

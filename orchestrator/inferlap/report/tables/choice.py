@@ -9,12 +9,14 @@ from inferlap.analysis.workloads import is_given
 from inferlap.job import LATENCY, STAGES
 from inferlap.report import text
 from inferlap.report.reading.cases import CaseListing
-from inferlap.report.reading.estimates import latency_interval
+from inferlap.report.reading.estimates import latency_figure, latency_interval
 from inferlap.report.reading.rows import key_of
 from inferlap.report.table import TextTable
 from inferlap.report.tables import quality
 from inferlap.store.tables import SummaryRow
 
+FATES = {"timeout": "timed out", "unsupported": "is unsupported"}
+"""What to say of a case with that status. With any other but `ok`, it failed."""
 _MOST_IN_WORDS = 10
 _HEADERS = {LATENCY: "latency", "items_per_s": "items/s", "peak_rss_bytes": "memory", "model_bytes": "size"}
 _FORMATS: dict[str, Callable[[float | None], str]] = {
@@ -60,7 +62,7 @@ def choice_table(cases: CaseListing, found: Sequence[Choice]) -> TextTable:
     rows = [
         [
             *cases.cells(cases.by_key[key_of(row)]),
-            _figure(row, LATENCY),
+            latency_figure(row),
             latency_interval(row),
             *(_figure(row, column) for column in columns),
             *quality.figures(row),
@@ -103,7 +105,7 @@ def sentences(cases: CaseListing, choice: Choice, with_figure: bool = True) -> l
     """Names the best case and the runner-up, and says whether the data separates them."""
     if not (best := choice.best):
         return [_why_none(cases, choice)]
-    column, subject = choice.objective.column, _subject(cases, choice)
+    column, subject = choice.objective.column, subject_of(cases, choice)
     lead = f"The fastest setting of {subject}" if column == LATENCY else f"The best {column} of {subject}"
     figure = f", at {_figure(best, column)}" if with_figure else ""
     told = f"{lead}{' within budget' if best.budget else ''}: {cases.name_of(best)}{figure}."
@@ -123,22 +125,25 @@ def sentences(cases: CaseListing, choice: Choice, with_figure: bool = True) -> l
 
 
 def _why_none(cases: CaseListing, choice: Choice) -> str:
-    subject, host = _subject(cases, choice), choice.workload.host
+    subject, host = subject_of(cases, choice), choice.workload.host
     ran = [row for row in choice.rows if row.status == "ok"]
     fitting = [row for row in ran if row.within_budget is not False]
     if not ran:
-        return f"No setting of {subject} ran on {host}."
+        fates = " or ".join(dict.fromkeys(FATES.get(row.status or "", "failed") for row in choice.rows))
+        return f"{subject} {fates} on {host}, so there is nothing to choose."
     if any(map(is_sound, fitting)):
         return f"No setting of {subject} has a figure for {choice.objective.column} on {host}."
     return f"No setting of {subject} fits the budget{' with the right outputs' if fitting else ''} on {host}."
 
 
-def _subject(cases: CaseListing, choice: Choice) -> str:
+def subject_of(cases: CaseListing, choice: Choice) -> str:
     """Names the workload by its models, and by those naming keys that the user cannot choose."""
-    first, *others = dict.fromkeys(row.model or "" for row in choice.rows)
+    # A model that did not run has no inputs to be sorted by, and has missed no budget.
+    rows = [row for row in choice.rows if row.status == "ok"] or choice.rows
+    first, *others = dict.fromkeys(row.model or "" for row in rows)
     models = f"{first} and {len(others)} more" if others[1:] else " and ".join([first, *others])
     keys = [key for key in cases.naming if is_given(key) or (key == "batch" and choice.workload.batch)]
-    case = cases.by_key[key_of(choice.best or choice.rows[0])]
+    case = cases.by_key[key_of(choice.best or rows[0])]
     given = " ".join(f"{key}={case.text(key)}" for key in keys if case.text(key))
     return f"{models} at {given}" if given else models
 

@@ -1,13 +1,15 @@
-"""Builds the tables of event counts by operator, beside the analytic work, and says why a count is missing."""
+"""Builds the tables of event counts, by case and by operator, and says why a count is missing."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+import pyarrow.compute as pc
 
 from inferlap.counters.dram import LOWER_BOUND
 from inferlap.counters.ratios import ratios_among
 from inferlap.job import COUNTERS
 from inferlap.report.reading.cases import CaseListing, StoredCase
-from inferlap.report.reading.rows import ResultTables, by_case
+from inferlap.report.reading.rows import CaseKey, ResultTables, by_case
 from inferlap.report.table import TextTable
 from inferlap.report.text import Figure, amount, number
 from inferlap.store.tables import CounterRow, MetricRow, OpRow
@@ -51,23 +53,51 @@ def counter_tables(results: ResultTables, cases: CaseListing) -> Iterator[TextTa
     shown = [case for case in cases.shown if case.key in counters]
     if not shown:
         return
-    ops, metrics = by_case(results["ops"], OpRow), by_case(results["metrics"], MetricRow)
-    remarks: dict[str, list[str]] = {}
+    ops, metrics = by_case(results["ops"], OpRow), _counter_metrics(results)
+    remarks = {}
     for case in shown:
         own_ops = sorted(ops.get(case.key, []), key=lambda op: op.op_index or 0)
-        own_metrics = [metric for metric in metrics.get(case.key, []) if metric.kind == COUNTERS]
+        own_metrics = metrics.get(case.key, [])
         yield _case_table(f"Counters of {cases.name(case)}", case, counters[case.key], own_ops, own_metrics)
-        for remark in _remarks(counters[case.key], own_ops, own_metrics):
-            remarks.setdefault(remark, []).append(cases.name(case))
-    notes = [text if len(of) == len(shown) else f"{text} ({'; '.join(of)})" for text, of in remarks.items()]
-    yield TextTable(notes=[_LEGEND, *notes])
+        remarks[case.key] = list(_remarks(counters[case.key], own_ops, own_metrics))
+    yield TextTable(notes=[_LEGEND, *_each_once(cases, remarks)])
 
 
-def _case_table(
-    title: str, case: StoredCase, rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence[MetricRow]
-) -> TextTable:
+def totals_table(results: ResultTables, cases: CaseListing, whole: Mapping[CaseKey, Sequence[CounterRow]]) -> TextTable:
+    """Returns a table with a row for each case of `whole_counts`, and a column for each event and ratio."""
+    metrics = _counter_metrics(results)
+    cells: dict[CaseKey, dict[str, str]] = {}
+    for key, found in whole.items():
+        cells[key] = {each.header: each.show(each.total) for each in _event_columns(found)}
+        cells[key] |= {each.name or "": _system_figure(each) for each in _of_system(metrics.get(key, []))}
+    headers = list(dict.fromkeys(header for own in cells.values() for header in own))
+    rows = [[*cases.cells(cases.by_key[key]), *(own.get(each, "") for each in headers)] for key, own in cells.items()]
+    return TextTable(
+        title="Counters of the whole model, per inference",
+        headers=[*cases.naming, *headers],
+        rows=rows if headers else [],
+        keys=len(cases.naming),
+        notes=_each_once(cases, {key: list(_remarks(own, [], metrics.get(key, []))) for key, own in whole.items()}),
+    )
+
+
+def _counter_metrics(results: ResultTables) -> dict[CaseKey, list[MetricRow]]:
+    metrics = results["metrics"]
+    return by_case(metrics.filter(pc.field("kind") == COUNTERS), MetricRow)
+
+
+def _each_once(cases: CaseListing, remarks: Mapping[CaseKey, Sequence[str]]) -> list[str]:
+    """Returns each remark once, with its cases' names unless it holds for all."""
+    names: dict[str, list[str]] = {}
+    for key, own in remarks.items():
+        for remark in own:
+            names.setdefault(remark, []).append(cases.name(cases.by_key[key]))
+    return [text if len(of) == len(remarks) else f"{text} ({'; '.join(of)})" for text, of in names.items()]
+
+
+def _event_columns(rows: Sequence[CounterRow]) -> list[_CountColumn]:
+    """Returns a column for each event that was counted, and for each ratio of two."""
     sets = _by_set(rows)
-    measured = [each.column for events in sets for each in events.values()]
     derived = [
         _ratio(ratio.name, ratio.scale, events[ratio.numerator].column, events[ratio.denominator].column)
         for events in sets
@@ -75,12 +105,19 @@ def _case_table(
         # Counts from two trials of a split set are of different inferences.
         if events[ratio.numerator].whole.wall_ns == events[ratio.denominator].whole.wall_ns
     ]
+    return [*(each.column for events in sets for each in events.values()), *derived]
+
+
+def _case_table(
+    title: str, case: StoredCase, rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence[MetricRow]
+) -> TextTable:
+    measured = _event_columns(rows)
     analytic = [
         _summed("FLOPs", {op.op_index: op.flops for op in ops}, case.row.flops),
         _summed("MACs", {op.op_index: op.macs for op in ops}, case.row.macs),
     ]
     # Measured FLOPs go last, next to the analytic ones. An event that two sets share is shown once.
-    ordered = sorted([*measured, *derived], key=lambda column: column.header.endswith("P_OPS"))
+    ordered = sorted(measured, key=lambda column: column.header.endswith("P_OPS"))
     columns = list({column.header: column for column in [*ordered, *analytic]}.values())
     # Where only the whole model was counted, its operators would be rows of blanks.
     whole_only = measured and all(column.sum is None for column in measured)
@@ -94,7 +131,7 @@ def _case_table(
         rows=[*body, *closing],
         keys=3,
         elastic="operator",
-        notes=[_figure(each) for each in _of_system(metrics)],
+        notes=[f"{each.name}: {_system_figure(each)}" for each in _of_system(metrics)],
         tones={len(body) + place: "total" for place in range(len(closing))},
     )
 
@@ -140,9 +177,9 @@ def _of_system(metrics: Sequence[MetricRow]) -> list[MetricRow]:
     return [metric for metric in measured if (metric.name or "").startswith("dram_") or metric.unit == "W"]
 
 
-def _figure(metric: MetricRow) -> str:
+def _system_figure(metric: MetricRow) -> Figure:
     bound = "at least " if (metric.note or "").startswith(LOWER_BOUND) else ""
-    return f"{metric.name}: {bound}{amount(metric.value, metric.unit)}"
+    return Figure(f"{bound}{amount(metric.value, metric.unit)}", metric.value)
 
 
 def _remarks(rows: Sequence[CounterRow], ops: Sequence[OpRow], metrics: Sequence[MetricRow]) -> Iterator[str]:

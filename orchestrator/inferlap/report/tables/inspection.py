@@ -44,7 +44,7 @@ def _operators(inspection: Inspection) -> TextTable:
             _count(op["macs"]),
             *(text.size(op[column]) for column in ("weight_bytes", "live_bytes", "dram_bytes")),
             op["memory_level"] or "",
-            text.shortened(op["name"], _NAME_LENGTH),
+            op["name"],
         ]
         for op in inspection.operators
     ]
@@ -53,7 +53,7 @@ def _operators(inspection: Inspection) -> TextTable:
         f"* Estimates: the least traffic to main memory, and the smallest level that holds the working set ({levels})."
     )
     headers = ["op", "type", "output", "MACs", "weights", "live", "DRAM*", "level*", "name"]
-    return TextTable("Operators", headers, rows, keys=2, tail=True, notes=[note])
+    return TextTable("Operators", headers, rows, keys=2, tail=True, notes=[note]).with_short("name", _NAME_LENGTH)
 
 
 def _by_type(inspection: Inspection) -> TextTable:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from inferlap.analysis.roofline import INTEGER_SPEED_UP
 from inferlap.report import text
 from inferlap.report.reading.profiles import LEVEL_PREFIX, StoredProfile, macs_of, time_of
 from inferlap.report.table import TextTable
@@ -78,7 +79,7 @@ def _slowest(profile: StoredProfile, top: int | None) -> TextTable:
             op.bound or "",
             arithmetic(op.integer) if has_integers else "",
             layer_words(op.output_shape, op.kernel_size, op.groups),
-            text.shortened(op.module or op.name or "", _NAME_LENGTH),
+            op.module or op.name or "",
         ]
         for op in shown
     ]
@@ -95,9 +96,15 @@ def _slowest(profile: StoredProfile, top: int | None) -> TextTable:
         if any(op.roof_share and not op.bound for op in shown):
             notes.append("A share with no bound is past the roof: less work was done than counted, or the roof is low.")
         notes += profile.roof_notes
+    if any(op.bound and op.roof_share is None for op in shown):
+        notes.append(
+            f"The peak rate of integers is not measured. Their bound takes it as {INTEGER_SPEED_UP} times float32's, "
+            "and they get no share of a roof."
+        )
     headers = ["op", "type", "time", "share", "MACs", "roof", "bound", "kernel", "layer", "name"]
     title = f"Slowest operators, {len(shown)} of {len(profile.slowest)}"
-    return TextTable(title, headers, rows, keys=2, tail=True, elastic="name", notes=notes).without_empty_columns()
+    table = TextTable(title, headers, rows, keys=2, tail=True, elastic="name", notes=notes)
+    return table.with_short("name", _NAME_LENGTH).without_empty_columns()
 
 
 def _sum_note(profile: StoredProfile) -> str:

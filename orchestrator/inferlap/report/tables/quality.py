@@ -51,7 +51,7 @@ def _details(row: SummaryRow) -> list[str]:
         _ends(row.accuracy_low, row.accuracy_high, "{:.1f}–{:.1f}"),
         change,
         change and _ends(row.accuracy_change_low, row.accuracy_change_high, "{:+z.1f} to {:+z.1f}"),
-        ", ".join(text.shortened(each, _NAME_LENGTH) for each in row.worst_examples or ()),
+        ", ".join(text.shortened_apart(row.worst_examples or (), _NAME_LENGTH)),
     ]
 
 

@@ -1,9 +1,11 @@
 """Chooses the tables that `run`, `show` and `import` print."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from inferlap.report.reading.cases import CaseListing
+from inferlap.report.reading.counts import whole_counts
 from inferlap.report.reading.profiles import read_profiles
 from inferlap.report.table import TextTable
 from inferlap.report.tables.choice import choice_notes, choice_table, is_asked_for, open_choices
@@ -12,33 +14,31 @@ from inferlap.report.tables.operators import operator_tables
 from inferlap.report.tables.phases import phase_tables
 from inferlap.report.tables.quality import quality_tables
 from inferlap.report.tables.summary import legend, summary_table
-from inferlap.report.tables.totals import totals_table, whole_counts
 
 if TYPE_CHECKING:
     from inferlap.store.reading import Results
 
-_CASES_BY_OPERATOR = 8
 _MOST_FOLDERS = 5
 
 
 def run_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
-    """Yields the tables that `run` ends with.
-
-    Counters are listed by operator for a few cases. For more, those tables would push the summary out of sight.
-    """
+    """Yields the tables that `run` ends with. Counts by operator would push the summary out of sight."""
     yield from summary_tables(results, cases, always_chooses=False)
-    if len(whole := whole_counts(results, cases)) > _CASES_BY_OPERATOR:
-        yield totals_table(cases, whole)
-        yield TextTable(notes=["`inferlap show --ops` has them by operator."])
-    elif whole:
-        yield from _counter_tables(results, cases)
+    yield from _totals(results, cases)
 
 
 def case_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
     """Yields the tables of `show`."""
     yield from summary_tables(results, cases)
+    yield from _totals(results, cases)
+
+
+def _totals(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
     if whole := whole_counts(results, cases):
-        yield totals_table(cases, whole)
+        from inferlap.report.tables.counters import totals_table  # It loads the providers, which most runs do without.
+
+        table = totals_table(results, cases, whole)
+        yield replace(table, notes=[*table.notes, "`inferlap show --ops` has the counts by operator."])
 
 
 def ops_tables(results: "Results", cases: CaseListing, top: int | None) -> Iterator[TextTable]:
@@ -47,13 +47,10 @@ def ops_tables(results: "Results", cases: CaseListing, top: int | None) -> Itera
     for profile in read_profiles(results, cases.shown):
         yield TextTable(title=f"== {cases.name(profile.case)} ==")
         yield from operator_tables(profile, top)
-    yield from _counter_tables(results, cases)
 
+    from inferlap.report.tables.counters import counter_tables
 
-def _counter_tables(results: "Results", cases: CaseListing) -> Iterator[TextTable]:
-    from inferlap.report.tables.counters import counter_tables  # It loads the providers, which most runs do without.
-
-    return counter_tables(results, cases)
+    yield from counter_tables(results, cases)
 
 
 def summary_tables(results: "Results", cases: CaseListing, always_chooses: bool = True) -> list[TextTable]:

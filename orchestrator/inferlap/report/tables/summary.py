@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from inferlap.analysis.budget import figure_of, stored_limits
 from inferlap.report import text
 from inferlap.report.reading.cases import CaseListing, StoredCase
-from inferlap.report.reading.estimates import MEANINGS, latency_interval, ratio_interval
+from inferlap.report.reading.estimates import MEANINGS, latency_figure, latency_interval, ratio_interval
 from inferlap.report.reading.rows import CaseKey
 from inferlap.report.table import TextTable
 from inferlap.report.tables import quality
@@ -92,7 +92,7 @@ def _broken_limits(row: SummaryRow) -> str:
 def _figures(row: SummaryRow, is_baseline: bool) -> list[str]:
     paired = row.baseline_id != row.case_id
     return [
-        text.duration(row.latency_us),
+        latency_figure(row),
         latency_interval(row),
         text.duration(row.p50_us),
         text.duration(row.p99_us),
@@ -126,7 +126,10 @@ def _flags(row: SummaryRow) -> list[str]:
 
 def _status(row: SummaryRow, marks: Sequence[int]) -> str:
     notes = [f"[{','.join(map(str, marks))}]"] if marks else []
-    return " ".join([row.status or "", *([f"({row.stage})"] if row.stage else []), *_flags(row), *notes])
+    flags = _flags(row)
+    # A flag takes the place of "ok", which would contradict it.
+    status = [] if flags and row.status == "ok" else [row.status or ""]
+    return " ".join([*status, *flags, *([f"({row.stage})"] if row.stage else []), *notes])
 
 
 def _title(cases: CaseListing) -> str:
