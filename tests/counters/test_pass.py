@@ -51,12 +51,14 @@ def test_each_operator_has_a_task_clock(three_sets):
     assert clocks[0]["value"] > 0
 
 
-def test_run_and_show_print_the_table(three_sets, module_inferlap):
-    for printed in (three_sets.stdout, module_inferlap("show", three_sets.out, "--ops").stdout):
-        table = printed[printed.index("Counters of mlp") :]
-        assert re.search(rf"{CLOCK} .* FLOPs +MACs", table)
-        assert re.search(r"Sum .* 109,184\n +Total .* 109,184", table)
-        assert "Event does not exist" not in printed
+def test_run_prints_a_summary_and_show_the_operators(three_sets, module_inferlap):
+    assert re.search(rf"Counters of the whole model.*\nmodel .*{CLOCK}.*\nmlp ", three_sets.stdout)
+    assert "FULLY_CONNECTED" not in three_sets.stdout and "show --ops" in three_sets.stdout
+    printed = module_inferlap("show", three_sets.out, "--ops").stdout
+    table = printed[printed.index("Counters of mlp") :]
+    assert re.search(rf"{CLOCK} .* FLOPs +MACs", table)
+    assert re.search(r"Sum .* 109,184\n +Total .* 109,184", table)
+    assert "Event does not exist" not in printed + three_sets.stdout
 
 
 def test_listed_events_that_cannot_be_used_each_get_their_own_reason(inferlap, no_pmu):
@@ -91,7 +93,7 @@ def test_backend_without_hooks_says_why(inferlap, counting):
     assert totals(swept)[CLOCK]["value"] > 0
     (reason,) = {row["reason"] for row in by_operator(swept, CLOCK).values()}
     assert "callback" in reason
-    assert "Only the whole model is counted" in swept.stdout
+    assert "Only the whole model is counted" in inferlap("show", swept.out, "--ops").stdout
 
 
 def test_without_libpapi_the_kernel_counts(inferlap, counting, without_libpapi):
@@ -136,7 +138,7 @@ class TestDram:
         assert found["dram_read_bytes_per_s"]["value"] == pytest.approx(1e9 * read_bytes / misses["wall_ns"])
         assert found["dram_read_peak_bytes_per_s"]["value"] >= found["dram_read_bytes_per_s"]["value"]
         assert all(row["note"].startswith("A lower bound") for row in found.values())
-        assert "dram_read_bytes: at least" in swept.stdout
+        assert re.search(r"dram_read_bytes.*\nmlp .* at least", swept.stdout)
 
     def test_memory_controller(self, inferlap, counting, mounted, sysfs):
         """The invented controller is the kernel's CPU clock: it reads 64 bytes a nanosecond, and writes none."""

@@ -31,15 +31,16 @@ def mlp(tvm, module_inferlap):
     return module_inferlap.sweep("model=mlp", "backend=tvm", "counters=basic,flops,software", "profile=true")
 
 
-def test_the_counter_table_has_a_row_for_each_layer(mlp):
+def test_the_counter_table_has_a_row_for_each_layer(mlp, inferlap):
     layers = [op for op in mlp["ops"] if op["macs"]]
     assert [op["macs"] for op in layers] == [100_352, 8_192, 640]
     assert all(op["time_us"] > 0 and op["step"].startswith("fused_") for op in layers)
     assert [op["fused_into"] for op in mlp["ops"] if op["op_type"] == "Relu"] == [op["op_index"] for op in layers[:2]]
     counted = {row["op_index"] for row in mlp["counters"] if row["event"] == "perf::TASK-CLOCK" and row["value"]}
     assert counted >= {None, *(op["op_index"] for op in layers)}
+    printed = inferlap("show", mlp.out, "--ops").stdout
     for word in ("Sum", "Total", "100,352", "8,192", "untuned"):
-        assert word in mlp.stdout
+        assert word in printed
     assert warning(mlp.row, "untuned")
 
 
