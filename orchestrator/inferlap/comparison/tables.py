@@ -123,15 +123,16 @@ def _operators(each: Comparison) -> TextTable:
     totals_us = each.baseline_latency_us, each.baseline_latency_us * each.ratio
     named_us = sum(op.baseline_us for op in each.operators), sum(op.time_us for op in each.operators)
     rest_us = [max(0, total - named) for total, named in zip(totals_us, named_us, strict=True)]
+    names = text.shortened_apart([op.module or op.name or "(several)" for op in each.operators], _OPERATOR_NAME_LENGTH)
     rows = [
         [
-            text.shortened(op.module or op.name or "(several)", _OPERATOR_NAME_LENGTH),
+            name,
             op.op_type,
             *_times(op.baseline_us, op.time_us),
             " → ".join(dict.fromkeys(filter(None, map(arithmetic, (op.baseline_integer, op.integer))))),
             layer_words(op.output_shape, op.kernel_size, op.groups),
         ]
-        for op in each.operators
+        for op, name in zip(each.operators, names, strict=True)
     ]
     if sum(rest_us) > 1e-6 * sum(totals_us):
         rows.append(["the rest", "", *_times(*rest_us), "", ""])
