@@ -1,4 +1,4 @@
-"""The size and build time of the report for a real sweep of 500 cases, and the time of `show` for 10,000 rows.
+"""The size and the times of the report for a real sweep of 500 cases, and the time of `show` for 10,000 rows.
 
 With --screenshot, it makes the picture in the docs from a small sweep instead.
 """
@@ -9,13 +9,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from playwright.sync_api import Page, sync_playwright
 
 SHOWN_ROWS = 10_000
 PICTURED = ("model=mobilenet_v1", "backend=litert,onnxruntime", "threads=1,2")
+NOT_PICTURED = "nav, #choice, #speed figure + figure, #cases, #scaling, #counters, #hosts, .grid, .fact"
 MEASURED = ("model=mlp,mobilenet_v1", "backend=litert,onnxruntime", "protocol=quick")
 CASES_PER_SEED = 4
 
@@ -27,10 +31,24 @@ def inferlap(*words: object) -> float:
     return time.perf_counter() - start
 
 
+@contextmanager
+def browser_page() -> Iterator[Page]:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1100, "height": 800}, offline=True)
+        page.set_default_timeout(0)
+        yield page
+
+
 def measure(results: Path, scratch: Path) -> None:
     summary, page = pq.read_table(results / "summary.parquet"), scratch / "report.html"
     secs = min(inferlap("report", results, "-o", page) for _ in range(3))
     print(f"report of {summary.num_rows} cases: {page.stat().st_size / 1e6:.1f} MB in {secs:.1f} s (best of 3)")
+    with browser_page() as tab:
+        start = time.perf_counter()
+        tab.goto(page.as_uri())
+        tab.locator("#cases .filter").first.fill("threads=1")
+        print(f"opened and filtered in {time.perf_counter() - start:.1f} s")
 
     # The same rows again and again, each time as another host's.
     copies = [
@@ -42,17 +60,10 @@ def measure(results: Path, scratch: Path) -> None:
 
 
 def screenshot(results: Path, page_file: Path, picture: Path) -> None:
-    from playwright.sync_api import sync_playwright
-
     inferlap("report", results, "-o", page_file)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1100, "height": 800}, offline=True)
-        page.set_default_timeout(0)
+    with browser_page() as page:
         page.goto(page_file.as_uri())
-        page.add_style_tag(
-            content="nav, #choice, #speed figure + figure, #cases, #scaling, #hosts, .grid, .fact { display: none }"
-        )
+        page.add_style_tag(content=NOT_PICTURED + " { display: none }")
         page.screenshot(path=picture, full_page=True)
 
 
