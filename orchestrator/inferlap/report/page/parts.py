@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inferlap.report import text
-from inferlap.report.table import TextTable
+from inferlap.report.table import TextTable, width_of
 
 Json = dict[str, Any]
 
@@ -26,6 +26,8 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY = COLOURS = (
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star")
 _LOG_SPAN = 20
 _TIP_LENGTH = 200
+_MEASURED_ROWS, _CHARACTER_PX = 32, 8
+"""plotly is slow to measure labels. With more rows than this, their room is estimated from their length."""
 
 
 @dataclass(frozen=True)
@@ -118,5 +120,11 @@ def amount_axis(title: str, values: Sequence[float], **more: Any) -> Json:
 
 def listing(names: Sequence[str], length: int = 56, row_px: int = 24) -> Json:
     """Returns a layout with a row for each name, at y = 0, 1 and so on. As categories, equal names would merge."""
-    ticks = {"tickvals": list(range(len(names))), "ticktext": labels(names, length)}
-    return {"height": 110 + row_px * len(names), "yaxis": {**ticks, "range": [len(names) - 0.4, -0.6]}}
+    shown = labels(names, length)
+    ticks = {"tickvals": list(range(len(names))), "ticktext": shown}
+    yaxis: Json = {**ticks, "range": [len(names) - 0.4, -0.6]}
+    layout = {"height": 110 + row_px * len(names), "yaxis": yaxis}
+    if len(names) <= _MEASURED_ROWS:
+        return layout
+    yaxis.update(automargin=False, ticklabeloverflow="allow", tickangle=0)
+    return {**layout, "margin": {"l": _CHARACTER_PX * (2 + max(map(width_of, shown)))}}

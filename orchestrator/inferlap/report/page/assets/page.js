@@ -30,6 +30,7 @@ function forPhone(layout) {
   const above = { xref: "paper", x: 0, xanchor: "left", yanchor: "bottom", showarrow: false, font: { size: 10 } };
   return {
     ...layout,
+    margin: {},
     height: layout.height + 16 * ticktext.length + 20,
     yaxis: { ...layout.yaxis, showticklabels: false, range: [ticktext.length - 0.5, -0.8] },
     annotations: ticktext.map((text, at) => ({ ...above, text, y: tickvals[at] - 0.15 })),
