@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import fmean
 
 import inferlap
-from inferlap.analysis.choice import choices
+from inferlap.analysis.choosing.choice import choices
 from inferlap.report.reading.rows import summary_rows
 
 MARGIN = 0.02

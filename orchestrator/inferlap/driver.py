@@ -127,7 +127,7 @@ class OpenSweep:
         The budget and the objective are no part of a case's id, so they may have changed, and then the stage that a
         case reached in a race means nothing. And a case's baseline may have its row from another cohort.
         """
-        from inferlap.analysis.budget import held_to
+        from inferlap.analysis.choosing.budget import held_to
         from inferlap.node.summary import beside_baseline
 
         budgets = {case.case_id: case.budget for case in self._plan.cases}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import inferlap as api
-from inferlap.analysis.queueing import Offer
+from inferlap.analysis.load.queueing import Offer
 from inferlap.target.machine import topology
 from inferlap.target.machine.topology import Core
 from node.test_queueing import simulate

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferlap.analysis.queueing import Offer, QueueWorker, p99
-from inferlap.analysis.rates import P99_REQUESTS, Conclusion, RateSearch, replay
+from inferlap.analysis.load.queueing import Offer, QueueWorker, p99
+from inferlap.analysis.load.rates import P99_REQUESTS, Conclusion, RateSearch, replay
 
 MS = 1_000_000
 

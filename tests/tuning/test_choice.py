@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import inferlap
-from inferlap.analysis.budget import held_to
-from inferlap.analysis.choice import choices
+from inferlap.analysis.choosing.budget import held_to
+from inferlap.analysis.choosing.choice import choices
 from inferlap.job import STAGES
 from inferlap.store.tables import SummaryRow
 from inferlap.tuning.racing import CONFIRMATION, next_stage

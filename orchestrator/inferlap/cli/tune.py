@@ -10,7 +10,7 @@ from inferlap.cli.sweep_words import print_config, sweep_parser
 from inferlap.job import STAGES
 
 if TYPE_CHECKING:
-    from inferlap.analysis.choice import Choice
+    from inferlap.analysis.choosing.choice import Choice
     from inferlap.report.reading.cases import CaseListing
     from inferlap.sweep.planning import ExpandedSweep
 
@@ -39,7 +39,7 @@ def main(argv: Sequence[str]) -> int:
 
     results = race(sweep.plan, retry_failed=args.retry_failed, progress=True, command=["inferlap", "tune", *argv])
 
-    from inferlap.analysis.choice import choices
+    from inferlap.analysis.choosing.choice import choices
     from inferlap.report.exports.rows import portable_row
     from inferlap.report.reading.cases import read_cases
     from inferlap.report.text import plain

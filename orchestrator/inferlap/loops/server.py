@@ -11,10 +11,10 @@ from statistics import fmean
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from inferlap.analysis import rates
 from inferlap.analysis.latency import Latency
-from inferlap.analysis.queueing import Answer, Offer, QueueWorker, p99
-from inferlap.analysis.rates import Conclusion
+from inferlap.analysis.load import rates
+from inferlap.analysis.load.queueing import Answer, Offer, QueueWorker, p99
+from inferlap.analysis.load.rates import Conclusion
 from inferlap.backend import Option
 from inferlap.job import Protocol
 from inferlap.loops.load import LoopUnderLoad, TurnUnderLoad, measured_secs

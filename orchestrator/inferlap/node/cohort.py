@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from inferlap import plugins
-from inferlap.analysis.budget import held_to
+from inferlap.analysis.choosing.budget import held_to
 from inferlap.errors import TargetLost
 from inferlap.job import TIMING, Case, Cohort, Cooling
 from inferlap.measuring.cases import PreparedCase

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from inferlap import __version__
-from inferlap.analysis.budget import held_to
+from inferlap.analysis.choosing.budget import held_to
 from inferlap.job import ALL_THREADS, Case
 from inferlap.store.tables import FORMAT_VERSION, HostRow, SummaryRow
 

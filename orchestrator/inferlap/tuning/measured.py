@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from inferlap.analysis.choice import choices, is_sound
+from inferlap.analysis.choosing.choice import choices, is_sound
 from inferlap.driver import OpenSweep, opened, queueable
 from inferlap.errors import ConfigError
 from inferlap.job import STAGES, Cohort, Plan

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from inferlap import plugins
-from inferlap.analysis.budget import Limit, figure_of, stored_limits
-from inferlap.analysis.choice import Choice, Objective, is_sound, ranked, stage_of
+from inferlap.analysis.choosing.budget import Limit, figure_of, stored_limits
+from inferlap.analysis.choosing.choice import Choice, Objective, is_sound, ranked, stage_of
 from inferlap.job import OPS, STAGES, Case
 from inferlap.store.tables import SummaryRow
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from inferlap import plugins
-from inferlap.analysis.choice import SCORES
-from inferlap.analysis.workloads import is_given
+from inferlap.analysis.choosing.choice import SCORES
+from inferlap.analysis.choosing.workloads import is_given
 from inferlap.backend import Backend
 from inferlap.errors import Unsupported
 from inferlap.job import ALL_THREADS, Case, Plan

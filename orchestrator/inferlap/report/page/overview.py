@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import median
 
-from inferlap.analysis.choice import time_over
+from inferlap.analysis.choosing.choice import time_over
 from inferlap.report import text
 from inferlap.report.page import parts
 from inferlap.report.page.parts import Chart, Json, Pane

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from inferlap.analysis.budget import Limit, figure_of, stored_limits
-from inferlap.analysis.choice import SCORES, Choice, is_sound
+from inferlap.analysis.choosing.budget import Limit, figure_of, stored_limits
+from inferlap.analysis.choosing.choice import SCORES, Choice, is_sound
 from inferlap.job import LATENCY
 from inferlap.report import text
 from inferlap.report.page import parts

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
-from inferlap.analysis.budget import held_to
+from inferlap.analysis.choosing.budget import held_to
 from inferlap.errors import ConfigError, nearest
 from inferlap.job import LATENCY
 from inferlap.report.reading.cases import COLUMNS, CaseListing, StoredCase

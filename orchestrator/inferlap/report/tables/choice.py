@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from inferlap.analysis.budget import figure_of
-from inferlap.analysis.choice import SCORES, Choice, choices, is_sound, time_over
-from inferlap.analysis.workloads import is_given
+from inferlap.analysis.choosing.budget import figure_of
+from inferlap.analysis.choosing.choice import SCORES, Choice, choices, is_sound, time_over
+from inferlap.analysis.choosing.workloads import is_given
 from inferlap.job import LATENCY, STAGES
 from inferlap.report import text
 from inferlap.report.reading.cases import CaseListing

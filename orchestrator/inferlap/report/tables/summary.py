@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from inferlap.analysis.budget import figure_of, stored_limits
+from inferlap.analysis.choosing.budget import figure_of, stored_limits
 from inferlap.report import text
 from inferlap.report.reading.cases import CaseListing, StoredCase
 from inferlap.report.reading.estimates import MEANINGS, latency_figure, latency_interval, ratio_interval

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from inferlap import plugins
-from inferlap.analysis.workloads import given_axes
+from inferlap.analysis.choosing.workloads import given_axes
 from inferlap.job import COHORT_SIZE, Case, Cohort, Gate, Protocol
 
 

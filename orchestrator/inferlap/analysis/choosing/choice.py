@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from inferlap.analysis.budget import figure_of
+from inferlap.analysis.choosing.budget import figure_of
+from inferlap.analysis.choosing.workloads import Workload, by_workload
 from inferlap.analysis.ratio import Ratio
 from inferlap.analysis.unpaired import unpaired
-from inferlap.analysis.workloads import Workload, by_workload
 from inferlap.job import LATENCY, STAGES
 from inferlap.store.tables import SummaryRow
 

@@ -8,7 +8,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from inferlap.analysis.queueing import Offer, p99
+from inferlap.analysis.load.queueing import Offer, p99
 
 P99_REQUESTS = 1000
 """With fewer requests, fewer than ten lie above the p99."""

@@ -1,0 +1,1 @@
+"""Which case to ship: the workloads, the budget, and the choice within it."""
