@@ -17,8 +17,10 @@ ARM_ENV := .venv-arm64
 ANDROID_ENV := .venv-android
 comma := ,
 FULL := .venv/installed-$(subst $(comma),-,$(EXTRAS))
-python_of = "$$(test -e $(1)/installed && echo "$$PWD/$(1)/bin/python")"
-PYTEST := INFERLAP_ANDROID_LIBRARY="$(wildcard $(CURDIR)/$(ANDROID_ENV)/litert_lm/liblitert-lm.so)" \
+# The shell looks, because the same call of make may have installed the environment.
+if_installed = "$$(test -e $(1)/installed && echo "$$PWD/$(1)/$(2)")"
+python_of = $(call if_installed,$(1),bin/python)
+PYTEST := INFERLAP_ANDROID_LIBRARY=$(call if_installed,$(ANDROID_ENV),litert_lm/liblitert-lm.so) \
 	INFERLAP_MODELS="$(MODELS)" INFERLAP_TFLITE_PYTHON=$(call python_of,$(TFLITE_ENV)) \
 	INFERLAP_BOARD_PYTHON=$(call python_of,$(BOARD_ENV)) INFERLAP_ARM_PYTHON=$(call python_of,$(ARM_ENV)) $(BIN)/pytest
 
