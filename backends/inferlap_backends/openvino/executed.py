@@ -29,6 +29,11 @@ class CompiledNode:
     macs: int
     readers: list["CompiledNode"] = field(default_factory=list)
 
+    @property
+    def may_multiply(self) -> bool:
+        """Whether it can stand for a product. OpenVINO compiles small ones into a `Subgraph`, which hides its work."""
+        return bool(self.macs) or self.layer_type in (*_PRODUCTS, "Subgraph")
+
 
 def compiled_nodes(compiled: Any) -> list[CompiledNode]:
     """The nodes in an order in which they can run. There are none for a device that does not describe them."""
@@ -107,7 +112,7 @@ def tie(nodes: Sequence[CompiledNode], timed: Sequence[CompiledNode], graph: Gra
 
 def _fits(node: CompiledNode, operator: Operator, graph: Graph) -> bool:
     if operator.macs:
-        return not node.macs and node.layer_type in (*_PRODUCTS, "Subgraph")
+        return not node.macs and node.may_multiply
     return node.layer_type not in _PRODUCTS and operator.access != "none" and node.size == _size(operator, graph)
 
 

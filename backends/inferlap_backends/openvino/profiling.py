@@ -36,7 +36,8 @@ class MeanProfiler(Profiler):
         # A node that prepares weights ran once, at load, and keeps that time as its mean.
         at_load = {node.name for node in nodes if node.constant}
         count, means_us = len(self._latencies), self._means_us()
-        means_us.update({node.name: 0 for node in nodes if node.macs})  # Under a microsecond reads as not run.
+        # A node that takes under a microsecond reads as not run.
+        means_us.update({node.name: 0 for node in nodes if node.may_multiply})
         later_us = {
             name: max(0, (mean_us + _ROUNDED_OFF_US) * count - self._first_us[name]) / (count - 1)
             for name, mean_us in means_us.items()
