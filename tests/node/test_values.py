@@ -101,6 +101,12 @@ def test_only_cases_that_got_the_same_values_are_compared():
     assert "shape" in why_incomparable(fed(1, 64), fed(64, 1))
 
 
+def test_a_model_whose_graph_is_opaque_is_compared_with_its_twin():
+    known = first(InputSpec("image", "float32", (1, 3, 8, 8), channels_first=True))
+    opaque = first(InputSpec("input_0", "float32", (1, 3, 8, 8)))
+    assert why_incomparable(known, FirstInference(opaque.first)) is None
+
+
 @given(st.lists(st.integers(1, 40), min_size=3, max_size=4), st.sampled_from(["int8", "uint8", "int16", "float16"]))
 def test_twins_get_the_same_real_values(shape, dtype):
     scale = {"int8": Quantisation(1 / 255, -128), "uint8": Quantisation(1 / 128, 128), "int16": Quantisation(1e-4)}

@@ -46,8 +46,9 @@ class FirstInference:
     graph: Graph | None = None
 
     def spec(self, name: str) -> InputSpec:
-        specs = self.graph.input_specs if self.graph else ()
-        return next((each for each in specs if each.name == name), InputSpec(name, "unknown", None))
+        """The graph's word on an input. Without one, the trial knew only its type and its shape."""
+        specs, fed = self.graph.input_specs if self.graph else (), self.first.inputs[name]
+        return next((each for each in specs if each.name == name), InputSpec(name, str(fed.values.dtype), fed.shape))
 
     def outputs(self) -> dict[str, _Output]:
         names = list(self.first.outputs)
@@ -86,7 +87,7 @@ def _why_unlike(spec: InputSpec, ours: ArraySample, their_spec: InputSpec, their
     if len(ours.shape) != len(theirs.shape):
         shapes = _squeezed(shapes[0]), _squeezed(shapes[1])
     if shapes[0] != shapes[1]:
-        return "their inputs differ in shape"
+        return f"their inputs differ in {'layout' if ours.shape == theirs.shape else 'shape'}"
     encodings = [(each.dtype, each.quantisation, reals.has_channels_first(each)) for each in (spec, their_spec)]
     if encodings[0] == encodings[1]:
         return None if ours.checksum == theirs.checksum else "their inputs differ in value"
