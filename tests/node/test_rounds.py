@@ -148,10 +148,10 @@ def test_a_quotient_is_checked_against_the_baselines_stored_row(tmp_path, monkey
         return turns(batch(trial) * (1300 if len(target.rounds) > 10 else 1000))
 
     target = ReplayTarget(script)
-    monkeypatch.setattr("inferlap.executors.local.Node", lambda: Node(target=target))
+    monkeypatch.setattr("inferlap.executors.local.Node", lambda **_: Node(target=target))
     found = inferlap.run(*SWEEP, "batch=range(1,10)", f"out={tmp_path / 'out'}").summary.to_pylist()
     assert [warning(row, "quotient") is not None for row in found] == [False] * 8 + [True]
-    assert "11.70× the baseline's, but the paired ratio is 9.00×" in warning(found[-1], "quotient")
+    assert "11.7× the baseline's, but the paired ratio is 9×" in warning(found[-1], "quotient")
 
 
 def test_an_accelerator_gets_the_same_kind_of_estimate_without_the_reference():

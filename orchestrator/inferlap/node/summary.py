@@ -62,7 +62,8 @@ def beside_baseline(row: SummaryRow, baseline: SummaryRow | None) -> SummaryRow:
         why = "One of the latencies has not settled, and noise can change the ratio too. Measure on a quieter machine."
     else:
         why = "Noise slows the two unequally. The latencies hold for a quiet machine, and the ratio for one this busy."
-    differ = f"The latency is {quotient:.2f}× the baseline's, but the paired ratio is {row.ratio:.2f}×."
+    unpaired, paired = (float(f"{each:.3g}") for each in (quotient, row.ratio))
+    differ = f"The latency is {unpaired:g}× the baseline's, but the paired ratio is {paired:g}×."
     return row.warned("quotient", f"{differ} {why}")
 
 
