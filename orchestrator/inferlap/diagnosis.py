@@ -40,6 +40,7 @@ class Finding:
     advice: str | None = None
     """What is wrong, and what to do about it."""
     value: float | None = None
+    """The finding as a number. For the noise, it is the share of quiet turns."""
 
 
 def diagnose(spec: TargetSpec, waiting: Callable[[], object]) -> dict[str, list[Finding]]:

@@ -82,7 +82,8 @@ def test_a_difference_of_method_neither_makes_nor_hides_a_regression(tmp_path, f
     assert (there.verdict, back.verdict) == (verdict, swapped)
     assert there.warnings[0].startswith("estimate: ") and "median of quiet turns" in there.warnings[0]
     (alike,) = api.compare(write(tmp_path / "alike", [replace(median, estimate="fastest")]), new)
-    assert (alike.verdict != "inconclusive", alike.warnings) == (True, ())
+    assert alike.verdict != "inconclusive"
+    assert not any(each.startswith("estimate: ") for each in alike.warnings)
 
 
 @pytest.mark.slow

@@ -50,8 +50,10 @@ class Comparison:
     """Whether the two were timed in alternating turns. If not, the ratio holds whatever changed in between."""
     margin: float
     ratio: float | None
+    """The case's time over the baseline's, so above 1 is slower."""
     ratio_low: float | None
     ratio_high: float | None
+    """The ends of the ratio's interval are None where there are too few rounds for one."""
     latency_us: float | None
     baseline_latency_us: float | None
     model_rss_bytes: int | None

@@ -123,7 +123,7 @@ def _operators(each: Comparison) -> TextTable:
     totals_us = each.baseline_latency_us, each.baseline_latency_us * each.ratio
     named_us = sum(op.baseline_us for op in each.operators), sum(op.time_us for op in each.operators)
     rest_us = [max(0, total - named) for total, named in zip(totals_us, named_us, strict=True)]
-    names = text.shortened_apart([op.module or op.name or "(several)" for op in each.operators], _OPERATOR_NAME_LENGTH)
+    names = text.shortened_apart([op.module or op.name or "(unmatched)" for op in each.operators], _OPERATOR_NAME_LENGTH)
     rows = [
         [
             name,
@@ -137,12 +137,14 @@ def _operators(each: Comparison) -> TextTable:
     if sum(rest_us) > 1e-6 * sum(totals_us):
         rows.append(["the rest", "", *_times(*rest_us), "", ""])
     rows.append(["all", "", *_times(*totals_us), "", ""])
+    agrees = text.duration(totals_us[1]) == text.duration(each.latency_us)
     return TextTable(
         title=f"Where {each.name} is {'slower' if each.ratio > 1 else 'faster'} (estimated from the profiles)",
         headers=["operator", "type", "before", "after", "change", "kernel", "layer"],
         rows=rows,
         keys=2,
         tail=True,
+        notes=[] if agrees else ["Here `after` follows from the paired change, and not from the case's own latency."],
         tones={len(rows) - 1: "total"},
     ).without_empty_columns()
 

@@ -114,6 +114,8 @@ def sentences(cases: CaseListing, choice: Choice, with_figure: bool = True) -> l
     if not (second := choice.runner_up):
         return [told]
     name = cases.name_of(second)
+    if column == LATENCY and (second.latency_us or 0) < (best.latency_us or 0):
+        told += " It leads in paired turns, which are surer than two latencies."
     if choice.is_separated is False:
         return [f"{told} It cannot be told apart from {name}."]
     if choice.is_separated is None:
