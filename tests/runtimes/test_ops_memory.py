@@ -68,5 +68,8 @@ def test_a_profile_that_does_not_fit_the_container_is_skipped(opened, large, tmp
 def test_large_temporary_files_stay_out_of_a_tmpfs(monkeypatch):
     if " /dev/shm tmpfs " not in Path("/proc/mounts").read_text():
         missing("a tmpfs on /dev/shm")
-    monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
-    assert footprint.folder_on_disk() == "/var/tmp"
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as usual:
+        monkeypatch.setattr(tempfile, "tempdir", usual)
+        chosen = Path(footprint.folder_on_disk())
+    chosen.rmdir()
+    assert chosen == Path("/var/tmp", Path(usual).name)

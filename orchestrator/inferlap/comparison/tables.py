@@ -123,7 +123,9 @@ def _operators(each: Comparison) -> TextTable:
     totals_us = each.baseline_latency_us, each.baseline_latency_us * each.ratio
     named_us = sum(op.baseline_us for op in each.operators), sum(op.time_us for op in each.operators)
     rest_us = [max(0, total - named) for total, named in zip(totals_us, named_us, strict=True)]
-    names = text.shortened_apart([op.module or op.name or "(unmatched)" for op in each.operators], _OPERATOR_NAME_LENGTH)
+    names = text.shortened_apart(
+        [op.module or op.name or "(unmatched)" for op in each.operators], _OPERATOR_NAME_LENGTH
+    )
     rows = [
         [
             name,
