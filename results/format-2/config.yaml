@@ -10,8 +10,8 @@ matrix:
   protocol.turns: 2
 memory: host
 counters: [software, flops]
+quality.data: examples.npz
 profile: true
 tags: {purpose: sample}
 budget: {p99_us: 100000.0}
 executor: local
-out: /tmp/f2

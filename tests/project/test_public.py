@@ -64,7 +64,7 @@ def test_the_sample_of_each_format_opens_whole(version):
     folder = ROOT / "results" / f"format-{version}"
     loaded = package.load(folder)
     assert set(loaded.summary["format_version"].to_pylist()) == {version}
-    for name in TABLES.keys() - ({"examples"} if version <= 2 else set()):  # The samples are older than that table.
+    for name in TABLES.keys() - ({"examples"} if version == 1 else set()):  # Format 2 added that table.
         stored = pq.read_table(folder / f"{name}.parquet")
         assert stored.num_rows and loaded[name].select(stored.column_names).to_pylist() == stored.to_pylist()
 
