@@ -93,8 +93,8 @@ def figures(reruns: Sequence[Rerun], threads: int, truth_us: dict[tuple[str, int
             for kind in neighbour.KINDS
         },
         **{f"… of {name}": share(error <= 0.05 for each, _, error in errors if each.model == name) for name in series},
-        "… of those without the warning `noisy`": share(e <= 0.05 for _, row, e in errors if not warns(row, "noisy")),
-        "Over 15% off with no warning": str(sum(error > 0.15 and not warns(row, "noisy") for _, row, error in errors)),
+        "… of those with neither `noisy` nor `apart`": share(e <= 0.05 for _, row, e in errors if not doubts(row)),
+        "Over 15% off with no warning": str(sum(error > 0.15 and not doubts(row) for _, row, error in errors)),
         "Intervals that hold it": share(row["latency_low_us"] <= us <= row["latency_high_us"] for _, row, us in found),
         "Their median half-width": f"±{median(widths):.1%}",
         "Successive runs over 5% apart": share(step > 1.05 for step in steps),
@@ -104,6 +104,10 @@ def figures(reruns: Sequence[Rerun], threads: int, truth_us: dict[tuple[str, int
 
 def quotient_is_off(one: dict, two: dict) -> bool:
     return abs(math.log(two["latency_us"] / one["latency_us"] / two["ratio"])) > math.log(1.1)
+
+
+def doubts(row: dict) -> bool:
+    return warns(row, "noisy") or warns(row, "apart")
 
 
 def warns(row: dict, code: str) -> bool:

@@ -28,6 +28,7 @@ class Turn:
     preempted_share: float = 0.0
     rewarm_ns: tuple = ()
     wall_ns: int = 10_000_000
+    handover_ns: float = 100
 
 
 class ReplayTarget(Target):
@@ -73,7 +74,7 @@ class ReplayTarget(Target):
 def taken(place, turn, cores):
     usage = Usage(turn.wall_ns, turn.wall_ns, turn.preempted_share)
     timed = TimedTurn(0, turn.rewarm_ns, turn.samples_ns, len(turn.samples_ns), max(turn.samples_ns), usage)
-    reading = ReferenceReading((turn.reference_ns,) * cores, (turn.memory_ns,) * cores)
+    reading = ReferenceReading((turn.reference_ns,) * cores, turn.memory_ns, turn.handover_ns if cores > 1 else None)
     return TurnTaken(place, timed, reading, reading)
 
 

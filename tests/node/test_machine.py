@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -85,12 +86,13 @@ def test_the_reference_runs_on_all_cores_at_once(monkeypatch):
     together, places = threading.Barrier(2, timeout=60), []
 
     def timed(kernel):
-        together.wait()
+        if isinstance(kernel, partial):  # The arithmetic.
+            together.wait()
         places.append(os.sched_getaffinity(0))
         return min(places[-1]) + 1
 
     monkeypatch.setattr("inferlap.target.machine.reference._time_ns", timed)
     with closing(Reference()) as reference:
         reading = reference.read(cpus)
-    assert reading.compute_ns == reading.memory_ns == tuple(cpu + 1 for cpu in cpus)
+    assert reading.compute_ns == (reading.memory_ns, reading.handover_ns) == tuple(cpu + 1 for cpu in cpus)
     assert {len(each) for each in places} == {1}

@@ -106,6 +106,18 @@ def test_two_virtual_cores_on_one_physical_core_do_not_give_the_latency():
     assert row["latency_us"] == 6.8
 
 
+def test_cores_that_the_host_has_moved_apart_are_named_and_delay_nothing():
+    def run(ns, **facts):
+        (row,) = rows(lambda trial, number: turns(ns, **facts), "threads=2")
+        return row
+
+    assert [run(11_000, handover_ns=260)["warnings"] for _ in range(5)] == [[]] * 5
+    assert run(7_500)["warnings"] == []
+    apart = run(11_000, handover_ns=260)
+    assert "2.6× as long" in warning(apart, "apart") and (apart["rounds"], len(apart["warnings"])) == (10, 1)
+    assert warning(run(16_000, handover_ns=260, reference_ns=150), "apart") is None
+
+
 def test_a_short_boost_of_the_clock_gives_neither_the_latency_nor_later_runs_floor():
     def boosted(factor):
         return lambda trial, number: turns(int(1000 * factor), reference_ns=100 * factor) if number < 2 else turns(1000)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import TYPE_CHECKING
 
 from inferlap.cache import cache_folder, remember
@@ -27,11 +27,14 @@ MEMORY_TOLERANCE = 1.30
 """The same for its read of memory, which varies more by itself."""
 PREEMPTED_SHARE = 0.02
 """The most of a quiet turn that its threads may have spent waiting for their cores."""
+HANDOVER_TOLERANCE = 2.0
+"""Cores are apart when a handover takes this many times its floor. Without a shared cache it takes about 2.6."""
 
 COMPUTE_QUANTILE = 0.01
 """Where a run's floor lies among its readings. On a busy host only a few in a hundred are undisturbed."""
 MEMORY_QUANTILE = 0.25
 """This one is higher, since what the caches hold varies from turn to turn even on an idle machine."""
+HANDOVER_QUANTILE = 0.05
 
 FLOOR_LIFETIME_SECS = 24 * 3600
 _KEPT_RUNS = 32
@@ -49,13 +52,13 @@ class Floor:
     """The time of one of the reference's kernels on some cores, when nothing disturbs them.
 
     A short run may never see that, so the floors of the last day's runs count too. Of four or more, the lowest and a
-    further eighth are passed over: they may be those of a boost of the clock.
+    further eighth are passed over, if they may be those of a boost of the clock.
     """
 
-    def __init__(self, identity: object, kinds: Sequence[str], quantile: float) -> None:
+    def __init__(self, identity: object, kinds: Sequence[str], quantile: float, *, boosts: bool = True) -> None:
         """`identity` is all that the time depends on, as JSON data. Cores of one kind share their floor."""
         self._name = hashlib.sha256(json.dumps([identity, kinds]).encode()).hexdigest()[:16]
-        self._kinds, self._quantile = kinds, quantile
+        self._kinds, self._quantile, self._boosts = kinds, quantile, boosts
         self._readings_ns: dict[str, list[int]] = {kind: [] for kind in kinds}
         self._earlier: dict[str, list[list[float]]] = {}
         """For each kind, the floors of earlier runs with their dates, latest first."""
@@ -96,8 +99,9 @@ class Floor:
         return readings_ns[int(len(readings_ns) * self._quantile)]
 
     def _usual_ns(self, kind: str) -> float:
-        runs = self._earlier.get(kind)
-        return sorted(runs)[(len(runs) >= 4) + len(runs) // 8][0] if runs else float("inf")
+        runs = self._earlier.get(kind, ())
+        passed_over = (len(runs) >= 4) + len(runs) // 8 if self._boosts else 0
+        return sorted(runs)[passed_over][0] if runs else float("inf")
 
 
 def forget_old_floors() -> None:
@@ -116,6 +120,8 @@ class Testimony:
     floor_ns: float
     memory_ns: float | None
     memory_floor_ns: float | None
+    handover_ns: float | None
+    handover_floor_ns: float | None
     preempted_share: float
     slowdown: float
     """How much longer than undisturbed the reference took, on average over the cores."""
@@ -142,24 +148,32 @@ class Witness:
     """Shared by the cases on the same cores."""
     memory: Floor | None
     """The model's own, since it decides what the caches hold after its turn. None if it fits in a core's own cache."""
+    handover: Floor
+    """Shared like the first. It makes no turn noisy, since waiting does not bring cores nearer to each other."""
 
     def observe(self, turn: TurnTaken) -> None:
         """Adds a turn's readings to the floors."""
         if turn.after:
             self.compute.add(turn.after.compute_ns)
             if self.memory:
-                self.memory.add(turn.after.memory_ns)
+                self.memory.add([turn.after.memory_ns])
+            if turn.after.handover_ns:
+                self.handover.add([turn.after.handover_ns])
 
     def judge(self, turn: TurnTaken, preempted_share: float) -> Testimony:
         """By the floors as they are now. The turn must have been observed."""
         assert turn.before and turn.after
         readings = turn.before.compute_ns, turn.after.compute_ns
         slowdown = fmean(ns / floor for each in readings for ns, floor in zip(each, self.compute.ns, strict=True))
-        memory_ns, memory_floor_ns = self.memory.worst(turn.after.memory_ns) if self.memory else (None, None)
+        memory_ns, memory_floor_ns = (turn.after.memory_ns, self.memory.ns[0]) if self.memory else (None, None)
         if memory_ns and memory_floor_ns and memory_ns > memory_floor_ns * MEMORY_TOLERANCE:
             slowdown = max(slowdown, memory_ns / memory_floor_ns)
         reference_ns, floor_ns = self.compute.worst(*readings)
-        return Testimony(reference_ns, floor_ns, memory_ns, memory_floor_ns, preempted_share, max(1.0, slowdown))
+        handover_ns = turn.after.handover_ns
+        handover = handover_ns, handover_ns and self.handover.ns[0]
+        return Testimony(
+            reference_ns, floor_ns, memory_ns, memory_floor_ns, *handover, preempted_share, max(1.0, slowdown)
+        )
 
 
 class Floors:
@@ -171,22 +185,35 @@ class Floors:
 
     def witness(self, cpus: tuple[int, ...], case_id: str | None) -> Witness:
         """The witness for turns on these cores. Given a case, it watches that case's memory too."""
-        memory = self._floor(cpus, case_id, MEMORY_QUANTILE) if case_id else None
-        return Witness(self._floor(cpus, None, COMPUTE_QUANTILE), memory)
+        kinds = topology.kinds(self._facts.cores, cpus)
+        return Witness(
+            self._floor(cpus, "compute", kinds, COMPUTE_QUANTILE),
+            self._floor(cpus, case_id, kinds[:1], MEMORY_QUANTILE) if case_id else None,
+            self._floor(cpus, "handover", kinds[-1:], HANDOVER_QUANTILE, boosts=False),
+        )
 
     def save(self) -> None:
         for floor in self._floors.values():
             floor.save()
 
-    def _floor(self, cpus: tuple[int, ...], case_id: str | None, quantile: float) -> Floor:
-        if (cpus, case_id) not in self._floors:
+    def _floor(
+        self, cpus: tuple[int, ...], name: str, kinds: Sequence[str], quantile: float, *, boosts: bool = True
+    ) -> Floor:
+        if (cpus, name) not in self._floors:
             host = self._facts.host
             # Under another clock limit or governor, earlier runs say nothing about this one.
             clock = host.governor, self._target.climate(cpus).limits_mhz
             machine = host.target and host.host, host.cpu_model
-            identity = machine, json.loads(host.versions or "{}").get("numpy"), clock, cpus, case_id
-            self._floors[cpus, case_id] = Floor(identity, topology.kinds(self._facts.cores, cpus), quantile)
-        return self._floors[cpus, case_id]
+            identity = machine, json.loads(host.versions or "{}").get("numpy"), clock, cpus, name
+            self._floors[cpus, name] = Floor(identity, kinds, quantile, boosts=boosts)
+        return self._floors[cpus, name]
+
+
+def distance(turns: Sequence[Testimony]) -> float | None:
+    """How many times its floor a handover took in the median quiet turn, if that shows the cores to be apart."""
+    timed = ((each.handover_ns, each.handover_floor_ns) for each in turns if each.quiet)
+    factors = [ns / floor_ns for ns, floor_ns in timed if ns and floor_ns]
+    return factor if factors and (factor := median(factors)) > HANDOVER_TOLERANCE else None
 
 
 def advice(turns: Sequence[Testimony]) -> str:

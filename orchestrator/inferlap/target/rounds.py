@@ -60,10 +60,14 @@ class Round:
 
 @dataclass(frozen=True)
 class ReferenceReading:
-    """The times of the reference's two kernels, on each of a trial's cores."""
+    """The times of the reference's kernels."""
 
     compute_ns: tuple[int, ...]
-    memory_ns: tuple[int, ...]
+    """The arithmetic, on each of a trial's cores."""
+    memory_ns: int
+    """The read of memory, on the first core."""
+    handover_ns: int | None = None
+    """The last core's read of what the first has written. There is none on one core, or from the C program."""
 
 
 @dataclass(frozen=True)

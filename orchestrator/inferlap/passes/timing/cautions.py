@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from inferlap.analysis.latency import Latency
 from inferlap.analysis.operators import uncounted_types
 from inferlap.graph import Graph
+from inferlap.measuring import witness
 from inferlap.measuring.cooling import Cooler
 from inferlap.measuring.loop import Loop
 from inferlap.measuring.series import Series
@@ -67,6 +68,13 @@ def _of_machine(series: Series, climate_before: sensors.Climate, nice: int) -> W
             "quota",
             f"The container's CPU quota is {quota:g} cores, and this case works on {len(cpus)}. The kernel pauses it "
             "whenever the quota is used up, so it cannot keep up its latency. Give fewer threads, or raise the quota.",
+        )
+    if factor := witness.distance(series.testimonies()):
+        yield (
+            "apart",
+            f"For most of this run the cores took {factor:.1f}× as long to pass data to each other as at their best. A "
+            "host that moves virtual cores does this, and a small model then has two speeds, so another run may read "
+            "far more or less. Use one thread, or cores that the host pins.",
         )
     if sign := sensors.throttling([climate_before, *(trial.climate for trial in series.trials)]):
         yield "throttled", f"{sign} Improve the cooling or the power supply, and measure again."

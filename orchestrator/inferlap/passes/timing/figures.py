@@ -16,6 +16,8 @@ from inferlap.store.tables import MetricRow, TurnRow
 from inferlap.target.rounds import TurnTaken
 from inferlap.target.trial.reports import EndReport, LoadReport, TimedTurn, WarmUp
 
+_WITNESSED = ("reference_ns", "floor_ns", "memory_ns", "memory_floor_ns", "handover_ns", "handover_floor_ns", "quiet")
+
 
 def of_graph(prepared: PreparedCase) -> dict[str, Any]:
     """The columns of `summary` that are known even if the trials fail."""
@@ -100,7 +102,6 @@ def add_raw_rows(series: Series, began_ns: int) -> None:
 def _turn_row(number: int, turn: TurnTaken, witness: Witness, began_ns: int) -> TurnRow:
     timed: TimedTurn = turn.value
     testimony = witness.judge(turn, timed.usage.preempted_share) if turn.after else None
-    witnessed = ("reference_ns", "floor_ns", "memory_ns", "memory_floor_ns", "quiet") if testimony else ()
     return TurnRow(
         turn=number,
         start_ns=timed.began_ns - began_ns,
@@ -109,7 +110,7 @@ def _turn_row(number: int, turn: TurnTaken, witness: Witness, began_ns: int) -> 
         max_ns=timed.slowest_ns,
         cpu_ns=timed.usage.cpu_ns,
         preempted_share=timed.usage.preempted_share,
-        **{name: getattr(testimony, name) for name in witnessed},
+        **{name: getattr(testimony, name) for name in _WITNESSED if testimony},
         **timed.columns,
     )
 

@@ -56,7 +56,7 @@ def command(
 
 def turns_in(said: Said) -> list[TurnTaken]:
     """A trial's turns, as those of the first trial of a round. Each one's value is a `TimedTurn`."""
-    before, after = ([ReferenceReading((*ns[::2],), (*ns[1::2],)) for ns in said[each]] for each in ("before", "after"))
+    before, after = ([ReferenceReading((*ns[::2],), ns[1]) for ns in said[each]] for each in ("before", "after"))
     turns = []
     for place, (rewarm_ns, turn, measured_ns) in enumerate(
         zip(said["rewarm"], said["turn"], said["measured"], strict=False)
