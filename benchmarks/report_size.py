@@ -40,6 +40,10 @@ def browser_page() -> Iterator[Page]:
         yield page
 
 
+def wait_for_charts(page: Page) -> None:
+    page.locator(".chart").last.locator(".plot-container").wait_for(state="attached")
+
+
 def measure(results: Path, scratch: Path) -> None:
     summary, page = pq.read_table(results / "summary.parquet"), scratch / "report.html"
     secs = min(inferlap("report", results, "-o", page) for _ in range(3))
@@ -48,7 +52,9 @@ def measure(results: Path, scratch: Path) -> None:
         start = time.perf_counter()
         tab.goto(page.as_uri())
         tab.locator("#cases .filter").first.fill("threads=1")
-        print(f"opened and filtered in {time.perf_counter() - start:.1f} s")
+        filtered_secs = time.perf_counter() - start
+        wait_for_charts(tab)
+        print(f"opened and filtered in {filtered_secs:.2f} s, with all charts in {time.perf_counter() - start:.2f} s")
 
     # The same rows again and again, each time as another host's.
     copies = [
@@ -63,6 +69,7 @@ def screenshot(results: Path, page_file: Path, picture: Path) -> None:
     inferlap("report", results, "-o", page_file)
     with browser_page() as page:
         page.goto(page_file.as_uri())
+        wait_for_charts(page)
         page.add_style_tag(content=NOT_PICTURED + " { display: none }")
         page.screenshot(path=picture, full_page=True)
 

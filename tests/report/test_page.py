@@ -39,7 +39,7 @@ def report(browser, inferlap):
         page.set_viewport_size({"width": width, "height": 800})
         inferlap("report", *words, "-o", "pages/report.html")
         page.goto((inferlap.folder / "pages/report.html").as_uri())
-        assert page.locator(".chart > .plot-container").count() == page.locator(".chart").count()
+        expect(page.locator(".chart > .plot-container")).to_have_count(page.locator(".chart").count())
         return page
 
     yield opened
@@ -63,6 +63,11 @@ def traces(page, title):
 
 def column(page, place):
     return page.locator(f"#cases tbody tr:visible td:nth-child({place})").all_inner_texts()
+
+
+def test_a_large_page_draws_its_charts_after_it_has_opened(report, tmp_path):
+    page = report(write(tmp_path / "many", [case(f"net{n}.tflite", 100.0 + n) for n in range(320)]))
+    assert len(column(page, 1)) == 320 and page.locator(".chart > .plot-container").count()
 
 
 def test_a_full_sweep_has_every_chart_and_follows_the_colour_scheme(report, tmp_path):

@@ -37,13 +37,28 @@ function forPhone(layout) {
   };
 }
 
-function draw(root) {
-  for (const chart of root.querySelectorAll(".chart")) {
-    const { data, layout } = JSON.parse(chart.dataset.figure);
-    const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
-    const fitted = narrow.matches && chart.closest(".wide") ? forPhone(layout) : layout;
-    Plotly.newPlot(chart, data, { height: 340, ...fitted, template: { layout: theme() } }, config);
-    chart.on("plotly_click", ({ points }) => openCase(points[0].customdata));
+// Gives a chart its room on the page, and returns what goes into it.
+function layOut(chart) {
+  const { data, layout } = JSON.parse(chart.dataset.figure);
+  const fitted = { height: 340, ...(narrow.matches && chart.closest(".wide") ? forPhone(layout) : layout) };
+  chart.style.minHeight = `${fitted.height}px`;
+  return { data, layout: fitted };
+}
+
+function draw(chart) {
+  const { data, layout } = layOut(chart);
+  const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+  Plotly.newPlot(chart, data, { ...layout, template: { layout: theme() } }, config);
+  chart.on("plotly_click", ({ points }) => openCase(points[0].customdata));
+}
+
+// A large page pauses before each chart, so that it answers to the user meanwhile.
+async function drawGradually(charts) {
+  const isLarge = document.querySelectorAll("tr").length > 300;
+  charts.forEach(layOut);
+  for (const chart of charts) {
+    if (isLarge) await new Promise((resume) => setTimeout(resume, 100));
+    if (chart.isConnected) draw(chart);
   }
 }
 
@@ -94,7 +109,7 @@ async function showPane(picker) {
   pane.dataset.place = picker.selectedIndex;
   pane.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
   pane.innerHTML = panes[picker.selectedIndex];
-  draw(pane);
+  pane.querySelectorAll(".chart").forEach(draw);
 }
 
 function openCase(place) {
@@ -210,8 +225,8 @@ document.addEventListener("input", ({ target }) => {
 addEventListener("hashchange", () => showView(true));
 addEventListener("resize", () => document.querySelectorAll("table").forEach(fit));
 for (const media of [narrow, matchMedia("(prefers-color-scheme: dark)")]) {
-  media.addEventListener("change", () => draw(document));
+  media.addEventListener("change", () => document.querySelectorAll(".chart").forEach(draw));
 }
 history.scrollRestoration = "manual";
-draw(document);
+drawGradually(document.querySelectorAll(".chart"));
 showView(true);
