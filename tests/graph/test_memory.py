@@ -92,6 +92,8 @@ ROOF = Roof(flops_per_s=1e9, bytes_per_s=1e8)
         ({"flops": 50_000}, 25, (2.0, None)),
         ({"flops": 50_000, "integer": True}, 100, (None, "compute")),
         ({"flops": 30_000, "integer": True}, 100, (None, "memory")),
+        ({"flops": 500_000, "integer": True}, 50, (None, "compute")),
+        ({"flops": 500_000, "integer": True}, 5, (None, None)),
         ({"flops": None}, 100, (None, None)),
     ],
 )

@@ -40,9 +40,10 @@ def place(rows: Sequence[OpRow], graph: Graph, roof: Roof) -> list[OpRow]:
     weight_bandwidth = roof.bandwidth(_weights_read_bytes(graph))
     least = {index: _least_secs(graph, operators, roof, weight_bandwidth) for index, operators in steps.items()}
     integers = {index for index, operators in steps.items() if any(each.integer for each in operators)}
-    placed = (row if row.op_index is None else _placed(row, least.get(row.op_index, {})) for row in rows)
-    # An assumed peak is enough to tell which limit is nearer, but a share of it would pass for a measurement.
-    return [row.with_columns(roof_share=None) if row.op_index in integers else row for row in placed]
+    return [
+        row if row.op_index is None else _placed(row, least.get(row.op_index, {}), row.op_index in integers)
+        for row in rows
+    ]
 
 
 def least_weights_secs(graph: Graph, roof: Roof) -> float | None:
@@ -53,12 +54,16 @@ def least_weights_secs(graph: Graph, roof: Roof) -> float | None:
     return size_bytes / roof.bandwidth(size_bytes)
 
 
-def _placed(row: OpRow, least_secs: Mapping[str, float]) -> OpRow:
+def _placed(row: OpRow, least_secs: Mapping[str, float], is_integer: bool) -> OpRow:
     if not least_secs or not row.time_us:
         return row
-    bound = max(least_secs, key=least_secs.__getitem__)
-    share = least_secs[bound] * 1e6 / row.time_us
-    return row.with_columns(roof_share=share, bound=bound if share <= _MAX_SHARE else None)
+    shares = {limit: secs * 1e6 / row.time_us for limit, secs in least_secs.items()}
+    if is_integer:  # A kernel that passes the assumed peak shows only that the real one is higher.
+        shares["compute"] = min(shares["compute"], 1)
+    bound = max(shares, key=shares.__getitem__)
+    # An assumed peak is enough to tell which limit is nearer, but a share of it would pass for a measurement.
+    share = None if is_integer else shares[bound]
+    return row.with_columns(roof_share=share, bound=bound if shares[bound] <= _MAX_SHARE else None)
 
 
 def _weights_read_bytes(graph: Graph) -> int:
