@@ -1,6 +1,7 @@
 """The programs that get a model ready before it is timed: they read its graph or its inputs, and compile it."""
 
 import fcntl
+import gc
 import hashlib
 import shutil
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ class ReadGraph(Program):
     """Reports the model's `Graph`, if the backend can read one."""
 
     def start(self) -> Iterator[object]:
+        gc.disable()  # It would walk a large graph's objects again and again, in a process that is about to end.
         yield self.setup.backend().graph(self.setup.backend_setup)
 
 
