@@ -176,12 +176,15 @@ def test_an_accelerator_gets_the_same_kind_of_estimate_without_the_reference():
 def test_a_model_that_warms_slowly_gets_a_longer_rewarming():
     def script(trial, number):
         """The first six inferences after a stop are slow, and 5 ms hold one."""
-        times_ns = [int(5e6 * (1.3 if place < 6 else 1)) for place in range(trial.setup.least_rewarm + 1)]
+        times_ns = []
+        while sum(times_ns[:-1]) < trial.setup.protocol.rewarm_ms * 1e6:
+            times_ns.append(6_500_000 if len(times_ns) < 6 else 5_000_000)
+        lengths.append(len(times_ns) - 1)
         return [Turn((times_ns[-1] - (times_ns[-1] > 5e6) * 400_000,), rewarm_ns=tuple(times_ns[:-1]))] * 16
 
-    target = ReplayTarget(script)
-    (row,) = measure(inferlap.plan(*SWEEP).cohorts[0], target)["summary"]
-    assert [each.trials[0].setup.least_rewarm for each in target.rounds] == [1, 4, 16] + [6] * 7
+    lengths = []
+    (row,) = rows(script)
+    assert lengths == [1, 4, 18] + [6] * 7
     assert row["latency_us"] == row["p50_us"] == 5000
 
 

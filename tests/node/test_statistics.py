@@ -79,17 +79,17 @@ def test_quiet_turns_from_few_processes_are_not_enough(quiet_processes, settled)
 
 @given(st.lists(st.tuples(st.lists(TIMES, max_size=50), TIMES), max_size=40))
 def test_rewarming_is_bounded(turns):
-    assert 1 <= rewarming.needed_inferences(turns) <= 16
+    assert 0 <= rewarming.needed_ns(turns) <= 200e6
 
 
 def test_a_small_steady_gain_lengthens_the_rewarming():
-    assert rewarming.needed_inferences([([1.03e7], 1e7)] * 16) == 4
+    assert 3.03e7 < rewarming.needed_ns([([1.03e7], 1e7)] * 16) < 4.03e7
 
 
 def test_noise_alone_does_not_lengthen_the_rewarming():
     rng = np.random.default_rng(5)
     rounds = rng.choice([1e7, 1.6e7], (50, 16, 1), p=[0.3, 0.7]) * rng.lognormal(0, 0.03, (50, 16, 2))
-    assert sum(rewarming.needed_inferences([([a], b) for a, b in turns]) == 1 for turns in rounds) >= 47
+    assert sum(rewarming.needed_ns([([a], b) for a, b in turns]) < 1e7 for turns in rounds) >= 47
 
 
 @given(ROUNDS)

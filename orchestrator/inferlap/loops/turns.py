@@ -97,8 +97,9 @@ class Turns(Loop):
             return (None,)
         medians_ns = (ns for each in series.medians_ns.values() for ns in each)
         turns = [(turn.rewarm_ns, ns) for turn, ns in zip(series.turns(), medians_ns, strict=True)]
+        protocol = replace(series.protocol, rewarm_ms=max(series.protocol.rewarm_ms, rewarming.needed_ns(turns) / 1e6))
         # The passes after the timing re-warm for as long too.
-        series.prepared.setup = replace(series.prepared.setup, least_rewarm=rewarming.needed_inferences(turns))
+        series.prepared.setup = replace(series.prepared.setup, protocol=protocol)
         return (len(series.trials[0].turns),)
 
     def order(self, series: Sequence[Series], rng: random.Random) -> list[int]:

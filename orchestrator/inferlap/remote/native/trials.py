@@ -103,7 +103,6 @@ class NativeTrial:
             "examples": len(routine.examples),
             "warmup_ns": _ns(protocol.warmup_ms),
             "rewarm_ns": _ns(protocol.rewarm_ms),
-            "least_rewarm": max(1, setup.least_rewarm),
             "long_inference_ns": round(model.LONG_INFERENCE_NS),
             "uncounted_samples": model.UNCOUNTED_SAMPLES,
             "max_samples": protocol.max_samples,

@@ -1,5 +1,6 @@
 """The program that loads a model and warms it up. The loops and the passes build theirs on it."""
 
+import gc
 import os
 import resource
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -104,16 +105,14 @@ class ModelProgram(Program):
     def prepare(self, make: Callable[[], Run]) -> Run:
         """Makes and warms a second way to run the model. It may bring a pool of its own, which needs all the cores."""
         os.sched_setaffinity(0, self.setup.cpus)
+        gc.set_threshold(50_000)  # Hooks and profiles are many small objects, which each collection would walk again.
         run = make()
         self._warm(run)
         return run
 
     def rewarm(self, run: Run) -> list[int]:
         """Refills the caches and wakes the pool after a stop. Every turn of every pass begins with it."""
-        if not self.rewarms:
-            return []
-        times_ns = timers.repeat(self.session, run, self.protocol.rewarm_ms * 1e6)
-        return times_ns + [timers.once(self.session, run) for _ in range(self.setup.least_rewarm - len(times_ns))]
+        return timers.repeat(self.session, run, self.protocol.rewarm_ms * 1e6) if self.rewarms else []
 
     def measure(self, run: Run) -> list[int]:
         """The measured part of a turn. It returns each inference's time."""

@@ -15,12 +15,11 @@ class TrialSetup:
     backend: type[Backend]
     backend_setup: Setup
     protocol: Protocol
+    """The case's own, but for a re-warming that the timing has found too short."""
     cpus: tuple[int, ...]
     seed: int = 0
     specs: tuple[InputSpec, ...] = ()
     """The inputs by the static graph, which knows more about them than a runtime tells."""
-    least_rewarm: int = 1
-    """How many inferences a turn begins with, if `protocol.rewarm_ms` holds fewer."""
     further_cpus: tuple[tuple[int, ...], ...] = ()
     """The cores of each further session, for a loop that runs several. The other passes run only the first."""
 

@@ -149,12 +149,12 @@ static Buffer times;
 #define TIMES_NS ((int64_t *)times.bytes)
 #define TIMES_COUNT ((int64_t)(times.length / sizeof(int64_t)))
 
-/* Puts each inference's time into `times`: for that long and at least `least`, but at most `most`. */
-static void repeat(Action *run, int64_t duration_ns, int64_t least, int64_t most) {
+/* Puts each inference's time into `times`: for that long and at least once, but at most `most` times. */
+static void repeat(Action *run, int64_t duration_ns, int64_t most) {
     int64_t ended_ns = now_ns(), deadline_ns = ended_ns + duration_ns;
     bool profiled = run == runtime->run_profiled;
     if (profiled && most > MOST_PROFILED) most = MOST_PROFILED;
-    for (times.length = 0; TIMES_COUNT < most && (TIMES_COUNT < least || ended_ns < deadline_ns);) {
+    for (times.length = 0; TIMES_COUNT < most && (!TIMES_COUNT || ended_ns < deadline_ns);) {
         if (interrupted) leave(0);
         if (runtime->reset) runtime->reset();
         int64_t began_ns = now_ns();
@@ -166,7 +166,7 @@ static void repeat(Action *run, int64_t duration_ns, int64_t least, int64_t most
 }
 
 static int64_t once(void) {
-    repeat(runtime->run, 0, 1, 1);
+    repeat(runtime->run, 0, 1);
     return TIMES_NS[0];
 }
 
@@ -187,7 +187,7 @@ static void say_times(const char *name, int64_t most) {
 static void warm(Action *run) {
     static Schedules since;
     read_schedules(&since);
-    repeat(run, number_setting("warmup_ns"), 1, INT64_MAX);
+    repeat(run, number_setting("warmup_ns"), INT64_MAX);
     pin_apart(&cores, &since);
 }
 
@@ -202,7 +202,7 @@ static int64_t affordable_turns(int64_t spare_ns, int64_t inference_ns) {
 static void measure(Action *run, int64_t began_ns, int64_t most, int64_t kept) {
     int64_t duration_ns = number_setting("measure_ns"), first_profiled = profiled_runs, slowest_ns = 0;
     start_watch();
-    repeat(run, duration_ns, 1, most);
+    repeat(run, duration_ns, most);
     say("turn"), say_usage(cores.count);
     for (int64_t each = 0; each < TIMES_COUNT; each++)
         if (TIMES_NS[each] > slowest_ns) slowest_ns = TIMES_NS[each];
@@ -215,7 +215,7 @@ static void take_turn(Action *run, int64_t samples) {
     pause_trial(true);
     int64_t began_ns = now_ns();
     times.length = 0;
-    if (rewarms) repeat(run, number_setting("rewarm_ns"), number_setting("least_rewarm"), INT64_MAX);
+    if (rewarms) repeat(run, number_setting("rewarm_ns"), INT64_MAX);
     say_times("rewarm", lesser(samples, number_setting("uncounted_samples")));
     measure(run, began_ns, samples, samples);
 }
