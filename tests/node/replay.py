@@ -37,7 +37,7 @@ class ReplayTarget(Target):
     def __init__(self, script, free_bytes=2**40, limit_mhz=None, accelerator=False, **host):
         self.script, self.free_bytes, self.limit_mhz, self.accelerator = script, free_bytes, limit_mhz, accelerator
         self.host = HostRow(**{"host": "replay", "cpu_model": "replayed", "l2_bytes": 2**30, **host})
-        self.rounds, self._trials = [], []
+        self.rounds, self._trials, self.rested_secs = [], [], 0
 
     def facts(self, runtimes):
         return Facts(self.host, (Core(0, "0"), Core(1, "1")))
@@ -47,6 +47,9 @@ class ReplayTarget(Target):
 
     def climate(self, cpus):
         return Climate(limits_mhz=(self.limit_mhz,) * len(cpus))
+
+    def rest(self, secs):
+        self.rested_secs += secs
 
     def take(self, bundle):
         return bundle

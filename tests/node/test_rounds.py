@@ -52,7 +52,8 @@ def test_a_quiet_run_stops_after_its_least_rounds():
     one, two = rows(calm, "batch=1,2")
     assert [(row["latency_us"], row["rounds"], row["warnings"]) for row in (one, two)] == [(1, 10, []), (2, 10, [])]
     assert (one["estimate"], one["stop_reason"], two["ratio"]) == ("fastest", "took its 10 rounds", 2)
-    assert one["latency_low_us"] == one["min_us"] and one["latency_high_us"] == pytest.approx(1.03, abs=0.001)
+    assert (one["latency_low_us"], one["latency_high_us"]) == pytest.approx((0.97, 1.03), abs=0.001)
+    assert one["latency_low_projected"] is True
 
 
 def test_only_the_case_that_has_not_settled_takes_more_rounds():
@@ -106,16 +107,43 @@ def test_two_virtual_cores_on_one_physical_core_do_not_give_the_latency():
     assert row["latency_us"] == 6.8
 
 
-def test_cores_that_the_host_has_moved_apart_are_named_and_delay_nothing():
-    def run(ns, **facts):
-        (row,) = rows(lambda trial, number: turns(ns, **facts), "threads=2")
-        return row
+def near(trial, number):
+    return turns(7_500)
 
-    assert [run(11_000, handover_ns=260)["warnings"] for _ in range(5)] == [[]] * 5
-    assert run(7_500)["warnings"] == []
-    apart = run(11_000, handover_ns=260)
-    assert "2.6× as long" in warning(apart, "apart") and (apart["rounds"], len(apart["warnings"])) == (10, 1)
-    assert warning(run(16_000, handover_ns=260, reference_ns=150), "apart") is None
+
+def apart(trial, number):
+    return turns(11_000, handover_ns=260)
+
+
+def test_cores_that_are_seldom_near_are_named_and_delay_nothing():
+    assert [rows(apart, "threads=2")[0]["warnings"] for _ in range(5)] == [[]] * 5
+    assert rows(near, "threads=2")[0]["warnings"] == []
+    (row,) = rows(apart, "threads=2")
+    assert "2.6× as long" in warning(row, "apart") and (row["rounds"], len(row["warnings"])) == (10, 1)
+    (row,) = rows(lambda trial, number: turns(16_000, handover_ns=260, reference_ns=150), "threads=2")
+    assert warning(row, "apart") is None
+
+
+def test_cores_that_are_often_near_are_waited_for():
+    rows(near, "threads=2")
+    target = ReplayTarget(lambda trial, number: (apart if number < 20 else near)(trial, number))
+    (row,) = measure(inferlap.plan(*SWEEP, "threads=2").cohorts[0], target)["summary"]
+    assert (row["latency_us"], row["p50_us"], row["stop_reason"]) == (7.5, 11, "settled after 23 rounds")
+    assert target.rested_secs == pytest.approx(11 * 0.3) and warning(row, "apart") and not warning(row, "noisy")
+
+
+def test_cores_that_stay_apart_give_an_interval_that_holds_their_time_when_near():
+    rows(near, "threads=2")
+    (row,) = rows(apart, "threads=2")
+    assert (row["latency_us"], row["rounds"], row["stop_reason"]) == (11, 28, "reached protocol.settle_secs=10")
+    assert row["latency_low_us"] < 7.5 and "kept the cores apart" in warning(row, "noisy") and warning(row, "projected")
+
+
+def test_a_comparison_does_not_wait_for_near_cores():
+    rows(near, "threads=2")
+    target = ReplayTarget(apart)
+    _, row = measure(pair([*SWEEP, "batch=1,2", "threads=2"]).plan.cohorts[0], target)["summary"]
+    assert (row["verdict"], row["rounds"], target.rested_secs) == ("pass", 10, 0)
 
 
 def test_a_short_boost_of_the_clock_gives_neither_the_latency_nor_later_runs_floor():

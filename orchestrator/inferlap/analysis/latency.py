@@ -42,13 +42,14 @@ class Latency:
     """Whether enough processes confirm it. If not, its interval reaches down to what the reference projects."""
 
 
-def undisturbed(turns: Sequence[JudgedTurn], typical_ns: float, fastest_ns: float) -> Latency:
-    """The time of an inference when nothing else slows it. The other arguments are the median and least of all samples.
+def undisturbed(turns: Sequence[JudgedTurn], typical_ns: float) -> Latency:
+    """The time of an inference when nothing else slows it. `typical_ns` is the median of all samples.
 
     Noise only ever adds time, so each process is represented by its fastest turn. The reference does not choose turns.
     It only tells how many processes met a quiet moment, and of that many fastest ones, the latency is a third of the
     way up. So a short boost of the clock or a lucky process is passed over wherever there are others to believe, and
-    the figure does not fall as a run gets longer.
+    the figure does not fall as a run gets longer. The interval may reach below the fastest sample, since a run of a few
+    seconds need not meet the machine at its best.
     """
     best: dict[int, JudgedTurn] = {}
     for turn in sorted(turns, key=lambda each: each.median_ns):
@@ -68,10 +69,8 @@ def undisturbed(turns: Sequence[JudgedTurn], typical_ns: float, fastest_ns: floa
     if len(turns) == 1:
         return Latency(latency_ns, None, None, "fastest", settled)
     low_ns, high_ns = latency_ns / _with_margin(latency_ns / low_ns), latency_ns * _with_margin(high_ns / latency_ns)
-    if settled:
-        return Latency(latency_ns, max(low_ns, fastest_ns), high_ns, "fastest")
-    slowdown = fmean(turn.slowdown for turn in list(best.values())[:needed])
-    return Latency(latency_ns, low_ns / slowdown, high_ns, "fastest", settled=False)
+    slowdown = 1.0 if settled else fmean(turn.slowdown for turn in list(best.values())[:needed])
+    return Latency(latency_ns, low_ns / slowdown, high_ns, "fastest", settled)
 
 
 def typical(turns_ns: Sequence[float], fastest_ns: float) -> Latency:

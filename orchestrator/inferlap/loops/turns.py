@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 _SAMPLES_A_TURN = 500
 """More would fill the disk with a microsecond model's samples, and move no statistic."""
+_APART_PAUSE_SECS = 0.3
+"""A host can keep cores apart for half a minute. With this between them, the further rounds span most of that."""
 
 
 class TakeTurns(ModelProgram):
@@ -106,6 +108,10 @@ class Turns(Loop):
         places = range(len(series))
         return [place for _ in range(series[0].protocol.turns) for place in rng.sample(places, len(places))]
 
+    def pause_secs(self, series: Sequence[Series], timing: CohortTiming) -> float:
+        is_settling = timing.rounds >= series[0].protocol.planned_rounds and not timing.gate
+        return _APART_PAUSE_SECS if is_settling and all(each.testimonies()[-1].is_apart for each in series) else 0.0
+
     def progress(self, timing: CohortTiming) -> tuple[float, str]:
         done, planned = timing.rounds, timing.series[0].protocol.planned_rounds
         return done / (planned if done < planned else done + 1 + done // 4), f"round {done + 1}"
@@ -117,8 +123,7 @@ class Turns(Loop):
             JudgedTurn(ns, number) if accelerated else JudgedTurn(ns, number, said.quiet, _slowdown(timed, said))
             for (number, ns), timed, said in zip(rounds, series.turns(), series.testimonies(), strict=True)
         ]
-        measured_ns = series.measured_ns()
-        return latency.undisturbed(turns, median(measured_ns), min(measured_ns))
+        return latency.undisturbed(turns, median(series.measured_ns()))
 
     def warnings(self, series: Series, latency: Latency) -> Mapping[str, str]:
         warnings = {}

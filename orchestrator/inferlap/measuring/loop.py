@@ -68,6 +68,10 @@ class Loop(ABC):
         """The order of a round's turns, by place in `series`."""
         return ()
 
+    def pause_secs(self, series: Sequence[Series], timing: CohortTiming) -> float:
+        """How long the machine is left idle before these cases' next round. It counts as part of the rounds' time."""
+        return 0.0
+
     def stop_reason(self, series: Series, timing: CohortTiming) -> str | None:
         """Why the case needs no part in the next round, or None if it does. It is asked again after every round."""
         return series.trials[0].required(StopReason).text

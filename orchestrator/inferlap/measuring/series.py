@@ -77,7 +77,7 @@ class CohortTiming:
     gate: Gate | None = None
     rounds: int = 0
     elapsed_ns: int = 0
-    """The length of all rounds so far, by the target's clock."""
+    """The length of all rounds so far, by the target's clock, and of the loop's pauses."""
 
     def ratio(self, other: Series) -> ratio.Ratio | None:
         """The paired ratio to the baseline. A gate widens its interval for the looks and the number of comparisons."""

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, median
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,11 @@ MEMORY_QUANTILE = 0.25
 """This one is higher, since what the caches hold varies from turn to turn even on an idle machine."""
 HANDOVER_QUANTILE = 0.05
 
+BOOSTED_SHARE = 1 / 8
+"""How many of the remembered runs may owe their floor to a boost of the clock."""
+LUCKY_PLACE_SHARE = 1 / 3
+"""Cores that were near each other in fewer of the remembered runs than this are not worth waiting for."""
+
 FLOOR_LIFETIME_SECS = 24 * 3600
 _KEPT_RUNS = 32
 
@@ -44,6 +50,7 @@ _ADVICE = {
     "core": "The cores were slowed by other work on the same physical cores, or by a changing clock. Use dedicated "
     "cores with a fixed clock.",
     "memory": "Memory was slower than usual. Stop other programs that stream through memory.",
+    "apart": "The host kept the cores apart.",
     None: "The machine was mostly quiet, but the processes differ among themselves.",
 }
 
@@ -52,13 +59,13 @@ class Floor:
     """The time of one of the reference's kernels on some cores, when nothing disturbs them.
 
     A short run may never see that, so the floors of the last day's runs count too. Of four or more, the lowest and a
-    further eighth are passed over, if they may be those of a boost of the clock.
+    further `lucky_share` are passed over.
     """
 
-    def __init__(self, identity: object, kinds: Sequence[str], quantile: float, *, boosts: bool = True) -> None:
+    def __init__(self, identity: object, kinds: Sequence[str], quantile: float, lucky_share: float) -> None:
         """`identity` is all that the time depends on, as JSON data. Cores of one kind share their floor."""
         self._name = hashlib.sha256(json.dumps([identity, kinds]).encode()).hexdigest()[:16]
-        self._kinds, self._quantile, self._boosts = kinds, quantile, boosts
+        self._kinds, self._quantile, self._lucky_share = kinds, quantile, lucky_share
         self._readings_ns: dict[str, list[int]] = {kind: [] for kind in kinds}
         self._earlier: dict[str, list[list[float]]] = {}
         """For each kind, the floors of earlier runs with their dates, latest first."""
@@ -82,6 +89,11 @@ class Floor:
             self._floors_ns = [by_kind[kind] for kind in self._kinds]
         return self._floors_ns
 
+    @cached_property
+    def least_earlier_ns(self) -> float:
+        """The lowest floor of any earlier run, however lucky. It is infinite if there was none."""
+        return min((ns for runs in self._earlier.values() for ns, _ in runs), default=float("inf"))
+
     def worst(self, *readings: Sequence[int]) -> tuple[float, float]:
         """The time that is furthest above its floor, and that floor."""
         pairs = (pair for times_ns in readings for pair in zip(times_ns, self.ns, strict=True))
@@ -100,7 +112,7 @@ class Floor:
 
     def _usual_ns(self, kind: str) -> float:
         runs = self._earlier.get(kind, ())
-        passed_over = (len(runs) >= 4) + len(runs) // 8 if self._boosts else 0
+        passed_over = (len(runs) >= 4) + int(len(runs) * self._lucky_share)
         return sorted(runs)[passed_over][0] if runs else float("inf")
 
 
@@ -122,6 +134,9 @@ class Testimony:
     memory_floor_ns: float | None
     handover_ns: float | None
     handover_floor_ns: float | None
+    """When the cores were nearest, however seldom that is."""
+    is_apart: bool
+    """Whether the cores were further apart than they often are."""
     preempted_share: float
     slowdown: float
     """How much longer than undisturbed the reference took, on average over the cores."""
@@ -133,7 +148,9 @@ class Testimony:
             return "preemption"
         if self.reference_ns > self.floor_ns * COMPUTE_TOLERANCE:
             return "core"
-        return "memory" if (self.memory_ns or 0) > (self.memory_floor_ns or 0) * MEMORY_TOLERANCE else None
+        if (self.memory_ns or 0) > (self.memory_floor_ns or 0) * MEMORY_TOLERANCE:
+            return "memory"
+        return "apart" if self.is_apart else None
 
     @property
     def quiet(self) -> bool:
@@ -149,7 +166,7 @@ class Witness:
     memory: Floor | None
     """The model's own, since it decides what the caches hold after its turn. None if it fits in a core's own cache."""
     handover: Floor
-    """Shared like the first. It makes no turn noisy, since waiting does not bring cores nearer to each other."""
+    """Shared like the first. On one core it gets no reading."""
 
     def observe(self, turn: TurnTaken) -> None:
         """Adds a turn's readings to the floors."""
@@ -168,12 +185,14 @@ class Witness:
         memory_ns, memory_floor_ns = (turn.after.memory_ns, self.memory.ns[0]) if self.memory else (None, None)
         if memory_ns and memory_floor_ns and memory_ns > memory_floor_ns * MEMORY_TOLERANCE:
             slowdown = max(slowdown, memory_ns / memory_floor_ns)
-        reference_ns, floor_ns = self.compute.worst(*readings)
-        handover_ns = turn.after.handover_ns
-        handover = handover_ns, handover_ns and self.handover.ns[0]
-        return Testimony(
-            reference_ns, floor_ns, memory_ns, memory_floor_ns, *handover, preempted_share, max(1.0, slowdown)
-        )
+        handover_ns, nearest_ns, is_apart = None, None, False
+        if turn.before.handover_ns and turn.after.handover_ns:
+            handover_ns, usual_ns = self.handover.worst([turn.before.handover_ns], [turn.after.handover_ns])
+            nearest_ns = min(usual_ns, self.handover.least_earlier_ns)
+            if is_apart := handover_ns > usual_ns * HANDOVER_TOLERANCE:
+                slowdown = max(slowdown, handover_ns / usual_ns)
+        times_ns = *self.compute.worst(*readings), memory_ns, memory_floor_ns, handover_ns, nearest_ns
+        return Testimony(*times_ns, is_apart, preempted_share, max(1.0, slowdown))
 
 
 class Floors:
@@ -189,7 +208,7 @@ class Floors:
         return Witness(
             self._floor(cpus, "compute", kinds, COMPUTE_QUANTILE),
             self._floor(cpus, case_id, kinds[:1], MEMORY_QUANTILE) if case_id else None,
-            self._floor(cpus, "handover", kinds[-1:], HANDOVER_QUANTILE, boosts=False),
+            self._floor(cpus, "handover", kinds[-1:], HANDOVER_QUANTILE, LUCKY_PLACE_SHARE),
         )
 
     def save(self) -> None:
@@ -197,7 +216,7 @@ class Floors:
             floor.save()
 
     def _floor(
-        self, cpus: tuple[int, ...], name: str, kinds: Sequence[str], quantile: float, *, boosts: bool = True
+        self, cpus: tuple[int, ...], name: str, kinds: Sequence[str], quantile: float, lucky: float = BOOSTED_SHARE
     ) -> Floor:
         if (cpus, name) not in self._floors:
             host = self._facts.host
@@ -205,13 +224,13 @@ class Floors:
             clock = host.governor, self._target.climate(cpus).limits_mhz
             machine = host.target and host.host, host.cpu_model
             identity = machine, json.loads(host.versions or "{}").get("numpy"), clock, cpus, name
-            self._floors[cpus, name] = Floor(identity, kinds, quantile, boosts=boosts)
+            self._floors[cpus, name] = Floor(identity, kinds, quantile, lucky)
         return self._floors[cpus, name]
 
 
 def distance(turns: Sequence[Testimony]) -> float | None:
-    """How many times its floor a handover took in the median quiet turn, if that shows the cores to be apart."""
-    timed = ((each.handover_ns, each.handover_floor_ns) for each in turns if each.quiet)
+    """How many times its floor a handover took in the median turn that nothing else disturbed, if that is too many."""
+    timed = ((each.handover_ns, each.handover_floor_ns) for each in turns if each.cause in (None, "apart"))
     factors = [ns / floor_ns for ns, floor_ns in timed if ns and floor_ns]
     return factor if factors and (factor := median(factors)) > HANDOVER_TOLERANCE else None
 

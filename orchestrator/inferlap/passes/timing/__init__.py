@@ -63,6 +63,9 @@ def take_rounds(timing: CohortTiming, group: CaseGroup, cooler: Cooler) -> None:
         share, doing = group.loop.progress(timing)
         cooled_secs = cooler.wait(group.notify, share * TIMING_SHARE)
         group.notify(Progress(share * TIMING_SHARE, doing))
+        if pause_secs := group.loop.pause_secs(active, timing):
+            active[0].prepared.target.rest(pause_secs)
+            timing.elapsed_ns += round(pause_secs * 1e9)
         _take_round(rng.sample(active, len(active)), timing, group, rng)
         for each in active:
             each.trials[-1].cooled_secs = cooled_secs

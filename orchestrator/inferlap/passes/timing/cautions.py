@@ -48,7 +48,7 @@ def of_heat(cooler: Cooler) -> dict[str, str]:
 def _of_interval(series: Series, latency: Latency) -> Warnings:
     if latency.low_ns is None:
         return
-    if latency.low_ns < min(series.measured_ns()):
+    if not latency.settled and latency.low_ns < min(series.measured_ns()):
         yield (
             "projected",
             "The interval reaches below the fastest sample. That end is a projection of how much the noise may have "

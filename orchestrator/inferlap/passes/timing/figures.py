@@ -36,7 +36,8 @@ def of_timing(series: Series, latency: Latency) -> dict[str, Any]:
     flops = series.prepared.graph.flops if series.prepared.graph else None
     tokens = next((each.value for each in ends[0].metrics if each.name == "tokens"), None)
     grown_bytes = (max(0, end.peak_rss_bytes - load.base_rss_bytes) for load, end in zip(loads, ends, strict=True))
-    return _of_samples(series.measured_ns()) | {
+    measured_ns = series.measured_ns()
+    return _of_samples(measured_ns) | {
         "runtime_version": ran.runtime_version,
         "ran_on": ran.ran_on,
         "delegated_share": ran.delegated_share,
@@ -46,6 +47,7 @@ def of_timing(series: Series, latency: Latency) -> dict[str, Any]:
         "latency_us": latency.ns / 1000,
         "latency_low_us": latency.low_ns and latency.low_ns / 1000,
         "latency_high_us": latency.high_ns and latency.high_ns / 1000,
+        "latency_low_projected": latency.low_ns and latency.low_ns < min(measured_ns),
         "estimate": latency.estimate,
         "items_per_s": (loads[0].batch or 1) / latency.ns * 1e9,
         "max_us": max(turn.slowest_ns for turn in turns) / 1000,

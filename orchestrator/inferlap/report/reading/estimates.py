@@ -7,6 +7,9 @@ from inferlap.store.tables import SummaryRow
 TOO_FEW_ROUNDS = "too few rounds"
 """What stands in the place of an interval that is missing or uselessly wide."""
 
+PROJECTED = "~"
+"""What stands before the low end of an interval, if that is a projection."""
+
 MEANINGS = {
     "fastest": "the time on an undisturbed machine, from the fastest turns of several processes",
     "quiet": "the median of quiet turns",
@@ -45,7 +48,8 @@ def latency_ends(row: SummaryRow) -> tuple[float, float] | None:
 def latency_interval(row: SummaryRow) -> str:
     """Returns the latency's interval as a table shows it. A mean has none, however many samples it is of."""
     if ends := latency_ends(row):
-        return text.duration_range(row.latency_us, *ends)
+        mark = PROJECTED if row.latency_low_projected else ""
+        return text.Figure(mark + text.duration_range(row.latency_us, *ends), ends[0])
     return TOO_FEW_ROUNDS if row.latency_us and row.estimate != "mean" else ""
 
 

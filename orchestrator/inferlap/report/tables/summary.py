@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from inferlap.analysis.choosing.budget import figure_of, stored_limits
 from inferlap.report import text
 from inferlap.report.reading.cases import CaseListing, StoredCase
-from inferlap.report.reading.estimates import MEANINGS, latency_figure, latency_interval, ratio_interval
+from inferlap.report.reading.estimates import MEANINGS, PROJECTED, latency_figure, latency_interval, ratio_interval
 from inferlap.report.reading.rows import CaseKey
 from inferlap.report.table import TextTable
 from inferlap.report.tables import quality
@@ -50,6 +50,7 @@ def legend(cases: CaseListing) -> str:
     meanings = {
         f"latency is {', or '.join(kinds)}": bool(kinds),
         "the column `estimate` of `show --json` tells which": len(kinds) > 1,
+        f"{PROJECTED} marks a projection below the fastest sample": any(row.latency_low_projected for row in rows),
         "p50 and p99 are over all samples": any(row.p50_us is not None for row in rows),
         "ratio is paired time over the base row's": any(not is_base(case) for case in cases.shown),
         "under load, that is the time per finished inference": any(

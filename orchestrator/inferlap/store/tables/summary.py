@@ -44,6 +44,7 @@ class SummaryRow(CaseRow):
     latency_us: float | None = column("The time of an inference, estimated in the way that `estimate` names.")
     latency_low_us: float | None = column("The low end of its 95% interval.")
     latency_high_us: float | None = column("The high end of its 95% interval.")
+    latency_low_projected: bool | None = column("Whether the low end lies below `min_us`, and so is a projection.")
     estimate: str | None = column(
         "`fastest` turns, `all` turns, the `mean` or the median under `load`; once also `quiet` turns."
     )

@@ -59,7 +59,7 @@ class TurnRow(CaseRow):
     floor_ns: float | None = column("The time of that arithmetic when nothing disturbs that core.")
     memory_ns: float | None = column("The reference's read of memory after the turn. Null for a model that fits in L2.")
     memory_floor_ns: float | None = column("The time of that read when nothing disturbs it.")
-    handover_ns: float | None = column("The last core's read of what the first had written. Null on one core.")
+    handover_ns: float | None = column("The last core's read of what the first wrote, at its worse. Null on one core.")
     handover_floor_ns: float | None = column("The time of that read when the two cores were nearest.")
     quiet: bool | None = column("Whether the reference was near its floors, and the trial was not preempted.")
     throughput_per_s: float | None = column("Under load, the inferences that all streams finished in a second.")
