@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from inferlap.target.faults import Fault, explain
-from inferlap.target.processes.channel import send
+from inferlap.target.processes.channel import receive, send
 from inferlap.target.trial.lifetime import die_with_parent
 
 _CORE = ("numpy.random", *(f"inferlap.target.trial.{name}" for name in ("model", "inputs", "outputs")))
@@ -29,10 +29,10 @@ def serve(descriptor: int) -> NoReturn:
     os.set_inheritable(descriptor, False)
     children: dict[int, str] = {}
     try:
-        send(target, _preload(target.recv()))
+        send(target, _preload(receive(target)))
         while True:
             # A child is reaped only on request, so the target never signals a process id that was reused.
-            if pid := target.recv():
+            if pid := receive(target):
                 send(target, _reap(pid, children.pop(pid)))
             else:
                 scratch = f"inferlap-trial-{os.urandom(8).hex()}"
@@ -99,10 +99,10 @@ def _answer(target: Connection) -> None:
     program = None
     stages: dict[str, Iterator[object]] = {}
     try:
-        make, arguments = target.recv()
+        make, arguments = receive(target)
         program = make(*arguments)
         send(target, None)
-        while stage := target.recv():
+        while stage := receive(target):
             if stage not in stages:
                 stages[stage] = iter(getattr(program, stage)())
             send(target, next(stages[stage], None))

@@ -16,7 +16,7 @@ from typing import IO, Any
 from inferlap.target.faults import Fault
 from inferlap.target.machine.sysfs import read_text
 from inferlap.target.processes import boot
-from inferlap.target.processes.channel import send
+from inferlap.target.processes.channel import receive, send
 
 _IMPORT_SECS = 600.0
 _REAP_SECS = 30.0
@@ -102,7 +102,7 @@ class ForkServer:
     def _receive(self, secs: float) -> Any:
         if not self._connection.poll(secs):
             raise TimeoutError
-        return self._connection.recv()
+        return receive(self._connection)
 
 
 class TrialProcess:
@@ -170,7 +170,7 @@ class TrialProcess:
             send(self._connection, message)
             self._signal(signal.SIGCONT)
             self._await_reply(began)
-            reply = self._connection.recv()
+            reply = receive(self._connection)
             self._busy = False
         except (EOFError, OSError):
             raise death(self._kill()) from None
