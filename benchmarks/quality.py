@@ -15,8 +15,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SHAPE = (3, 32, 32)
 REPEATS = 3
-MOST_MEMORY, MOST_TIME = 1.1, 1.2
-"""The first allows for the rows in `examples`, which are held until the cohort is stored."""
+MOST_MEMORY, MOST_TIME = 1.01, 1.2
+"""The first allows a megabyte, for the rows in `examples` and for how runs differ."""
 
 
 def write_model(path: Path, layers: int) -> None:

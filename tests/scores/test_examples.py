@@ -129,3 +129,14 @@ def test_outputs_that_are_no_numbers_are_never_right():
 def test_labels_that_do_not_fit_the_outputs_give_no_accuracy(outputs, label, class_count, said):
     figures, doubts = scored(outputs, outputs, label, class_count)
     assert "accuracy" not in figures and said in doubts
+
+
+@pytest.mark.parametrize("count", [499, 500, 1203])
+def test_every_example_counts_however_its_row_was_packed(count):
+    scores = Scores(variants=True, classifies=True, class_count=None)
+    for number in range(count):
+        scores.add(str(number), int(number % 4 > 0), {"y": np.array([0.0, 1.0])}, {"y": np.array([0.0, 2.0])})
+    scores.skip("last", None, "It is torn.")
+    assert list(scores.rows.values("example")) == [*map(str, range(count)), "last"]
+    assert (scores.figures()["example_count"], scores.figures()["accuracy"]) == (count, count * 3 // 4 / count)
+    assert f"1 of {count + 1:,} examples: last" in scores.unreadable()

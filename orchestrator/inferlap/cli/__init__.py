@@ -76,6 +76,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(stop, signal.default_int_handler)
     # numpy's pool would spin beside the trials.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator takes memory in steps of megabytes, and cannot reuse what Python has freed.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if argv is None:
         _start_and_end_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,7 +1,7 @@
 """The contract of a pass: one kind of measurement. Passes are found in the entry-point group `inferlap.passes`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -30,8 +30,8 @@ class Findings:
     """Columns of the case's row in `summary`. With a `status` other than `ok`, no later pass is tried."""
     failure: str | None = None
     """Why the pass found nothing. It is shown at once where the case's row is already stored and cannot warn."""
-    columns: Mapping[str, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
-    """Rows that are too many for an object each, as the columns of each table."""
+    columns: Mapping[str, Iterable[Mapping[str, Sequence[Any]]]] = field(default_factory=dict)
+    """Rows that are too many for an object each, for each table: the columns of one batch after another."""
 
 
 @dataclass(frozen=True)

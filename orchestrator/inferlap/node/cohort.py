@@ -104,8 +104,9 @@ class CohortRun:
         warnings: dict[str, str] = {}
         for findings in found:
             self._records.add(case, findings.rows)
-            for table, columns in findings.columns.items():
-                self._records.add_columns(case, table, columns)
+            for table, batches in findings.columns.items():
+                for columns in batches:
+                    self._records.add_columns(case, table, columns)
             if findings.figures and TIMING not in prepared.due:
                 self._records.revise(case, findings.figures, findings.warnings)
             row = replace(row, **findings.figures)

@@ -143,7 +143,8 @@ class QualityRun:
         scores, name = self._scores[prepared], self._plan.reference.model.name
         figures = scores.figures() | {"quality_reference": name}
         if not figures["example_count"]:
-            return self._failed(prepared, Fault("failed", f"No example can be used. {scores.columns['error'][0]}"))
+            error = next(scores.rows.values("error"))
+            return self._failed(prepared, Fault("failed", f"No example can be used. {error}"))
         doubts = list(scores.doubts())
         if fault := self._reference.fault:
             # Figures over the examples before the fault would pass for those of all.
@@ -172,7 +173,9 @@ class QualityRun:
             ),
         }
         return Findings(
-            warnings=warnings, figures=dict.fromkeys(COLUMNS) | figures, columns={ExampleRow.table: scores.columns}
+            warnings=warnings,
+            figures=dict.fromkeys(COLUMNS) | figures,
+            columns={ExampleRow.table: scores.rows.batches()},
         )
 
     def _failed(self, prepared: PreparedCase, fault: Fault) -> Findings:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from inferlap.analysis import shares
 from inferlap.examples import matching
 from inferlap.examples.decoding import Arrays
+from inferlap.passes.quality.packing import PackedRows
 
 _SHARES = ("top1_agreement", "accuracy", "accuracy_change")
 _ENDS = ("", "_low", "_high")
@@ -30,11 +31,11 @@ _NAMED = 3
 
 
 class Scores:
-    """The columns of a case's rows in `examples`, as they grow. No output is kept."""
+    """A case's rows in `examples`, as they grow. No output is kept."""
 
     def __init__(self, *, variants: bool, classifies: bool, class_count: int | None) -> None:
         """`variants` tells that the reference is another file, and `class_count` how many outputs the labels imply."""
-        self.columns: dict[str, list[Any]] = {name: [] for name in _ROW}
+        self.rows = PackedRows(_ROW)
         self._variants, self._classifies, self._class_count = variants, classifies, class_count
         self._pairs: list[matching.OutputPair] | None = None
         self._signal = self._noise = 0.0
@@ -43,7 +44,7 @@ class Scores:
         self._corresponds = True
 
     def skip(self, name: str, label: int | None, error: str) -> None:
-        self._append(name, None, None, None, None, label, error)
+        self.rows.append(name, None, None, None, None, label, error)
 
     def add(self, name: str, label: int | None, outputs: Arrays, expected: Arrays | None) -> None:
         """`expected` are the reference's outputs, if it has any for this example."""
@@ -60,14 +61,14 @@ class Scores:
                 scores = (arrays := list(numbers.values()))[_naming_the_class(arrays)].ravel()
             top1 = _top1(scores)
             self._classes.add(scores.size)
-        self._append(name, cosine, sqnr_db, top1, their_top1, label, None)
+        self.rows.append(name, cosine, sqnr_db, top1, their_top1, label, None)
 
     def figures(self) -> dict[str, Any]:
         """The columns of `summary` that these scores give."""
-        cosines = [each for each in self.columns["cosine"] if each is not None]
-        found: dict[str, Any] = {"example_count": self.columns["error"].count(None)}
-        if cosines and self._corresponds:
-            found |= {"cosine": math.fsum(cosines) / len(cosines), "sqnr_db": _decibels(self._signal, self._noise)}
+        found: dict[str, Any] = {"example_count": sum(error is None for (error,) in self.rows.select("error"))}
+        if (compared := sum(1 for _ in self.rows.values("cosine"))) and self._corresponds:
+            found["cosine"] = math.fsum(self.rows.values("cosine")) / compared
+            found["sqnr_db"] = _decibels(self._signal, self._noise)
         for name, share in self._shares():
             found |= {name + end: value for end, value in zip(_ENDS, share, strict=True)}
         return found | {"worst_examples": self._worst("accuracy" in found) if self._classifies else None}
@@ -76,28 +77,21 @@ class Scores:
         """Sentences on the figures that are missing, or that leave examples out."""
         if not self._corresponds:
             yield "The outputs do not correspond to the reference's in number or size, so they are not compared."
-        labels = [label for label, error in self._rows("label", "error") if not error]
+        labelled = Counter(label is not None for label, error in self.rows.select("label", "error") if not error)
         if unfit := self._why_labels_do_not_fit():
             yield f"There is no accuracy, because {unfit}"
-        elif 0 < (unlabelled := labels.count(None)) < len(labels):
-            yield f"The accuracy leaves out {unlabelled:,} of {len(labels):,} examples, which have no label."
+        elif labelled[True] and labelled[False]:
+            yield f"The accuracy leaves out {labelled[False]:,} of {labelled.total():,} examples, which have no label."
 
     def unreadable(self) -> str:
         """A warning that names the examples which count in no figure, or nothing if there are none."""
-        bad = [(name, error) for name, error in self._rows("example", "error") if error]
+        bad = [(name, error) for name, error in self.rows.select("example", "error") if error]
         if not bad:
             return ""
         names = ", ".join(name for name, _ in bad[:_NAMED]) + (
             " and more in the table `examples`" * (len(bad) > _NAMED)
         )
-        return f"No figure counts {len(bad):,} of {len(self.columns['error']):,} examples: {names}. {bad[0][1]}"
-
-    def _append(self, *row: object) -> None:
-        for column, value in zip(self.columns.values(), row, strict=True):
-            column.append(value)
-
-    def _rows(self, *names: str) -> Iterator[tuple[Any, ...]]:
-        return zip(*(self.columns[name] for name in names), strict=True)
+        return f"No figure counts {len(bad):,} of {len(self.rows):,} examples: {names}. {bad[0][1]}"
 
     def _lined_up(self, outputs: Arrays, expected: Arrays) -> tuple[list[NDArray[Any]], list[NDArray[Any]]]:
         if self._pairs is None:
@@ -109,22 +103,21 @@ class Scores:
         return (ours, theirs) if self._corresponds else ([], [])
 
     def _shares(self) -> Iterator[tuple[str, shares.Share]]:
-        agrees = Counter(a == b for a, b in self._rows("top1", "reference_top1") if None not in (a, b))
+        agrees = Counter(a == b for a, b in self.rows.select("top1", "reference_top1") if None not in (a, b))
         if agrees and self._corresponds:
             yield "top1_agreement", shares.share(agrees[True], agrees.total())
         if self._why_labels_do_not_fit():
             return
-        if right := Counter(a == label for a, label in self._rows("top1", "label") if None not in (a, label)):
+        if right := Counter(a == label for a, label in self.rows.select("top1", "label") if None not in (a, label)):
             yield "accuracy", shares.share(right[True], right.total())
-        triples = (each for each in self._rows("top1", "reference_top1", "label") if None not in each)
+        triples = (each for each in self.rows.select("top1", "reference_top1", "label") if None not in each)
         if (changes := Counter((a == label) - (b == label) for a, b, label in triples)) and self._corresponds:
             yield "accuracy_change", shares.paired_difference(changes[1], changes[-1], changes.total())
 
     def _why_labels_do_not_fit(self) -> str | None:
-        labels = [each for each in self.columns["label"] if each is not None]
-        if not labels:
+        if not (labels := set(self.rows.values("label"))):
             return None
-        if all(each is None for each in self.columns["top1"]):
+        if next(self.rows.values("top1"), None) is None:
             return "no output holds a score for each class."
         if (count := max(self._classes)) == 1:  # The output is the class itself.
             return None
@@ -138,10 +131,10 @@ class Scores:
         return None
 
     def _worst(self, has_accuracy: bool) -> list[str]:
-        unlike = (each for each in self._rows("cosine", "example") if each[0] is not None and each[0] < 1 - 1e-9)
+        unlike = (each for each in self.rows.select("cosine", "example") if each[0] is not None and each[0] < 1 - 1e-9)
         if lowest := heapq.nsmallest(_NAMED, unlike):
             return [name for _, name in lowest]
-        rows = self._rows("example", "top1", "label") if has_accuracy else ()
+        rows = self.rows.select("example", "top1", "label") if has_accuracy else ()
         return [name for name, top1, label in rows if None not in (top1, label) and top1 != label][:_NAMED]
 
 
