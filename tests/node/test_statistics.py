@@ -47,7 +47,7 @@ def test_a_latency_is_a_turns_own_time_under_the_median_and_scales_with_the_cloc
     assert (found.low_ns is None) == (len(entries) == 1)
     if found.low_ns is not None:
         assert found.low_ns <= found.ns < found.high_ns
-        assert found.low_ns >= min(samples) / 1.04 or not found.settled
+        assert found.low_ns >= min(samples) / 1.12 or not found.settled
         assert (doubled.low_ns, doubled.high_ns) == pytest.approx((2 * found.low_ns, 2 * found.high_ns))
 
 

@@ -47,8 +47,10 @@ class Reference:
 
     def read(self, cpus: Sequence[int]) -> ReferenceReading:
         first, *others = cpus
-        for cpu in set(others) - self._threads.keys():
-            self._threads[cpu] = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {cpu}))
+        if new := set(others) - self._threads.keys():
+            for cpu in new:
+                self._threads[cpu] = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {cpu}))
+            self.read(cpus)  # A new thread's first handover is slow, as if the cores were apart.
         allowed, meeting = os.sched_getaffinity(0), _Meeting(len(cpus), set(cpus), set(cpus))
         try:
             os.sched_setaffinity(0, {first})
