@@ -3,7 +3,7 @@
 import math
 from statistics import NormalDist
 
-from inferlap.analysis.latency import BLOCKS, MARGIN, MARGIN_BELOW
+from inferlap.analysis.latency import BLOCKS, MARGIN
 from inferlap.analysis.ratio import Ratio, reaching
 from inferlap.analysis.student import ALPHA, critical_value
 from inferlap.store.tables import SummaryRow
@@ -41,8 +41,7 @@ def _reaches(row: SummaryRow, alpha: float, unlike: bool) -> tuple[float, float]
     if not (row.latency_us and row.latency_low_us and row.latency_high_us):
         return None
     freedom = (row.rounds if row.rounds and row.rounds > 1 else BLOCKS) - 1
-    below = MARGIN_BELOW if row.estimate == _FASTEST else MARGIN
-    down = _widened(math.log(row.latency_us / row.latency_low_us), freedom, alpha, below)
+    down = _widened(math.log(row.latency_us / row.latency_low_us), freedom, alpha)
     up = _widened(math.log(row.latency_high_us / row.latency_us), freedom, alpha)
     if not unlike or row.estimate == _FASTEST:
         return down, up
@@ -51,13 +50,13 @@ def _reaches(row: SummaryRow, alpha: float, unlike: bool) -> tuple[float, float]
     return max(down, math.log(row.latency_us / row.min_us) + _widened(MARGIN, freedom, alpha)), up
 
 
-def _widened(reach: float, freedom: int, alpha: float, margin: float = MARGIN) -> float:
+def _widened(reach: float, freedom: int, alpha: float) -> float:
     """Stretches the reach of a 95% interval to the error rate `alpha`.
 
     The spread that the run saw grows as Student's t does. The fixed margin is no estimate, and grows as a normal. It
     always counts in full, since a stored interval may have been cut at the fastest sample.
     """
-    seen = math.sqrt(max(reach, margin) ** 2 - margin**2)
+    seen = math.sqrt(max(reach, MARGIN) ** 2 - MARGIN**2)
     t_growth = critical_value(freedom, alpha) / critical_value(freedom, ALPHA)
     z_growth = NormalDist().inv_cdf(alpha / 2) / NormalDist().inv_cdf(ALPHA / 2)
-    return math.hypot(seen * t_growth, margin * z_growth)
+    return math.hypot(seen * t_growth, MARGIN * z_growth)
