@@ -57,21 +57,17 @@ def test_quiet_follows_from_the_reference_and_preemption_alone(swept):
 
 
 def test_the_summary_can_be_computed_again(swept):
-    rounds = {trial["trial_id"]: trial["round"] for trial in swept["trials"]}
     for row in swept["summary"]:
         phases = defaultdict(list)
         for sample in swept["samples"]:
             if sample["case_id"] == row["case_id"]:
                 phases[sample["phase"]].append(sample["time_ns"] / 1000)
         measured = np.array(phases["measured"])
-        quiet = {
-            (rounds[t["trial_id"]], t["turn"]): t["quiet"] for t in swept["turns"] if t["case_id"] == row["case_id"]
-        }
+        turns = [turn for turn in swept["turns"] if turn["case_id"] == row["case_id"]]
+        unslowed = {turn["trial_id"] for turn in turns if turn["quiet"] and turn["at_full_clock"]}
         medians_us = turn_medians_us(swept, row["case_id"])
         bests = sorted(min(medians_us[number, turn] for turn in range(5)) for number in range(4))
-        believed = min(
-            len({number for number, turn in quiet if quiet[number, turn]}), sum(bests <= np.median(measured))
-        )
+        believed = min(len(unslowed), sum(bests <= np.median(measured)))
         expected = {
             "count": len(measured),
             "min_us": measured.min(),
@@ -83,7 +79,7 @@ def test_the_summary_can_be_computed_again(swept):
             "first_us": np.median(phases["first"]),
             "warmup_us": np.mean(phases["warmup"]),
             "latency_us": bests[max(0, believed - 1) // 3],
-            "quiet_share": np.mean(list(quiet.values())),
+            "quiet_share": np.mean([turn["quiet"] for turn in turns]),
         }
         assert {name: row[name] for name in expected} == pytest.approx(expected)
         assert len(phases["first"]) == 4 and phases["rewarm"]

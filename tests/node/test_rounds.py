@@ -146,6 +146,12 @@ def test_a_comparison_does_not_wait_for_near_cores():
     assert (row["verdict"], row["rounds"], target.rested_secs) == ("pass", 10, 0)
 
 
+def test_a_clock_that_is_mostly_a_little_low_does_not_give_the_latency_and_delays_nothing():
+    rows(calm)
+    (row,) = rows(lambda trial, number: turns(1000) if number == 4 else turns(1035, reference_ns=103.5))
+    assert (row["latency_us"], row["rounds"], row["warnings"]) == (1, 10, [])
+
+
 def test_a_short_boost_of_the_clock_gives_neither_the_latency_nor_later_runs_floor():
     def boosted(factor):
         return lambda trial, number: turns(int(1000 * factor), reference_ns=100 * factor) if number < 2 else turns(1000)

@@ -31,6 +31,8 @@ class JudgedTurn:
     quiet: bool = True
     slowdown: float = 1.0
     """How much longer than undisturbed the reference took around the turn."""
+    at_full_clock: bool = True
+    """Whether the cores were not just near their best speed, but at it."""
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,19 @@ def undisturbed(turns: Sequence[JudgedTurn], typical_ns: float) -> Latency:
     """The time of an inference when nothing else slows it. `typical_ns` is the median of all samples.
 
     Noise only ever adds time, so each process is represented by its fastest turn. The reference does not choose turns.
-    It only tells how many processes met a quiet moment, and of that many fastest ones, the latency is a third of the
-    way up. So a short boost of the clock or a lucky process is passed over wherever there are others to believe, and
-    the figure does not fall as a run gets longer. The interval may reach below the fastest sample, since a run of a few
-    seconds need not meet the machine at its best.
+    It only tells how many processes met a quiet moment at the full clock, and of that many fastest ones, the latency is
+    a third of the way up. So a short boost of the clock or a lucky process is passed over wherever there are others to
+    believe, and the figure does not fall as a run gets longer. The interval may reach below the fastest sample, since a
+    run of a few seconds need not meet the machine at its best.
     """
     best: dict[int, JudgedTurn] = {}
     for turn in sorted(turns, key=lambda each: each.median_ns):
         best.setdefault(turn.process, turn)
     best_ns = [turn.median_ns for turn in best.values()]
-    # A process that never beat the typical sample was disturbed throughout, whatever the reference saw.
     witnessed = len({turn.process for turn in turns if turn.quiet})
-    believed = max(1, min(witnessed, sum(ns <= typical_ns for ns in best_ns)))
+    unslowed = len({turn.process for turn in turns if turn.quiet and turn.at_full_clock})
+    # A process that never beat the typical sample was disturbed throughout, whatever the reference saw.
+    believed = max(1, min(unslowed, sum(ns <= typical_ns for ns in best_ns)))
     rank = (believed - 1) // 3
     latency_ns = best_ns[rank]
     needed = min(CONFIRMING, math.ceil(len(best) / 2))

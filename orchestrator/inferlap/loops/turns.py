@@ -120,7 +120,9 @@ class Turns(Loop):
         rounds = ((number, ns) for number, medians_ns in series.medians_ns.items() for ns in medians_ns)
         accelerated = series.accelerated
         turns = [
-            JudgedTurn(ns, number) if accelerated else JudgedTurn(ns, number, said.quiet, _slowdown(timed, said))
+            JudgedTurn(ns, number)
+            if accelerated
+            else JudgedTurn(ns, number, said.quiet, _slowdown(timed, said), said.at_full_clock)
             for (number, ns), timed, said in zip(rounds, series.turns(), series.testimonies(), strict=True)
         ]
         return latency.undisturbed(turns, median(series.measured_ns()))

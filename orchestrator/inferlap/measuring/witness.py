@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
 COMPUTE_TOLERANCE = 1.05
 """In a quiet turn the reference's arithmetic is within this of its floor. A busy sibling thread adds 45% or more."""
+FULL_CLOCK_TOLERANCE = 1.02
+"""Within this the clock is at its best. A shared host's wanders by several percent, as its other guests come and go."""
 MEMORY_TOLERANCE = 1.30
-"""The same for its read of memory, which varies more by itself."""
+"""In a quiet turn the read of memory is within this of its floor. It varies more by itself."""
 PREEMPTED_SHARE = 0.02
 """The most of a quiet turn that its threads may have spent waiting for their cores."""
 HANDOVER_TOLERANCE = 2.0
@@ -90,6 +92,11 @@ class Floor:
         return self._floors_ns
 
     @cached_property
+    def usual_earlier_ns(self) -> list[float]:
+        """The floor of each core by the earlier runs alone. It is infinite if there was none."""
+        return [self._usual_ns(kind) for kind in self._kinds]
+
+    @cached_property
     def least_earlier_ns(self) -> float:
         """The lowest floor of any earlier run, however lucky. It is infinite if there was none."""
         return min((ns for runs in self._earlier.values() for ns, _ in runs), default=float("inf"))
@@ -137,6 +144,8 @@ class Testimony:
     """When the cores were nearest, however seldom that is."""
     is_apart: bool
     """Whether the cores were further apart than they often are."""
+    at_full_clock: bool
+    """Whether the cores were as fast as in the earlier runs' best moments. A boost in this run raises no such bar."""
     preempted_share: float
     slowdown: float
     """How much longer than undisturbed the reference took, on average over the cores."""
@@ -191,8 +200,10 @@ class Witness:
             nearest_ns = min(usual_ns, self.handover.least_earlier_ns)
             if is_apart := handover_ns > usual_ns * HANDOVER_TOLERANCE:
                 slowdown = max(slowdown, handover_ns / usual_ns)
+        beside_earlier = (pair for each in readings for pair in zip(each, self.compute.usual_earlier_ns, strict=True))
+        at_full_clock = all(ns <= usual * FULL_CLOCK_TOLERANCE for ns, usual in beside_earlier)
         times_ns = *self.compute.worst(*readings), memory_ns, memory_floor_ns, handover_ns, nearest_ns
-        return Testimony(*times_ns, is_apart, preempted_share, max(1.0, slowdown))
+        return Testimony(*times_ns, is_apart, at_full_clock, preempted_share, max(1.0, slowdown))
 
 
 class Floors:

@@ -16,7 +16,16 @@ from inferlap.store.tables import MetricRow, TurnRow
 from inferlap.target.rounds import TurnTaken
 from inferlap.target.trial.reports import EndReport, LoadReport, TimedTurn, WarmUp
 
-_WITNESSED = ("reference_ns", "floor_ns", "memory_ns", "memory_floor_ns", "handover_ns", "handover_floor_ns", "quiet")
+_WITNESSED = (
+    "reference_ns",
+    "floor_ns",
+    "memory_ns",
+    "memory_floor_ns",
+    "handover_ns",
+    "handover_floor_ns",
+    "quiet",
+    "at_full_clock",
+)
 
 
 def of_graph(prepared: PreparedCase) -> dict[str, Any]:

@@ -62,6 +62,7 @@ class TurnRow(CaseRow):
     handover_ns: float | None = column("The last core's read of what the first wrote, at its worse. Null on one core.")
     handover_floor_ns: float | None = column("The time of that read when the two cores were nearest.")
     quiet: bool | None = column("Whether the reference was near its floors, and the trial was not preempted.")
+    at_full_clock: bool | None = column("Whether the arithmetic was within 2% of earlier runs' floor, if there is one.")
     throughput_per_s: float | None = column("Under load, the inferences that all streams finished in a second.")
     rate_per_s: float | None = column("Under `server`, the rate of arrivals.")
     p99_ns: float | None = column("Under `server`, the 99th percentile of the turn's requests.")
