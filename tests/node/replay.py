@@ -77,7 +77,8 @@ class ReplayTarget(Target):
 def taken(place, turn, cores):
     usage = Usage(turn.wall_ns, turn.wall_ns, turn.preempted_share)
     timed = TimedTurn(0, turn.rewarm_ns, turn.samples_ns, len(turn.samples_ns), max(turn.samples_ns), usage)
-    reading = ReferenceReading((turn.reference_ns,) * cores, turn.memory_ns, turn.handover_ns if cores > 1 else None)
+    handover = (turn.handover_ns, 65) if cores > 1 else ()
+    reading = ReferenceReading((turn.reference_ns,) * cores, turn.memory_ns, *handover)
     return TurnTaken(place, timed, reading, reading)
 
 

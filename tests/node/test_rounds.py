@@ -124,6 +124,15 @@ def test_cores_that_are_seldom_near_are_named_and_delay_nothing():
     assert warning(row, "apart") is None
 
 
+def test_a_virtual_machines_first_runs_say_that_distant_cores_may_come_nearer():
+    found = [warning(rows(apart, "threads=2", virtualisation="VM")[0], "apart") for _ in range(9)]
+    assert all("4.0× as long to read each other's data" in each for each in found[:8]) and found[8] is None
+
+
+def test_near_cores_need_no_earlier_run():
+    assert rows(near, "threads=2", virtualisation="VM")[0]["warnings"] == []
+
+
 def test_cores_that_are_often_near_are_waited_for():
     rows(near, "threads=2")
     target = ReplayTarget(lambda trial, number: (apart if number < 20 else near)(trial, number))

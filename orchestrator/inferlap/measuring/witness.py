@@ -30,8 +30,8 @@ MEMORY_TOLERANCE = 1.30
 """In a quiet turn the read of memory is within this of its floor. It varies more by itself."""
 PREEMPTED_SHARE = 0.02
 """The most of a quiet turn that its threads may have spent waiting for their cores."""
-HANDOVER_TOLERANCE = 2.0
-"""Cores are apart when a handover takes this many times its floor. Without a shared cache it takes about 2.6."""
+HANDOVER_TOLERANCE = 1.6
+"""Cores are apart when a handover takes this many times its floor. Without a shared cache it takes over twice that."""
 
 COMPUTE_QUANTILE = 0.01
 """Where a run's floor lies among its readings. On a busy host only a few in a hundred are undisturbed."""
@@ -75,6 +75,7 @@ class Floor:
             since = time.time() - FLOOR_LIFETIME_SECS
             stored = json.loads((cache_folder("floors") / f"{self._name}.json").read_text())
             self._earlier = {kind: [run for run in runs if run[1] > since] for kind, runs in stored.items()}
+        self.earlier_runs = max(map(len, self._earlier.values()), default=0)
         self._floors_ns: list[float] | None = None
 
     def add(self, times_ns: Sequence[int]) -> None:

@@ -68,6 +68,8 @@ class ReferenceReading:
     """The read of memory, on the first core."""
     handover_ns: int | None = None
     """The last core's read of what the first has written. There is none on one core, or from the C program."""
+    reread_ns: int | None = None
+    """Its next read of the same, which its own cache then holds."""
 
 
 @dataclass(frozen=True)

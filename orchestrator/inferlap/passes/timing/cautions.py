@@ -14,6 +14,11 @@ from inferlap.target.trial.reports import EndReport, LoadReport, UnreadableOutpu
 
 Warnings = Iterator[tuple[str, str]]
 
+_UNSHARED_FACTOR = 2.5
+"""A handover takes about 1.6 times a core's read of its own cache where two cores share the next, and else over 3."""
+_TELLING_RUNS = 8
+"""Cores that were no nearer in this many earlier runs are taken to be as near as they get."""
+
 
 def of(series: Series, latency: Latency, loop: Loop, climate_before: sensors.Climate) -> dict[str, str]:
     """The warnings of the backend, of the loop, and on the interval, the machine and the graph."""
@@ -69,17 +74,33 @@ def _of_machine(series: Series, climate_before: sensors.Climate, nice: int) -> W
             f"The container's CPU quota is {quota:g} cores, and this case works on {len(cpus)}. The kernel pauses it "
             "whenever the quota is used up, so it cannot keep up its latency. Give fewer threads, or raise the quota.",
         )
-    if factor := witness.distance(series.testimonies()):
+    if distance := _distance(series):
         yield (
             "apart",
-            f"For most of this run the cores took {factor:.1f}× as long to pass data to each other as at their best. A "
-            "host that moves virtual cores does this, and a small model then has two speeds, so another run may read "
+            f"{distance} A host may move virtual cores, and a small model then has two speeds, so another run may read "
             "far more or less. Use one thread, or cores that the host pins.",
         )
     if sign := sensors.throttling([climate_before, *(trial.climate for trial in series.trials)]):
         yield "throttled", f"{sign} Improve the cooling or the power supply, and measure again."
     if nice > 0:
         yield "priority", f"The trials ran at nice {nice}, so any busy process slows them. Start inferlap at nice 0."
+
+
+def _distance(series: Series) -> str | None:
+    """What shows that the cores were apart: their own better moments or, while few runs are remembered, a guess."""
+    if factor := witness.distance(series.testimonies()):
+        return f"For most of this run the cores took {factor:.1f}× as long to pass data to each other as at their best."
+    handover, is_virtual = series.prepared.witness.handover, "VM" in (series.prepared.host.virtualisation or "")
+    readings = (turn.after for trial in series.trials for turn in trial.turns if turn.after)
+    if not is_virtual or not (rereads_ns := [each.reread_ns for each in readings if each.reread_ns]):
+        return None
+    factor = min(*handover.ns, handover.least_earlier_ns) / min(rereads_ns)
+    if factor < _UNSHARED_FACTOR or handover.earlier_runs >= _TELLING_RUNS:
+        return None
+    return (
+        f"The cores took {factor:.1f}× as long to read each other's data as their own, and too few runs are remembered "
+        "to tell whether they are ever nearer."
+    )
 
 
 def _of_graph(graph: Graph) -> Warnings:

@@ -47,22 +47,20 @@ class Reference:
 
     def read(self, cpus: Sequence[int]) -> ReferenceReading:
         first, *others = cpus
-        if new := set(others) - self._threads.keys():
-            for cpu in new:
-                self._threads[cpu] = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {cpu}))
-            self.read(cpus)  # A new thread's first handover is slow, as if the cores were apart.
+        for cpu in set(others) - self._threads.keys():
+            self._threads[cpu] = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {cpu}))
         allowed, meeting = os.sched_getaffinity(0), _Meeting(len(cpus), set(cpus), set(cpus))
         try:
             os.sched_setaffinity(0, {first})
             # These two are timed while no other thread wants the interpreter's lock.
             memory_ns = _time_ns(self._kernels_of(first).stream)
-            handover_ns = self._hand_over(first, others[-1]) if others else None
+            handover = min(self._hand_over(first, others[-1]) for _ in range(_REPEATS)) if others else ()
             futures = [self._threads[cpu].submit(self._time, cpu, meeting) for cpu in others]
             compute_ns = (self._time(first, meeting), *(future.result() for future in futures))
         finally:
             meeting.leave(*cpus)  # After Ctrl-C, no thread must wait for one that was never asked.
             os.sched_setaffinity(0, allowed)
-        return ReferenceReading(compute_ns, memory_ns, handover_ns)
+        return ReferenceReading(compute_ns, memory_ns, *handover)
 
     def close(self) -> None:
         while self._threads:
@@ -74,12 +72,12 @@ class Reference:
             self._kernels[cpu] = _Kernels()
         return self._kernels[cpu]
 
-    def _hand_over(self, writer: int, reader: int) -> int:
-        """The time that one core takes to read what the caller's has just written."""
+    def _hand_over(self, writer: int, reader: int) -> tuple[int, int]:
+        """The time that one core takes to read what the caller's has just written, and then to read it again."""
 
-        def receive() -> int:
+        def receive() -> tuple[int, int]:
             self._kernels_of(reader).parcel.max()  # The thread has slept, and its first call is slow.
-            return _time_ns(parcel.max)
+            return _time_ns(parcel.max), _time_ns(parcel.max)
 
         (parcel := self._kernels_of(writer).parcel).fill(1)
         return self._threads[reader].submit(receive).result()
