@@ -83,8 +83,8 @@ def test_the_summary_can_be_computed_again(swept):
         }
         assert {name: row[name] for name in expected} == pytest.approx(expected)
         assert len(phases["first"]) == 4 and phases["rewarm"]
-        assert row["latency_low_us"] <= row["latency_us"] / 1.05
-        assert row["latency_high_us"] >= row["latency_us"] * 1.03
+        assert row["latency_low_us"] <= row["latency_us"] / 1.045
+        assert row["latency_high_us"] >= row["latency_us"] * 1.045
         assert row["latency_low_projected"] == (row["latency_low_us"] < row["min_us"])
         assert bool(warning(row, "projected")) == bool(row["latency_low_projected"] and warning(row, "noisy"))
 

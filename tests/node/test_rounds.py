@@ -52,7 +52,7 @@ def test_a_quiet_run_stops_after_its_least_rounds():
     one, two = rows(calm, "batch=1,2")
     assert [(row["latency_us"], row["rounds"], row["warnings"]) for row in (one, two)] == [(1, 10, []), (2, 10, [])]
     assert (one["estimate"], one["stop_reason"], two["ratio"]) == ("fastest", "took its 10 rounds", 2)
-    assert (one["latency_low_us"], one["latency_high_us"]) == pytest.approx((0.951, 1.03), abs=0.001)
+    assert (one["latency_low_us"], one["latency_high_us"]) == pytest.approx((0.956, 1.046), abs=0.001)
     assert one["latency_low_projected"] is True
 
 

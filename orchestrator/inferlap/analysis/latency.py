@@ -10,8 +10,8 @@ from inferlap.analysis.student import half_width
 
 MARGIN = 0.03
 """Added in quadrature, for what all processes of a run share but a later run may not, such as a clock."""
-MARGIN_BELOW = 0.05
-"""The same below an undisturbed latency. A shared host's clock wanders, and a run seldom meets it at its best."""
+_FASTEST_MARGIN = 0.045
+"""The same for a latency from the fastest turns. A shared host's clock wanders, so its best differs from run to run."""
 AGREEMENT = 0.04
 """A process confirms a latency if its own fastest turn is this near."""
 CONFIRMING = 3
@@ -73,8 +73,8 @@ def undisturbed(turns: Sequence[JudgedTurn], typical_ns: float) -> Latency:
     settled = min(witnessed, confirming) >= needed and latency_ns <= low_ns * _DOUBT
     if len(turns) == 1:
         return Latency(latency_ns, None, None, "fastest", settled)
-    low_ns = latency_ns / _with_margin(latency_ns / low_ns, MARGIN_BELOW)
-    high_ns = latency_ns * _with_margin(high_ns / latency_ns)
+    low_ns = latency_ns / _with_margin(latency_ns / low_ns, _FASTEST_MARGIN)
+    high_ns = latency_ns * _with_margin(high_ns / latency_ns, _FASTEST_MARGIN)
     slowdown = 1.0 if settled else fmean(turn.slowdown for turn in list(best.values())[:needed])
     return Latency(latency_ns, low_ns / slowdown, high_ns, "fastest", settled)
 
