@@ -97,9 +97,13 @@ class Floor:
         """The floor of each core by the earlier runs alone. It is infinite if there was none."""
         return [self._usual_ns(kind) for kind in self._kinds]
 
+    @property
+    def least_ns(self) -> float:
+        """The lowest floor of this run or of any earlier one, however lucky. It needs a reading."""
+        return min(*self.ns, self._least_earlier_ns)
+
     @cached_property
-    def least_earlier_ns(self) -> float:
-        """The lowest floor of any earlier run, however lucky. It is infinite if there was none."""
+    def _least_earlier_ns(self) -> float:
         return min((ns for runs in self._earlier.values() for ns, _ in runs), default=float("inf"))
 
     def worst(self, *readings: Sequence[int]) -> tuple[float, float]:
@@ -198,7 +202,7 @@ class Witness:
         handover_ns, nearest_ns, is_apart = None, None, False
         if turn.before.handover_ns and turn.after.handover_ns:
             handover_ns, usual_ns = self.handover.worst([turn.before.handover_ns], [turn.after.handover_ns])
-            nearest_ns = min(usual_ns, self.handover.least_earlier_ns)
+            nearest_ns = self.handover.least_ns
             if is_apart := handover_ns > usual_ns * HANDOVER_TOLERANCE:
                 slowdown = max(slowdown, handover_ns / usual_ns)
         beside_earlier = (pair for each in readings for pair in zip(each, self.compute.usual_earlier_ns, strict=True))

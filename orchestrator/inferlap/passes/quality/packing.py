@@ -9,7 +9,7 @@ _BATCH_ROWS = 500
 
 
 class PackedRows:
-    """Columns that grow a row at a time. All but the latest rows are compressed, to a tenth of their objects' size."""
+    """Columns that grow a row at a time. All but the latest rows are compressed."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names

@@ -94,7 +94,7 @@ def _distance(series: Series) -> str | None:
     readings = (turn.after for trial in series.trials for turn in trial.turns if turn.after)
     if not is_virtual or not (rereads_ns := [each.reread_ns for each in readings if each.reread_ns]):
         return None
-    factor = min(*handover.ns, handover.least_earlier_ns) / min(rereads_ns)
+    factor = handover.least_ns / min(rereads_ns)
     if factor < _UNSHARED_FACTOR or handover.earlier_runs >= _TELLING_RUNS:
         return None
     return (
