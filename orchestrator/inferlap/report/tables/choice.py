@@ -9,7 +9,7 @@ from inferlap.analysis.choosing.workloads import is_given
 from inferlap.job import LATENCY, STAGES
 from inferlap.report import text
 from inferlap.report.reading.cases import CaseListing
-from inferlap.report.reading.estimates import latency_figure, latency_interval
+from inferlap.report.reading.estimates import PROJECTED, latency_figure, latency_interval
 from inferlap.report.reading.rows import key_of
 from inferlap.report.table import TextTable
 from inferlap.report.tables import quality
@@ -72,6 +72,8 @@ def choice_table(cases: CaseListing, found: Sequence[Choice]) -> TextTable:
     ]
     named = (_HEADERS.get(each, each) for each in columns)
     notes = [sentence for choice in found for sentence in sentences(cases, choice)]
+    if any(row.latency_low_projected for row, _ in listed):
+        notes.append(f"{PROJECTED} marks a projection below the fastest sample.")
     if any("front" in role for _, role in listed):
         notes.append("A case is on the front if no other is as good in speed, memory and quality, and better in one.")
     return TextTable(
